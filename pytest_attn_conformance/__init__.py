@@ -1,0 +1,45 @@
+"""Conformance suites for attention and LSTM kernels in JAX.
+
+pytest imports this package on every start, so the public names load on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .absl_suite import conformance_test_case as conformance_test_case
+    from .attention.contract import attention_impl as attention_impl
+    from .backends.check import FusedCall as FusedCall
+    from .backends.check import assert_fused as assert_fused
+    from .backends.check import fused_calls as fused_calls
+    from .backends.check import uses_cudnn_backend as uses_cudnn_backend
+    from .backends.targets import target as target
+    from .errors import Unsupported as Unsupported
+    from .known_failures import KnownFailure as KnownFailure
+    from .lstm.contract import lstm_impl as lstm_impl
+    from .planning.grouping import grouped as grouped
+
+_HOMES = {
+    "FusedCall": "backends.check",
+    "KnownFailure": "known_failures",
+    "Unsupported": "errors",
+    "assert_fused": "backends.check",
+    "attention_impl": "attention.contract",
+    "conformance_test_case": "absl_suite",
+    "fused_calls": "backends.check",
+    "grouped": "planning.grouping",
+    "lstm_impl": "lstm.contract",
+    "target": "backends.targets",
+    "uses_cudnn_backend": "backends.check",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,1 @@
+"""The attention operator: contract, axes and groups, inputs, oracle and bounds."""

@@ -1,0 +1,1 @@
+"""The test-count audit. Works without importing jax."""

@@ -1,0 +1,1 @@
+"""The LSTM operator: contract, axes and groups, inputs, oracle and bounds."""

@@ -1,0 +1,1 @@
+"""Axes, constraints, groups and covering arrays. Knows nothing of jax or of any operator."""

@@ -1,0 +1,1 @@
+"""What every operator shares: loading, running, judging and diagnosing a case."""
