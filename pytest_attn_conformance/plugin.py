@@ -2,8 +2,11 @@
 
 import pytest
 
+from .audit import options as audit_options
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    audit_options.add_options(parser)
     group = parser.getgroup("attn-audit", "test-count audit")
     group.addoption(
         "--attn-report",
@@ -11,3 +14,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="PATH",
         help="Write a .json, .md or .html report. Repeatable.",
     )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if audit_options.requested(config):
+        from .audit.session import AuditSession
+
+        config.pluginmanager.register(AuditSession(config), "attn-audit")

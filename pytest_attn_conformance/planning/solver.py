@@ -93,7 +93,7 @@ class Solver:
         self._narrowed: dict[tuple[int, Row], Row] = {}
         self._known: dict[tuple[tuple[int, int], ...], bool] = {}
         self._dead_ends = 0
-        self._linked = [(axis,) for axis in range(len(levels))]
+        self._linked: list[Row] = [(axis,) for axis in range(len(levels))]
         for table in self._tables:
             merged = tuple(sorted({other for axis in table.scope for other in self._linked[axis]}))
             for axis in merged:

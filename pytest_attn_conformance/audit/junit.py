@@ -1,0 +1,71 @@
+"""The time that each function took in an earlier run, from its JUnit XML file."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from xml.etree import ElementTree
+
+from ..errors import SetupError
+from .reading import Function
+
+_XDIST_GROUP = re.compile(r"@[^\]]*$")
+
+
+def read_times(path: Path) -> list[tuple[str, float]]:
+    """Each case's dotted name and seconds."""
+    times, is_junit = [], False
+    try:
+        with path.open("rb") as file:
+            for _, element in ElementTree.iterparse(file):
+                is_junit |= element.tag in ("testsuite", "testsuites")
+                if element.tag == "testcase":
+                    name = f"{element.get('classname', '')}.{element.get('name', '')}".lstrip(".")
+                    times.append((name, _seconds(element.get("time") or "0", name, path)))
+                    element.clear()
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except ElementTree.ParseError as error:
+        raise SetupError(f"{path} is not a JUnit XML file: {error}") from None
+    if not is_junit:
+        raise SetupError(f"{path} is not a JUnit XML file: it has no <testsuite>")
+    return times
+
+
+def _seconds(text: str, name: str, path: Path) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise SetupError(f"{path}: the time of {name} is {text!r}; expected seconds, as in 1.25")
+    return seconds
+
+
+def times_by_function(
+    times: Iterable[tuple[str, float]], functions: Iterable[Function]
+) -> dict[str, list[float]]:
+    owners = {}
+    for function in functions:
+        if function.source == "pytest":
+            owners[_dotted(function.key)] = function.key
+        else:
+            owners.update((_dotted(item.nodeid), function.key) for item in function.items)
+    found = defaultdict(list)
+    for name, seconds in times:
+        # Leading parts are dropped one by one for the sake of --junit-prefix.
+        while name:
+            forms = (name, name.partition("[")[0], _XDIST_GROUP.sub("", name))
+            if owner := next((owners[form] for form in forms if form in owners), None):
+                found[owner].append(seconds)
+                break
+            name = name.partition(".")[2]
+    return dict(found)
+
+
+def _dotted(nodeid: str) -> str:
+    """A node id as pytest's JUnit writer spells it."""
+    address, bracket, parameters = nodeid.partition("[")
+    file, *names = address.split("::")
+    return ".".join([file.removesuffix(".py").replace("/", "."), *names]) + bracket + parameters
