@@ -1,0 +1,107 @@
+"""What a result rests on: a device, the vendor's compiler, or a simulation."""
+
+import glob
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import cast
+
+import jax
+
+from ..errors import SetupError, unknown
+from . import compilers
+from .simulation import simulate
+from .targets import (
+    BACKENDS,
+    FITTING_TARGETS,
+    KERNEL_LABELS,
+    LEVELS,
+    TARGETS,
+    Platform,
+    Target,
+    find_target,
+)
+
+NO_COMPILER = "ATTN_NO_COMPILER"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    level: str
+    backend: str | None
+    target: Target
+    description: str
+
+    def active(self) -> AbstractContextManager[None]:
+        """Trace and run inside this. It can be entered any number of times."""
+        return simulate(None if attached_platform() == self.target.platform else self.target)
+
+
+def _gpu_exists() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and bool(glob.glob("/dev/nvidia[0-9]*"))
+
+
+def attached_platform() -> Platform:
+    """The platform that JAX really runs on. This starts JAX's backends."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    compilers.prepare()
+    try:
+        platform = jax.default_backend()
+    except RuntimeError as error:
+        raise SetupError(f"JAX could not start its backend: {error}") from error
+    if platform == "cpu" and jax.config.values["jax_platforms"] != "cpu" and _gpu_exists():
+        raise SetupError(
+            "this machine has an NVIDIA GPU, but JAX did not initialise it. Install a CUDA build "
+            "of jax that fits the driver, or set JAX_PLATFORMS=cpu to simulate on purpose."
+        )
+    return cast(Platform, platform)
+
+
+def _attached_target(platform: Platform) -> Target:
+    if platform == "cpu":
+        return TARGETS["cpu"]
+    device = jax.devices()[0]
+    kind, capability = device.device_kind, getattr(device, "compute_capability", "")
+    return Target(platform, platform, kind, kind, capability)
+
+
+def _choose_target(backend: str | None, name: str | None) -> Target | None:
+    if backend is not None and backend not in BACKENDS:
+        raise unknown("backend", backend, BACKENDS)
+    chip = None if name is None else find_target(name)
+    if backend is None:
+        return chip
+    fitting = FITTING_TARGETS[backend]
+    if chip is not None and chip.name not in fitting:
+        raise SetupError(
+            f"{KERNEL_LABELS[backend]} kernels do not run on the target {chip.name!r}. "
+            f"Choose from: {', '.join(fitting)}."
+        )
+    return chip or TARGETS[fitting[0]]
+
+
+def resolve(backend: str | None, target_name: str | None, require: str | None) -> Evidence:
+    """The strongest evidence that this machine has for the backend's kernels on the target."""
+    if require is not None and require not in LEVELS:
+        raise unknown("evidence level", require, LEVELS)
+    chip = _choose_target(backend, target_name)
+    platform, version = attached_platform(), f"jax {jax.__version__}"
+    if chip is None or chip.platform == platform:
+        chip = _attached_target(platform)
+    if chip.platform in (platform, "cpu"):
+        return Evidence("device", backend, chip, f"{chip.label}, {version}")
+    if require == "device":
+        raise SetupError(
+            f"device evidence is required, but no {chip.platform.upper()} is attached: "
+            f"JAX runs on the {platform.upper()} here."
+        )
+    if backend is not None or require == "compiled":
+        turned_off = os.environ.get(NO_COMPILER, "0") not in ("", "0")
+        missing = f"{NO_COMPILER} is set" if turned_off else compilers.why_missing(chip)
+        if missing is None:
+            description = f"compiled for {chip.label} with no device, values simulated, {version}"
+            return Evidence("compiled", backend, chip, description)
+        if require == "compiled":
+            raise SetupError(f"compiled evidence for {chip.label} is required, but {missing}.")
+    return Evidence("simulated", backend, chip, f"simulated {chip.label}, {version}")

@@ -1,0 +1,44 @@
+"""Read the custom calls of a lowered or compiled program. Names and comments do not count."""
+
+import re
+from typing import Any
+
+from jax.extend.mlir import ir
+
+from .sites import FusedCall
+
+PARTITIONED = "CustomSPMDPartitioning"
+
+_PALLAS = re.compile(r"tpu_custom_call|__gpu\$xla\.gpu\.triton|triton_kernel_call|mosaic_gpu")
+_CUDNN = {
+    "cuDNN attention": re.compile(r"__cudnn\$fmha[A-Za-z]*?(Backward)?(F8)?"),
+    "cuDNN LSTM": re.compile(r"cudnn_rnn(_bwd)?(_ffi)?(_v\d+)?"),
+}
+# An instruction up to its target. No quote comes before that, so metadata cannot match.
+_INSTRUCTION = re.compile(
+    r'^[^"\n]* custom-call\([^"\n]*custom_call_target="([^"\n]+)"', re.MULTILINE
+)
+
+
+def lowered_calls(lowered: Any) -> list[str]:
+    targets = []
+
+    def visit(operation: Any) -> Any:
+        if operation.name == "stablehlo.custom_call":
+            targets.append(operation.attributes["call_target_name"].value)
+        return ir.WalkResult.ADVANCE
+
+    lowered.compiler_ir("stablehlo").operation.walk(visit)
+    return targets
+
+
+def compiled_calls(text: str) -> list[str]:
+    return _INSTRUCTION.findall(text)
+
+
+def matches(target: str, call: FusedCall) -> bool:
+    """Whether this is the kind of custom call that `call` lowers to."""
+    if call.backend != "cudnn":
+        return bool(_PALLAS.match(target))
+    found = _CUDNN[call.kernel].fullmatch(target)
+    return found is not None and bool(found[1]) == (call.direction == "backward")

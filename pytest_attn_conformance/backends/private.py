@@ -1,0 +1,31 @@
+"""Access to JAX's private names, with one message for a name that has moved."""
+
+from importlib import import_module
+from typing import Any
+
+import jax
+
+from ..errors import SetupError
+
+SUPPORTED = "0.7.1 to 0.12.1"
+
+
+def moved(name: str) -> SetupError:
+    return SetupError(
+        f"jax {jax.__version__} has moved or changed its private name {name}, which the simulation "
+        f"and the kernel check rely on. The supported versions of jax are {SUPPORTED}."
+    )
+
+
+def private(module: str, *names: str) -> Any:
+    """The first of `names` that `module` has, or the module itself when no name is given."""
+    try:
+        home = import_module(module)
+    except ImportError as error:
+        raise moved(module) from error
+    for name in names:
+        if hasattr(home, name):
+            return getattr(home, name)
+    if names:
+        raise moved(f"{module}.{names[0]}")
+    return home

@@ -1,0 +1,203 @@
+"""Trace a function once, for its values and for the proof that a fused kernel computes them."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..errors import SetupError
+from . import compilers, hlo, probes, rules
+from .evidence import Evidence
+from .jaxprs import as_function
+from .sites import NOT_IN_HLO, NOT_RUN, UNUSED, FusedCall, Site, instrument
+from .swallowed import swallowed_exceptions
+from .targets import KERNEL_LABELS
+
+Pick = Callable[[Any], Any]
+
+# A probe moves a kernel's results by about their own size. Outputs that move by less than this
+# share of theirs took only rounding errors from it, as in `fused + stop_gradient(plain - fused)`.
+_MATERIAL = 0.1
+_MOST_LINES = 8
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    ok: bool
+    explanation: str
+    calls: tuple[FusedCall, ...]
+
+    def __str__(self) -> str:
+        return self.explanation
+
+
+def _as_floats(tree: Any) -> list[np.ndarray]:
+    arrays = [x for x in jax.tree.leaves(tree) if jax.dtypes.issubdtype(x.dtype, np.number)]
+    return [np.abs(x) if np.iscomplexobj(x) else np.asarray(x, np.float64) for x in arrays]
+
+
+def distances(before: Any, after: Any) -> list[float]:
+    """For each array, its largest change as a share of the size of its elements."""
+    shares = []
+    for a, b in zip(_as_floats(before), _as_floats(after), strict=True):
+        finite = np.isfinite(a) & np.isfinite(b)
+        change = np.abs(a[finite] - b[finite]).max(initial=0)
+        size = np.quantile(np.abs(a[finite]), 0.95) if change else 1
+        shares.append(float(change / size) if size else np.inf)
+    return shares
+
+
+@dataclass(frozen=True)
+class Program:
+    """`lowered` gives the values. `sites` are its calls of the evidence's kernels."""
+
+    lowered: jax.stages.Lowered
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    evidence: Evidence
+    traced: Any = None
+    probed: Any = None
+    sites: tuple[Site, ...] = ()
+    target_calls: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def custom_calls(self) -> tuple[str, ...]:
+        """The custom calls in the target's HLO."""
+        if self.evidence.level == "device" and self.sites:
+            return tuple(hlo.compiled_calls(self.lowered.compile().as_text() or ""))
+        return self.target_calls
+
+    def _in_hlo(self, call: FusedCall) -> bool:
+        # Until XLA partitions a sharded call, the HLO holds only a placeholder for it.
+        return any(hlo.matches(name, call) or name == hlo.PARTITIONED for name in self.custom_calls)
+
+    def calls(self, runs: Mapping[int, int], used: Collection[int]) -> tuple[FusedCall, ...]:
+        """The sites, each with its status, given how often each ran and which ones mattered."""
+        calls = []
+        for site in self.sites:
+            call = replace(site.call, runs=runs.get(site.index, 0))
+            if call.used and not call.runs:
+                call = replace(call, status=NOT_RUN)
+            elif call.used and site.index not in used:
+                call = replace(call, status=UNUSED)
+            elif call.used and not self._in_hlo(call):
+                call = replace(call, status=NOT_IN_HLO)
+            calls.append(call)
+        return tuple(calls)
+
+    def explain(self, ok: bool, summary: list[str], calls: tuple[FusedCall, ...]) -> KernelReport:
+        worst_first = sorted(calls, key=lambda call: call.used)
+        lines = list(dict.fromkeys(map(str, worst_first)))
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES - 1 :] = [f"and {len(lines) - _MOST_LINES + 1} more call sites"]
+        if not ok:
+            with self.evidence.active():
+                swallowed = swallowed_exceptions(self.fn, self.args)
+            lines += [f"swallowed while tracing: {text}" for text in swallowed[-3:]]
+        return KernelReport(ok, "\n".join([*summary, *(f"  {line}" for line in lines)]), calls)
+
+    def check(
+        self,
+        run: Callable[[], Any],
+        forward: Mapping[str, Pick],
+        backward: Mapping[str, Pick],
+        eager: Callable[[], Any] | None = None,
+        args: tuple[Any, ...] | None = None,
+    ) -> KernelReport:
+        """Whether each labelled part of the outputs comes from a kernel of that direction.
+
+        Args:
+            run: Executes the compiled `lowered` and returns its outputs.
+            forward: For each label, picks outputs that must depend on a forward kernel.
+            backward: The same for a backward kernel.
+            eager: Makes the call without jit. Where kernels are simulated, it must execute one.
+            args: What `run` passes, if not the traced arguments. A device runs the probes in a
+                program of their own, and needs them for that.
+        """
+        if self.traced is None:
+            raise ValueError("this program was traced with check=False")
+        kernel = KERNEL_LABELS[self.evidence.backend or "pallas"]
+        if self.evidence.level == "device":
+            run = functools.partial(self.probed, *(args or self.args))
+        with self.evidence.active():
+            outputs, runs = probes.observe(run) if self.sites else (None, {})
+            live = self.calls(runs, used=runs)
+            faults, used = [], set()
+            for direction, picks in (("forward", forward), ("backward", backward)):
+                on = {
+                    site.index
+                    for site, call in zip(self.sites, live, strict=True)
+                    if call.used and call.direction == direction
+                }
+                spoiled = probes.observe(run, on)[0] if on and picks else None
+                missed = [
+                    label
+                    for label, pick in picks.items()
+                    if not on or max(distances(pick(outputs), pick(spoiled)), default=0) < _MATERIAL
+                ]
+                if missed:
+                    faults.append(f"no {direction} {kernel} kernel computes {' or '.join(missed)}")
+                if not picks or len(missed) < len(picks):
+                    used |= on
+            if eager and not faults and not self._executes_kernel(eager):
+                faults.append(f"no {kernel} kernel ran in the eager call")
+        used |= {site.index for site, call in zip(self.sites, live, strict=True) if not call.used}
+        if not self.sites:
+            faults = [f"the program has no call of a {kernel} kernel"]
+        summary = faults or [f"{kernel} computes {', '.join([*forward, *backward])}"]
+        return self.explain(not faults, summary, self.calls(runs, used))
+
+    def _executes_kernel(self, eager: Callable[[], Any]) -> bool:
+        if self.evidence.level == "device":
+            return True  # A device does not report which kernels an eager call launched.
+        kind = "forward" if self.evidence.backend == "cudnn" else "pallas"
+        before = rules.executions[kind]
+        jax.block_until_ready(eager())
+        return rules.executions[kind] > before
+
+
+def _target_calls(traced: Any, args: tuple[Any, ...], evidence: Evidence) -> list[str]:
+    if evidence.level == "compiled":
+        compiled = compilers.compile_for(evidence.target, traced, args)
+        return hlo.compiled_calls(compiled.as_text() or "")
+    platforms = (evidence.target.lowering_platform,)
+    return hlo.lowered_calls(traced.lower(lowering_platforms=platforms))
+
+
+def trace(
+    fn: Callable[..., Any], args: tuple[Any, ...], evidence: Evidence, *, check: bool
+) -> Program:
+    """Trace and lower `fn(*args)`, inside `evidence.active()`.
+
+    This raises what the target's lowering, its compiler or the model of its kernel refuses.
+    """
+    if not check:
+        return Program(jax.jit(fn).lower(*args), fn, args, evidence)
+    traced = jax.jit(fn).trace(*args)
+    jaxpr, found = instrument(traced.jaxpr)
+    sites = tuple(site for site in found if site.call.belongs_to(evidence.backend))
+    probed = jax.jit(as_function(jaxpr, traced))
+    if evidence.level == "device" or not sites:
+        return Program(traced.lower(), fn, args, evidence, traced, probed, sites)
+    lowered = probed.lower(*args)
+    calls = tuple(_target_calls(traced, args, evidence))
+    return Program(lowered, fn, args, evidence, traced, probed, sites, calls)
+
+
+def temporary_bytes(fn: Callable[..., Any], args: tuple[Any, ...], evidence: Evidence) -> int:
+    """The scratch memory of `fn(*args)` on the target, by its compiler's own analysis."""
+    if evidence.level == "simulated":
+        raise SetupError("memory use needs compiled or device evidence: a simulation has none")
+    with evidence.active():
+        traced = jax.jit(fn).trace(*args)
+        if evidence.level == "device":
+            compiled = traced.lower().compile()
+        else:
+            compiled = compilers.compile_for(evidence.target, traced, args)
+    analysis = compiled.memory_analysis()
+    if analysis is None:
+        raise SetupError(f"the compiler for {evidence.target.label} gives no memory analysis")
+    return int(analysis.temp_size_in_bytes)
