@@ -104,15 +104,15 @@ def _renames(gone: Entries, added: Entries, budgets: Budgets) -> dict[str, str]:
     def both(key: str, entry: Entry) -> Hashable:
         return name(key, entry), content(key, entry)
 
-    def parameters(key: str, entry: Entry) -> Hashable:
-        # Sharing parameter names is weak evidence: a function that passes as new does not need it.
-        return frozenset(entry.parameters) or None if _large(key, entry) else None
+    # The last two are weak evidence, of no use to a function that would pass as a new one.
+    def needs_a_past(key: str, entry: Entry) -> bool:
+        return key in gone or entry.count > budgets.new_function
 
     def count(key: str, entry: Entry) -> Hashable:
-        return entry.count if _large(key, entry) else None
+        return entry.count if needs_a_past(key, entry) else None
 
-    def _large(key: str, entry: Entry) -> bool:
-        return key in gone or entry.count > budgets.new_function
+    def parameters(key: str, entry: Entry) -> Hashable:
+        return (frozenset(entry.parameters) or None) if needs_a_past(key, entry) else None
 
     renamed: dict[str, str] = {}
     for trait in (both, content, name, count, parameters):

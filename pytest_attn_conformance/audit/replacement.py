@@ -1,21 +1,24 @@
 """Writes the `grouped` line that replaces a full product."""
 
 import ast
+import builtins
+import enum
 import inspect
 import keyword
 import linecache
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
+from ..planning.labels import label
 from .reading import Function, marked_names, split_names
 from .structure import Absent, Axis
 
 _RESERVED = frozenset({"strength", "constraints", "include", "indirect"})
 _MAX_DECORATOR_LINES = 500
 _MAX_SPELLED_VALUES = 50
-_MAX_DEPTH = 6
 
 
 @dataclass(frozen=True)
@@ -127,16 +130,36 @@ def _spell_axis(function: Function, axis: Axis) -> str | None:
         return None
     rows = [function.rows[axis.codes.index(code)] for code in range(axis.size)]
     values = [tuple(row.get(name, Absent) for name in axis.names) for row in rows]
-    return _literal(values if len(axis.names) > 1 else [value for (value,) in values], 0)
+    namespace = getattr(inspect.unwrap(function.code), "__globals__", {})
+    try:
+        return _expression(values if len(axis.names) > 1 else [v for (v,) in values], namespace)
+    except (LookupError, RecursionError):
+        return None
 
 
-def _literal(value: Any, depth: int) -> str | None:
+def _expression(value: Any, namespace: Mapping[str, Any]) -> str:
+    """Source that evaluates to the value in the test's module, or a LookupError."""
     kind = type(value)
     if value is None or kind in (bool, int, str, bytes, range):
         return repr(value)
     if kind is float:
         return repr(value) if math.isfinite(value) else f"float('{value}')"
-    if kind in (list, tuple, dict) and depth < _MAX_DEPTH:
-        parts = value.items() if kind is dict else value
-        return repr(value) if all(_literal(part, depth + 1) for part in parts) else None
-    return None
+    if kind is dict:
+        pairs = (f"{_expression(k, namespace)}: {_expression(value[k], namespace)}" for k in value)
+        return "{" + ", ".join(pairs) + "}"
+    if kind in (list, tuple):
+        inner = ", ".join(_expression(part, namespace) for part in value)
+        return f"[{inner}]" if kind is list else f"({inner}{',' * (len(value) == 1)})"
+    if issubclass(kind, enum.Enum) and value.name in kind.__members__:
+        return f"{_expression(kind, namespace)}.{value.name}"
+    own = label(value)
+    if vars(builtins).get(own) is value and own not in namespace:
+        return own
+    for name, held in namespace.items():
+        # pytest's assertion rewriting adds globals that are not identifiers.
+        if name.isidentifier():
+            if held is value:
+                return name
+            if type(held) is ModuleType and vars(held).get(own) is value:
+                return f"{name}.{own}"
+    raise LookupError(own)

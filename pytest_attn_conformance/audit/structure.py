@@ -80,7 +80,7 @@ def _encode(column: list[Any]) -> tuple[list[int], list[Any]]:
     """Number the distinct values. Rows mostly share objects, so each object is compared once."""
     addresses = list(map(id, column))
     numbers: dict[Hashable, int] = {}
-    code_at, values = {}, []
+    code_at, values = {}, list[Any]()
     for address, value in dict(zip(addresses, column, strict=True)).items():
         code_at[address] = code = numbers.setdefault(_identity(value, 0), len(numbers))
         if code == len(values):
@@ -90,7 +90,7 @@ def _encode(column: list[Any]) -> tuple[list[int], list[Any]]:
 
 def _identity(value: Any, depth: int) -> Hashable:
     """Equal for equal values. It never calls a user's `==`, which may raise or start a device."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _ATOMS or kind is range:
         return kind, value
     if kind in (float, complex):
@@ -155,7 +155,7 @@ def _factor(columns: list[Axis]) -> list[Axis]:
         for group in dict.fromkeys(group_of)
     ]
     # Axes can be independent in pairs and still tied in threes.
-    factors, tied = [], list[Axis]()
+    factors, tied = list[Axis](), list[Axis]()
     for axis in groups:
         others = [other for other in groups if other is not axis]
         independent = count % axis.size == 0 and axis.size * _count(others) == count
