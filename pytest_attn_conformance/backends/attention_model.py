@@ -9,17 +9,17 @@ Operands are BTNH or BNTH, as the config says. Results are always BNTH.
 import re
 from typing import Any
 
+import jax
 import numpy as np
 
 from .calls import CustomCall, Tensor, not_modelled, require, require_tensors
 from .host_call import Shapes
-from .targets import Target
 
 _TARGET = re.compile(r"__cudnn\$fmha(ScaleBias)?Softmax(Backward)?")
 _MASKS = ("NO_MASK", "CAUSAL", "PADDING", "PADDING_CAUSAL")
 
 
-def describe(call: CustomCall, chip: Target) -> dict[str, Any]:
+def describe(call: CustomCall) -> dict[str, Any]:
     """What `execute` needs to know of the call. Raises for a call that cuDNN would refuse."""
     name = _TARGET.fullmatch(call.target)
     if name is None:
@@ -33,17 +33,19 @@ def describe(call: CustomCall, chip: Target) -> dict[str, Any]:
     description = {
         "backward": bool(name[2]),
         "bias": bool(name[1]),
+        # Older XLA describes every bias to cuDNN in the query's dtype (jax issue 32242).
+        "bias_misread": jax.__version_info__ < (0, 8, 1),
         "causal": "CAUSAL" in config["mask_type"],
         "heads_first": dots["lhs_batch_dimensions"] == ["0", "1"],
         "padded": "PADDING" in config["mask_type"],
         "scale": float(config["fmha_scale"]),
         "window": int(config["sliding_window_length"]),
     }
-    _validate(call, description, chip)
+    _validate(call, description)
     return description
 
 
-def _validate(call: CustomCall, spec: dict[str, Any], chip: Target) -> None:
+def _validate(call: CustomCall, spec: dict[str, Any]) -> None:
     ranks = [len(tensor.shape) for tensor in call.operands[:3]]
     require(ranks == [4, 4, 4], "query, key and value must have four axes")
     dtype = call.operands[0].dtype
@@ -80,7 +82,10 @@ def _validate(call: CustomCall, spec: dict[str, Any], chip: Target) -> None:
     for tensor in bias:
         forms = [(b, n, T, S) for b in (1, B) for n in (1, N)]
         require(tensor.shape in forms, f"the bias {tensor} is not [{B} or 1,{N} or 1,{T},{S}]")
-    require(not (spec["window"] and T > S), "a sliding window needs T <= S")
+    if spec["window"] and not spec["padded"]:
+        require(T <= S, "Sliding window attention is only supported with max_s_q <= max_s_kv")
+    if spec["backward"]:
+        require(T > 1 or S > 1, "s_q = s_kv = 1 is not supported")
 
 
 def _visible(spec: dict[str, Any], T: int, S: int, lengths: list[int]) -> np.ndarray:
@@ -93,6 +98,12 @@ def _visible(spec: dict[str, Any], T: int, S: int, lengths: list[int]) -> np.nda
     if lengths:
         visible &= (row < lengths[0]) & (column < lengths[1])
     return visible
+
+
+def _reread(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The bytes of `x`, followed by zeros, taken for an array of the same shape in `dtype`."""
+    memory = x.tobytes().ljust(x.size * dtype.itemsize, b"\0")
+    return np.frombuffer(memory, dtype, count=x.size).reshape(x.shape)
 
 
 def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Shapes) -> list[np.ndarray]:
@@ -109,7 +120,9 @@ def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Shapes) ->
     q, k, v = take(), take(), take()
     (B, N, T, _), (_, K, S, _) = q.shape, k.shape
     stats, d_out = (operands.pop(0), take()) if spec["backward"] else (q, q)
-    bias = operands.pop(0).astype(np.float32) if spec["bias"] else np.zeros((1, 1, 1, 1), "f")
+    bias = operands.pop(0) if spec["bias"] else np.zeros((1, 1, 1, 1), dtype)
+    bias_dtype = bias.dtype
+    bias = (_reread(bias, dtype) if spec["bias_misread"] else bias).astype(np.float32)
     out = take() if spec["backward"] else q
     for lengths, most in zip(operands, (T, S), strict=False):
         require(((lengths >= 0) & (lengths <= most)).all(), f"lengths {lengths} not in 0..{most}")
@@ -139,4 +152,8 @@ def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Shapes) ->
             results[0][b, n] = rounded(weights) @ v[kv_head] / total
             if len(results) == 2:
                 results[1][b, n] = (top + np.log(total))[:, 0]
+    if len(results) == 4:
+        # XLA has cuDNN write dbias in the query's dtype even into the buffer of a float32 bias, so
+        # that gradient is garbage. docs/simulation.md shows how to see this in cuDNN's own log.
+        results[3] = _reread(results[3].astype(dtype), bias_dtype)
     return results

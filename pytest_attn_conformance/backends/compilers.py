@@ -31,6 +31,7 @@ _OFFLINE_LIBTPU = {
     "TPU_ACCELERATOR_TYPE": "v5litepod-4",
     "TPU_WORKER_HOSTNAMES": "localhost",
     "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
+    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",  # Its lock guards a chip, and would stop parallel workers.
 }
 
 _GPU_FIGURES = {
@@ -77,6 +78,13 @@ def _has_libtpu() -> bool:
     return util.find_spec("libtpu") is not None or "TPU_LIBRARY_PATH" in os.environ
 
 
+def gpu_exists() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    # Not /dev/nvidiactl: the driver library creates that when root loads it, with or without a GPU.
+    signs = glob.glob("/dev/nvidia[0-9]*") + glob.glob("/usr/lib/wsl/lib/libcuda.so*")
+    return not hidden and bool(signs)
+
+
 def _tpu_exists() -> bool:
     chips, _ = private("jax._src.hardware_utils", "num_available_tpu_chips_and_device_id")()
     return chips > 0
@@ -99,8 +107,11 @@ def prepare() -> None:
         os.environ["TPU_SKIP_MDS_QUERY"] = "1"
         for name, value in _OFFLINE_LIBTPU.items():
             os.environ.setdefault(name, value)
-    if _has_cuda_plugin():
+    if _has_cuda_plugin() and not gpu_exists():
         _load_cuda_driver()
+        # Left to look for a GPU, the plugin fails and takes its compiler with it.
+        if not (jax.config.values["jax_platforms"] or _tpu_exists()):
+            jax.config.update("jax_platforms", "cpu")
 
 
 def _installed(distribution: str) -> tuple[int, ...]:
@@ -124,6 +135,9 @@ def _gpu_config(chip: Target) -> str:
         gpu_device_info {{
           {" ".join(f"{name}: {value}" for name, value in figures.items())}
           cuda_compute_capability {{ major: {major} minor: {minor} {features} }}
+          dnn_version: "{".".join(map(str, cudnn))}"
+          driver_version: "13.0.0"
+          runtime_version: "13.0.0"
         }}
         platform_name: "CUDA"
         device_description_str: "{chip.device_kind}"
@@ -163,7 +177,7 @@ def why_missing(chip: Target) -> str | None:
     try:
         _devices(chip, 1)
     except RuntimeError as error:
-        return f"its compiler did not start: {error}"
+        return f"its compiler did not start ({error}); try JAX_PLATFORMS=cpu"
     return None
 
 

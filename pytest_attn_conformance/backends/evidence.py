@@ -1,6 +1,5 @@
 """What a result rests on: a device, the vendor's compiler, or a simulation."""
 
-import glob
 import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -37,11 +36,6 @@ class Evidence:
         return simulate(None if attached_platform() == self.target.platform else self.target)
 
 
-def _gpu_exists() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and bool(glob.glob("/dev/nvidia[0-9]*"))
-
-
 def attached_platform() -> Platform:
     """The platform that JAX really runs on. This starts JAX's backends."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -50,7 +44,7 @@ def attached_platform() -> Platform:
         platform = jax.default_backend()
     except RuntimeError as error:
         raise SetupError(f"JAX could not start its backend: {error}") from error
-    if platform == "cpu" and jax.config.values["jax_platforms"] != "cpu" and _gpu_exists():
+    if platform == "cpu" and jax.config.values["jax_platforms"] != "cpu" and compilers.gpu_exists():
         raise SetupError(
             "this machine has an NVIDIA GPU, but JAX did not initialise it. Install a CUDA build "
             "of jax that fits the driver, or set JAX_PLATFORMS=cpu to simulate on purpose."

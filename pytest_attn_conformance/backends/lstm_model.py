@@ -15,7 +15,6 @@ import numpy as np
 
 from .calls import CustomCall, Tensor, not_modelled, require, require_tensors
 from .host_call import Shapes
-from .targets import Target
 
 _SAVED = 6  # i, f, g, o, c, h
 
@@ -39,7 +38,7 @@ def _cells(flat: np.ndarray, cells: int, directions: int, I: int, H: int) -> lis
     return [views[2 * n : 2 * n + 2] + views[2 * (cells + n) :][:2] for n in range(cells)]
 
 
-def describe(call: CustomCall, chip: Target) -> dict[str, Any]:
+def describe(call: CustomCall) -> dict[str, Any]:
     """What `execute` needs to know of the call. Raises for a call that cuDNN would refuse."""
     backward, config = "_bwd" in call.target, call.config
     if config["dropout"]:

@@ -21,7 +21,6 @@ from .calls import CustomCall, Tensor, not_modelled
 from .disguise import CUDNN_ATTENTION, Patch
 from .private import moved, private
 from .state import simulated
-from .targets import TARGETS
 
 Rule = Callable[..., Any]
 
@@ -107,7 +106,7 @@ def _model(primitive: Any, model: ModuleType) -> None:
         results = cuda_rule(ctx, *args, **params)
         emitted = [op.operation for op in ir.InsertionPoint.current.block.operations]
         call = [op for op in emitted if op.name == "stablehlo.custom_call"][-1]
-        description = model.describe(_read(call), simulated() or TARGETS["h100"])
+        description = model.describe(_read(call))
         host_call.redirect(call, routine, description)
         return results
 

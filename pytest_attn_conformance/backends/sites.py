@@ -71,7 +71,7 @@ class Site:
 
 @dataclass(frozen=True)
 class _Place:
-    source: str = "an unknown line"
+    source: str = "a line inside JAX"
     names: tuple[Any, ...] = ()
     control_flow: tuple[str, ...] = ()
     branches: tuple[tuple[int, int], ...] = ()

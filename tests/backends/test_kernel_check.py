@@ -88,7 +88,7 @@ ONLY_THE_SUITE_SEES = {
 HONEST = {
     "direct": fused,
     "jit": jax.jit(fused),
-    "remat": jax.checkpoint(fused),
+    "remat": jax.checkpoint(lambda *qkv: fused(*qkv)),
     "scan": looped(2),
     "branch taken": lambda *qkv: lax.cond(never(qkv[0]), plain, fused, *qkv),
     "either branch": lambda *qkv: lax.cond(
