@@ -1,0 +1,160 @@
+"""From a space to its cases: each value alone, the named cases, then rows for the missing pairs."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+
+from ..errors import SetupError
+from .axes import GROUPS, Axis, Case, Space, Tier
+from .constraints import Constraint
+from .covering import count_valid, cover
+from .patterns import parse
+from .verify import coverage
+
+SMOKE_CASES = 12
+
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: tuple[Case, ...]
+    product: int
+    """How many cases the cartesian product of the paired values would have."""
+    pairs: int
+    """How many pairs of values some case could hold."""
+
+
+def plan(space: Space, level: str = "standard") -> Plan:
+    """Each level's cases are among the next one's, so an id means the same at every level."""
+    for axis in space.axes:
+        if not axis.values:
+            raise SetupError(f"the declaration leaves no case: no {axis.name} is claimed")
+    levels, constraints = _model(space, space.axes)
+    size = count_valid(levels, constraints)
+    if not size:
+        raise SetupError("the declaration leaves no case: every combination is unsupported")
+
+    cases: dict[str, Case] = {}
+
+    def add(group: str, rows: Iterable[Row | None]) -> None:
+        for row in filter(None, rows):
+            name = space.spell(row)
+            cases.setdefault(name, Case(group, name, row))
+
+    add("core", [nearest(space, {})])
+    for strength in (2, 3) if level == "thorough" else (2,):
+        axes: tuple[Axis, ...] = ()
+        for tier in space.tiers:
+            axes += tier.axes
+            if strength == 2:
+                for group, row in _chosen(space, tier):
+                    add(group, [row])
+            add("pairs", _completing(space, axes, strength, list(cases.values())))
+
+    rows = indexed(
+        {axis.name: axis.values for axis in space.axes}, [c.values for c in cases.values()]
+    )
+    pairs = coverage(levels, 2, rows, constraints)
+    proof = coverage(levels, 3, rows, constraints) if level == "thorough" else pairs
+    if proof.missing or proof.invalid:
+        raise AssertionError(f"the verifier rejects the plan: {proof}")
+
+    ordered = _ordered(space, cases)
+    return Plan(ordered[:SMOKE_CASES] if level == "smoke" else ordered, size, pairs.required)
+
+
+def indexed(
+    axes: Mapping[str, Sequence[str]], rows: Iterable[Mapping[str, str]]
+) -> list[tuple[int, ...]]:
+    """Rows as value indices. One with a rare value is left out: it counts for no pair."""
+    return [
+        tuple(values.index(row[name]) for name, values in axes.items())
+        for row in rows
+        if all(row[name] in values for name, values in axes.items())
+    ]
+
+
+def nearest(space: Space, fixed: Mapping[str, str]) -> Row | None:
+    """The allowed row with these values that leaves the fewest other axes off their default."""
+    row = {**space.defaults, **fixed}
+    if space.allows(row):
+        return row
+    patterns = [parse(text) for text in space.forbidden]
+    free = [
+        axis
+        for axis in space.axes
+        if axis.name not in fixed and any(p.mentions(v) for p in patterns for v in axis.values)
+    ]
+    for count in (1, 2):
+        for axes in combinations(free, count):
+            for values in product(*(axis.values[1:] for axis in axes)):
+                changed = {**row, **{a.name: v for a, v in zip(axes, values, strict=True)}}
+                if space.allows(changed):
+                    return changed
+    return None
+
+
+def from_recipe(space: Space, recipe: str) -> Row | None:
+    """The row of a named case, or None if it needs something unclaimed."""
+    fixed: Row = {}
+    for part in sorted(filter(None, recipe.split("+")), key=lambda part: part.startswith("?")):
+        for value in part.removeprefix("?").split("|"):
+            if value in space.axis_of and nearest(space, {**fixed, space.axis_of[value]: value}):
+                fixed[space.axis_of[value]] = value
+                break
+        else:
+            if not part.startswith("?"):
+                return None
+    return nearest(space, fixed)
+
+
+def _chosen(space: Space, tier: Tier) -> Iterator[tuple[str, Row | None]]:
+    for axis in tier.axes:
+        for value in axis.values[1:]:
+            yield axis.group, nearest(space, {axis.name: value})
+    for group, recipes in tier.named.items():
+        for recipe in recipes:
+            yield group, from_recipe(space, recipe)
+
+
+def _completing(
+    space: Space, axes: tuple[Axis, ...], strength: int, cases: list[Case]
+) -> Iterator[Row]:
+    paired = {axis.name: axis.values for axis in axes}
+    # A row that uses a later tier's option must not shape this tier's rows.
+    later = {name: default for name, default in space.defaults.items() if name not in paired}
+    given = indexed(paired, [c.values for c in cases if later.items() <= c.values.items()])
+    levels, constraints = _model(space, axes)
+    for row in cover(levels, strength, constraints, given):
+        yield {**space.defaults, **{a.name: a.values[i] for a, i in zip(axes, row, strict=True)}}
+
+
+def _model(space: Space, axes: Sequence[Axis]) -> tuple[list[int], list[Constraint]]:
+    """Levels and constraints over these axes, with every other axis at its default."""
+
+    def constraint(text: str) -> Constraint | None:
+        pattern = parse(text)
+        scope = [i for i, axis in enumerate(axes) if any(map(pattern.mentions, axis.values))]
+        refused = {
+            row
+            for row in product(*(range(len(axes[i].values)) for i in scope))
+            for chosen in [
+                {axes[i].name: axes[i].values[v] for i, v in zip(scope, row, strict=True)}
+            ]
+            if pattern.matches({**space.defaults, **chosen}.values())
+        }
+        if not refused:
+            return None
+        if not scope:
+            return Constraint((0,), lambda _: False)
+        return Constraint(tuple(scope), lambda *row: row not in refused)
+
+    return [len(axis.values) for axis in axes], list(filter(None, map(constraint, space.forbidden)))
+
+
+def _ordered(space: Space, cases: dict[str, Case]) -> tuple[Case, ...]:
+    rows = filter(None, (from_recipe(space, recipe) for recipe in ("", *space.leading)))
+    first = {name: cases[name] for name in map(space.spell, rows) if name in cases}
+    rest = [case for name, case in cases.items() if name not in first]
+    return (*first.values(), *sorted(rest, key=lambda case: GROUPS.index(case.group)))
