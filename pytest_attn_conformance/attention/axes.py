@@ -1,0 +1,224 @@
+"""The attention suite's axes and named cases. docs/groups-and-bounds.md explains each value."""
+
+from ..planning.axes import Axis, Space, Tier
+
+HALF = "bfloat16|float16"
+RESTRICTED = "?mask-full+?causal+?q-lengths+?kv-lengths+?window-both|window-left"
+EVERYTHING = f"?scale-custom+?bias-full+{RESTRICTED}+?residual+?gqa"
+
+# The shapes are named after the T x S matrix of logits.
+SHAPES = {
+    "wide": (10, 14),
+    "tall": (14, 10),
+    "square": (12, 12),
+    "wide-decode": (1, 14),
+    "square-blocks": (136, 136),
+    "wide-odd": (7, 9),
+    "tall-one-key": (10, 1),
+    "wide-under-block": (63, 127),
+    "wide-on-block": (128, 256),
+    "tall-over-block": (257, 129),
+    "square-over-block": (257, 257),
+    "square-192": (192, 192),
+    "wide-long": (8, 2048),
+    "tall-long": (2048, 8),
+    "square-long": (512, 512),
+}
+
+# The axes of [B,N,T,S] that a bias or a mask has; "1" is an axis that broadcasts.
+FORMS = {
+    "full": "BNTS",
+    "shared": "1NTS",
+    "per-example": "B1TS",
+    "keys": "B11S",
+    "2d": "TS",
+    "3d": "NTS",
+    "1d": "S",
+    "rows": "B1T1",
+    "float32": "BNTS",
+}
+
+WINDOWS = {
+    "window-both": (3, 2),
+    "window-left": (3, 0),
+    "window-int": 2,
+    "window-zero": 0,
+    "window-right": (0, 3),
+    "window-large": (70, 33),
+}
+
+SCALES = {"scale-custom": 0.37, "scale-one": 1.0, "scale-zero": 0.0, "scale-negative": -0.37}
+
+BASE = Tier(
+    axes=(
+        Axis("dtype", "core", ("float32", "bfloat16", "float16")),
+        Axis("shape", "core", tuple(SHAPES)[:5], rare=tuple(SHAPES)[5:]),
+        Axis("head_dim", "core", ("head-dim-32", "head-dim-24", "head-dim-128")),
+        Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(SCALES)[1:]),
+        Axis(
+            "bias",
+            "core",
+            ("no-bias", "bias-full", "bias-shared", "bias-per-example", "bias-keys", "bias-2d"),
+            rare=("bias-3d", "bias-1d", "bias-float32"),
+        ),
+        Axis(
+            "mask",
+            "masks",
+            ("no-mask", "mask-full", "mask-per-example", "mask-keys", "mask-2d"),
+            rare=("mask-shared", "mask-3d", "mask-rows"),
+        ),
+        Axis("causal", "masks", ("no-causal", "causal"), rare=("explicit-not-causal",)),
+        Axis("q_lengths", "masks", ("no-q-lengths", "q-lengths")),
+        Axis("kv_lengths", "masks", ("no-kv-lengths", "kv-lengths")),
+        Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:3]), rare=tuple(WINDOWS)[3:]),
+        Axis("residual", "core", ("no-residual", "residual")),
+        Axis("heads", "transforms", ("mha", "gqa", "mqa")),
+        Axis("batch", "transforms", ("batched", "batch-of-one", "unbatched")),
+        Axis(
+            "transform",
+            "transforms",
+            (
+                "jit",
+                "vmap-all",
+                "vmap-query",
+                "vmap-grad",
+                "remat",
+                "sharded-batch",
+                "sharded-heads",
+            ),
+            rare=("eager", "vmap-axis-1", "vmap-nested", "vmap-options", "jvp"),
+        ),
+        Axis(
+            "data",
+            "edges",
+            ("ordinary",),
+            rare=(
+                *("low-logits", "high-logits", "peaked-logits", "same-sign"),
+                *("huge-bias", "infinite-bias", "left-padding"),
+                *("empty-row", "emptied-row", "zero-length"),
+                *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
+            ),
+        ),
+    ),
+    named={
+        "core": ("scale-one", "bias-3d", "bias-1d"),
+        "masks": (
+            "mask-shared",
+            "mask-3d",
+            "mask-rows",
+            "window-right",
+            "bias-full+mask-full",
+            "causal+tall",
+            "causal+window-both|window-left",
+            "causal+?window-both|window-left+?q-lengths+kv-lengths",
+            EVERYTHING,
+        ),
+        "transforms": (
+            "eager",
+            "vmap-axis-1",
+            "vmap-nested",
+            "vmap-options+bias-full",
+            "vmap-grad+bias-shared",
+            "sharded-batch+bias-shared",
+            "sharded-heads+bias-per-example|bias-2d",
+        ),
+        "edges": (
+            "wide-odd",
+            "tall-one-key",
+            "wide-under-block+?kv-lengths",
+            "wide-on-block+?causal+?gqa",
+            "tall-over-block|square-over-block+?causal",
+            "square-over-block|square-blocks+window-large",
+            "square-blocks+window-both|window-left",
+            "square-192|square-blocks+?mask-full+low-logits",
+            "square-192|square-blocks+mask-full|mask-2d+left-padding",
+            "square-blocks+float32+peaked-logits",
+            "square-blocks+bias-full+infinite-bias",
+            f"wide-long|square-long+{HALF}+same-sign",
+            f"tall-long|square-long+{HALF}+same-sign",
+            "low-logits",
+            "high-logits",
+            "high-logits+residual",
+            "bias-full+huge-bias",
+            f"bias-float32+{HALF}",
+            f"bias-float32+{HALF}+mask-full",
+            "scale-zero",
+            "scale-negative+?causal",
+            "window-zero",
+            "explicit-not-causal",
+            "mask-full|mask-2d+empty-row",
+            "mask-full|mask-2d+causal+emptied-row",
+            "kv-lengths+zero-length",
+            "q-lengths+zero-length",
+            "float32+weak-all",
+            "float32+weak-query",
+            f"bias-full+?{HALF}+weak-bias",
+            "memory",
+        ),
+    },
+)
+
+# Beyond jax.nn.dot_product_attention: each is planned only for a function that claims it.
+EXTENSIONS = Tier(
+    axes=(
+        Axis("value_dim", "core", ("no-value-dim", "value-dim-smaller", "value-dim-larger")),
+        Axis("position", "masks", ("top-left", "bottom-right", "query-offset")),
+        Axis("segments", "masks", ("no-segments", "segments")),
+        Axis("softcap", "core", ("no-softcap", "softcap")),
+        Axis("sinks", "core", ("no-sinks", "sinks")),
+        Axis("dropout", "core", ("no-dropout", "dropout"), rare=("dropout-zero",)),
+    ),
+    named={
+        "core": ("softcap+bias-full", "sinks+residual"),
+        "masks": (
+            "bottom-right+tall",
+            "query-offset+window-both|window-left",
+            "segments+causal",
+            "softcap+causal",
+        ),
+        "transforms": ("jvp", f"jvp+{RESTRICTED}", "sinks+gqa", "dropout+remat"),
+        "edges": (
+            "dropout-zero",
+            "softcap+high-logits",
+            "sinks+low-logits",
+            "sinks+high-logits",
+            "sinks+mask-full+empty-row",
+            "segments+square-blocks",
+            "bottom-right+wide-on-block",
+            "kv-lengths+nan-padding",
+            "q-lengths+nan-padding",
+        ),
+    },
+)
+
+SPACE = Space(
+    tiers=(BASE, EXTENSIONS),
+    forbidden=(
+        "unbatched+q-lengths|kv-lengths",  # The contract gives lengths no shape without B.
+        "sharded-batch+unbatched|batch-of-one",
+        "sharded-heads+mqa",
+        "bottom-right+!causal",
+        "query-offset+!causal+!window",
+        # Values that only vary another option's array.
+        "bias-float32+float32",
+        "huge-bias|infinite-bias|weak-bias+!bias-full",
+        "left-padding|empty-row|emptied-row+!mask",
+        "emptied-row+!causal",
+        "zero-length|nan-padding+!q-lengths+!kv-lengths",
+        "weak-all|weak-query|peaked-logits+!float32",
+        "vmap-options+!bias+!mask",
+    ),
+    leading=(
+        EVERYTHING,
+        "square-192|square-blocks+?mask-full+low-logits",
+        "tall-over-block|square-over-block+?causal",
+        "window-both",
+        "kv-lengths+zero-length",
+        f"bias-float32+{HALF}",
+        "vmap-grad+bias-shared",
+        "high-logits",
+        "unbatched",
+        "scale-zero",
+        f"wide-long|square-long+{HALF}+same-sign",
+    ),
+)

@@ -1,0 +1,121 @@
+"""How far a correct implementation may be from the oracle, element by element.
+
+Two kinds of error add up:
+
+* Roundings to the input dtype, of probabilities, their gradients and the results. They are
+  independent, so over a sum they grow like the root of the sum of the squared terms. Adding their
+  magnitudes instead would, in bfloat16, exceed the gradients themselves and let zeros pass.
+* float32 arithmetic. A logit of size L is off by L roundoffs, which exp turns into a relative
+  error of its probability. Accumulators need not err independently, so this part is the same
+  computation on absolute values.
+"""
+
+import numpy as np
+
+from ..running.judge import FLOAT32, SAFETY
+from ..running.operator import Arrays, Call, Expected, Precision
+from .oracle import Solution, answers, gather, solve
+from .visibility import padded_rows
+
+
+def expect(call: Call, precision: Precision) -> dict[str, Expected]:
+    arrays, cotangent = batched(call)
+    options = {**call.reading, **call.options}
+    s = solve(arrays, options, cotangent)
+    want = answers(s, arrays)
+
+    # Each row's largest logit, with nothing cancelling; only keys that carry weight count.
+    magnitude = abs(s.scale) * abs(s.q) @ abs(s.k).swapaxes(2, 3)
+    if "bias" in arrays:
+        magnitude = magnitude + abs(arrays["bias"].astype(np.float64))
+    magnitude = np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
+
+    growth: np.ndarray | float = 1.0
+    if "logits" in options["loose"] or precision.coarse_matmul:
+        growth = 1 + _rounded_logit_error(s, arrays)
+    independent = _root_sum_square(s, arrays, growth)
+    accumulated = _absolute(s, arrays, 1 + magnitude, precision.underflow / FLOAT32)
+    bounds = {
+        name: SAFETY
+        * (precision.storage * (independent[name] + abs(x)) + FLOAT32 * accumulated[name])
+        + FLOAT32 * abs(x).max()
+        + precision.underflow
+        for name, x in want.items()
+    }
+
+    empty, padded = ~s.seen.any(-1).swapaxes(1, 2), padded_rows(arrays)
+    if "empty-rows" not in options["strict"]:
+        bounds["output"] = np.where((empty & ~padded)[..., None], np.inf, bounds["output"])
+    if "padded-rows" in options["loose"]:
+        bounds["output"] = np.where(padded[..., None], np.nan, bounds["output"])
+    bounds["residual"] = np.where(empty, np.nan, bounds["residual"])
+    if not options.get("return_residual"):
+        del want["residual"]
+
+    first = {name: 0 if _lacks_batch(call, name) else ... for name in want}
+    return {n: Expected(x[first[n]], bounds[n][first[n]]) for n, x in want.items()}
+
+
+def batched(call: Call) -> tuple[Arrays, np.ndarray]:
+    """The arrays and the cotangent, with a batch of one if the call has none."""
+    arrays = {n: a[None] if _lacks_batch(call, n) else a for n, a in call.arrays.items()}
+    cotangent = call.cotangents["output"]
+    return arrays, cotangent[None] if _lacks_batch(call, "output") else cotangent
+
+
+def _lacks_batch(call: Call, name: str) -> bool:
+    broadcasts = name in ("bias", "dbias", "mask", "sinks", "dsinks", "dropout_rng")
+    return call.arrays["query"].ndim == 3 and not broadcasts
+
+
+def _rounded_logit_error(s: Solution, arrays: Arrays) -> np.ndarray:
+    """Each row's typical error of a logit that is rounded, or made of rounded factors."""
+    square = s.scale**2 * s.q**2 @ (s.k**2).swapaxes(2, 3) + np.where(s.probs > 0, s.logits, 0) ** 2
+    return np.sqrt((s.probs * square).sum(-1, keepdims=True)) / 2
+
+
+def _root_sum_square(s: Solution, arrays: Arrays, growth: np.ndarray | float) -> Arrays:
+    """The spread of each answer, in roundoffs, when every term is rounded independently."""
+    probs = (s.probs * growth) ** 2
+    out = (probs * s.keep**2) @ s.v**2
+    # Flash kernels take delta from the rounded output; others sum rounded products.
+    delta = (s.d_out**2 * (out + s.out**2)).sum(-1, keepdims=True)
+    delta += (probs * s.d_probs**2).sum(-1, keepdims=True) + s.delta**2
+    d_logits = probs * (s.d_probs**2 + delta)
+    d_scores = s.scale**2 * d_logits
+    # One row's keys share the error of delta, so in dquery it does not average out.
+    shared = s.scale**2 * delta * ((s.probs * s.softcap_slope) @ s.k) ** 2
+    squares = gather(
+        arrays,
+        output=out,
+        residual=np.ones_like(s.lse) * growth**2,
+        dquery=d_scores @ s.k**2 + shared,
+        dkey=d_scores.swapaxes(2, 3) @ s.q**2,
+        dvalue=(probs * s.keep**2).swapaxes(2, 3) @ s.d_out**2,
+        dbias=d_logits,
+        dsinks=(s.sink_probs * growth) ** 2 * delta,
+    )
+    return {name: np.sqrt(square) for name, square in squares.items()}
+
+
+def _absolute(s: Solution, arrays: Arrays, growth: np.ndarray, underflow: float) -> Arrays:
+    """The same computation on absolute values, in float32 roundoffs.
+
+    A probability or its gradient that underflows the dtype is off by `underflow` whatever its size.
+    """
+    lost = s.seen * underflow / SAFETY
+    probs = s.probs * growth + lost
+    d_probs = s.keep * (abs(s.d_out) @ abs(s.v).swapaxes(2, 3))
+    delta = (s.probs * d_probs).sum(-1, keepdims=True)
+    d_logits = probs * (d_probs + delta) + lost
+    d_scores = abs(s.scale) * d_logits + lost
+    return gather(
+        arrays,
+        output=(probs * s.keep) @ abs(s.v),
+        residual=growth + abs(s.lse),
+        dquery=d_scores @ abs(s.k),
+        dkey=d_scores.swapaxes(2, 3) @ abs(s.q),
+        dvalue=(probs * s.keep).swapaxes(2, 3) @ abs(s.d_out),
+        dbias=d_logits,
+        dsinks=s.sink_probs * growth * delta,
+    )

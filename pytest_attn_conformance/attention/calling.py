@@ -1,0 +1,37 @@
+"""Calls an attention function in its own layout and keyword names."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+
+def invoke(
+    function: Callable[..., Any],
+    arrays: Mapping[str, Any],
+    options: Mapping[str, Any],
+    convention: Mapping[str, Any],
+) -> dict[str, Any]:
+    heads_first = convention["layout"] == "BNTH"
+    keywords = {**arrays, **options}
+    operands = [keywords.pop(name) for name in ("query", "key", "value")]
+    if heads_first:
+        operands = [operand.swapaxes(-3, -2) for operand in operands]
+    if "dropout_rng" in keywords:
+        keywords["dropout_rng"] = jax.random.key(keywords["dropout_rng"])
+
+    result = function(
+        *operands, **{convention["keywords"].get(k, k): v for k, v in keywords.items()}
+    )
+
+    if not options.get("return_residual"):
+        results = {"output": result}
+    elif isinstance(result, tuple | list) and len(result) == 2:
+        results = {"output": result[0], "residual": result[1]}
+    else:
+        results = {"output": result, "residual": None}
+    if heads_first:
+        for name, axis in (("output", -3), ("residual", -2)):
+            if getattr(results.get(name), "ndim", 0) >= -axis:
+                results[name] = results[name].swapaxes(axis, axis + 1)
+    return results

@@ -1,0 +1,65 @@
+"""What an attention function can declare, and the space that it leaves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..planning.axes import Space
+from ..running.declaration import Declaration, require_among, require_positive
+from .axes import SPACE
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionDeclaration(Declaration):
+    seq_multiple: int = 1
+    head_dims: Sequence[int] = (32, 24, 128)
+    value_dim: bool = False
+    layout: str = "BTNH"
+    causal_alignment: str = "top-left"
+    softcap_after_bias: bool = False
+
+    OPERATOR = "attention"
+    KEYWORDS: ClassVar[Mapping[str, str]] = {
+        "bias": "bias",
+        "mask": "mask",
+        "scale": "scale",
+        "is_causal": "causal|explicit-not-causal",
+        "query_seq_lengths": "q-lengths",
+        "key_value_seq_lengths": "kv-lengths",
+        "local_window_size": "window",
+        "return_residual": "residual",
+        "causal_alignment": "bottom-right",
+        "query_offset": "query-offset",
+        "query_segment_ids": "segments",
+        "key_value_segment_ids": "segments",
+        "logit_softcap": "softcap",
+        "sinks": "sinks",
+        "dropout_rate": "dropout",
+        "dropout_rng": "dropout",
+    }
+    IMPLICIT = tuple(KEYWORDS)[:7]
+    STRICT = ("jvp", "empty-rows", "nan-padding")
+    LOOSE = ("tf32", "padded-rows", "logits")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_list("head_dims", int, "[64, 128]")
+        require_positive("seq_multiple", self.seq_multiple)
+        for head_dim in self.head_dims:
+            require_positive("head_dims", head_dim)
+        require_among("layout", [self.layout], ("BTNH", "BNTH"))
+        require_among("causal_alignment", [self.causal_alignment], ("top-left", "bottom-right"))
+
+
+def narrow(declaration: AttentionDeclaration) -> Space:
+    head_dims = tuple(f"head-dim-{size}" for size in dict.fromkeys(declaration.head_dims))
+    unclaimed = {
+        "wide-decode|wide-odd|tall-one-key": declaration.seq_multiple > 1,
+        "square-192": 192 % declaration.seq_multiple != 0,
+        "wide-under-block": declaration.seq_multiple >= 32,
+        "value-dim": not declaration.value_dim,
+        "nan-padding": "nan-padding" not in declaration.strict,
+        "bottom-right": declaration.causal_alignment == "bottom-right",
+    }
+    space = SPACE.with_axis("head_dim", values=head_dims)
+    return space.without(pattern for pattern, applies in unclaimed.items() if applies)

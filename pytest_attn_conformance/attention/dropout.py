@@ -1,0 +1,75 @@
+"""Dropout. Its mask is the implementation's own, so it is read back and then held to account.
+
+With one-hot values the output is the matrix of probabilities, whose zeros are the dropped ones.
+The oracle then uses that mask, so the gradients pass only if the backward pass used it too.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..running.operator import Call, Finding, Run
+from .bounds import batched
+from .oracle import solve
+
+SIGMAS = 6.0  # A fair mask is this far from its expectation about once in 500 million.
+READABLE = 1e-3  # A smaller probability might underflow, and look dropped.
+
+
+def observe(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding]]:
+    rate = calls[0].options.get("dropout_rate")
+    if not rate:
+        return list(calls), []
+    keeps = _read_masks(calls, run)
+    rekeyed = [
+        replace(c, arrays={**c.arrays, "dropout_rng": np.asarray(c.arrays["dropout_rng"] + 2**20)})
+        for c in calls
+    ]
+    arrays, cotangent = batched(calls[0])
+    readable = solve(arrays, {**calls[0].reading, **calls[0].options}, cotangent).probs > READABLE
+    texts = _statistics(keeps[0], _read_masks(rekeyed, run)[0], readable, rate)
+    observed = [
+        replace(call, reading={**call.reading, "keep": keep})
+        for call, keep in zip(calls, keeps, strict=True)
+    ]
+    return observed, [Finding("values", text) for text in texts]
+
+
+def _read_masks(calls: Sequence[Call], run: Run) -> list[np.ndarray]:
+    """Boolean [B,N,T,S] for each call, read as many keys at a time as the value dim holds."""
+    value = calls[0].arrays["value"]
+    S, _, V = value.shape[-3:]
+    blocks = []
+    for start in range(0, S, V):
+        one_hot = np.broadcast_to(np.eye(S, V, -start)[:, None], value.shape).astype(value.dtype)
+        results = run([replace(call, arrays={**call.arrays, "value": one_hot}) for call in calls])
+        blocks.append([result["output"].astype(np.float32) != 0 for result in results])
+    kept = np.concatenate(blocks, axis=-1)[..., :S].swapaxes(-3, -2)
+    return list(kept.reshape(len(calls), -1, *kept.shape[-3:]))
+
+
+def _statistics(
+    keep: np.ndarray, other_key: np.ndarray, readable: np.ndarray, rate: float
+) -> Iterator[str]:
+    def implausible(events: np.ndarray, chance: float) -> bool:
+        # The added count keeps small samples, whose tails are not normal, on the safe side.
+        allowed = SIGMAS * (events.size * chance * (1 - chance)) ** 0.5 + SIGMAS
+        return bool(abs(events.sum() - events.size * chance) > allowed)
+
+    dropped = ~keep[readable]
+    if implausible(dropped, rate):
+        yield f"dropout drops {dropped.mean():.0%} of {dropped.size:,} weights, want {rate:.0%}"
+        return
+    agreements = {"another key": (keep == other_key)[readable]}
+    for axis, name in enumerate(("example", "head", "query", "key position")):
+        end = keep.shape[axis] // 2 * 2
+        even, odd = ((slice(None),) * axis + (slice(start, end, 2),) for start in (0, 1))
+        agreements[f"the next {name}"] = (keep[even] == keep[odd])[readable[even] & readable[odd]]
+    chance = rate**2 + (1 - rate) ** 2
+    for name, agree in agreements.items():
+        if implausible(agree, chance):
+            yield (
+                f"the dropout mask agrees with that of {name} in {agree.mean():.0%} of "
+                f"{agree.size:,} places; independent masks agree in {chance:.0%}"
+            )

@@ -1,0 +1,207 @@
+"""The arrays of an attention case. Each is built so that a wrong reading of it shows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..planning.axes import Case
+from ..running.draws import Draws, rounded
+from ..running.operator import Call
+from .axes import FORMS, SCALES, SHAPES, WINDOWS
+from .declaration import AttentionDeclaration
+from .visibility import padded_rows, visible
+
+LOGIT_SPREAD = 1.5  # Far from a uniform softmax and from a one-hot one, both of which hide faults.
+PADDING = 30.0  # Large beside real values, yet a product of two stays finite in float16.
+SOFTCAP = 2.5  # Within the logits' range, so that it bends them.
+DROPOUT_RATE = 0.3  # Not one half, where keeping and dropping could be confused.
+QUERY_OFFSET = 3
+
+AXES = {
+    "query": "BTNH",
+    "key": "BSKH",
+    "value": "BSKV",
+    "output": "BTNV",
+    "residual": "BTN",
+    "query_seq_lengths": "B",
+    "key_value_seq_lengths": "B",
+    "query_segment_ids": "BT",
+    "key_value_segment_ids": "BS",
+    "sinks": "N",
+    "dropout_rng": "",
+}
+WEAK = {"weak-all": ("query", "key", "value"), "weak-query": ("query",), "weak-bias": ("bias",)}
+
+Mutable = dict[str, np.ndarray]
+
+
+def sizes(
+    case: Case, declaration: AttentionDeclaration, given: Mapping[str, int]
+) -> dict[str, int]:
+    """All different where the case allows, since equal sizes hide swapped axes."""
+    multiple = declaration.seq_multiple
+    T, S = (-(-n // multiple) * multiple for n in SHAPES.get(case["shape"], SHAPES["wide"]))
+    if case.has("wide-under-block"):
+        T, S = (n - n % multiple for n in SHAPES["wide-under-block"])
+    if case.has("square-blocks") and multiple >= T:
+        T = S = 2 * multiple
+    if T == S and not case.has("square"):
+        T, S = (T, S + multiple) if case.has("wide") else (T + multiple, S)
+    B = 1 if not case.has("batched") else 4 if T * S < 64 * 64 else 2
+    K = {"mha": 6, "gqa": 2, "mqa": 1}[case["heads"]]
+    H = given.get("H") or int(case["head_dim"].rpartition("-")[2])
+    V = {"value-dim-smaller": max(H // 16 * 8, 1), "value-dim-larger": 2 * H}.get(
+        case["value_dim"], H
+    )
+    return {"B": B, "T": T, "S": S, "N": 6, "K": K, "H": H, "V": V, **given}
+
+
+def call(
+    case: Case, declaration: AttentionDeclaration, size: Mapping[str, int], draws: Draws
+) -> Call:
+    axes = dict(AXES)
+    for name in ("bias", "mask"):
+        if case.has(name):
+            axes[name] = FORMS[case[name].partition("-")[2]]
+    shapes = {name: tuple(size.get(a, 1) for a in letters) for name, letters in axes.items()}
+    options = _options(case)
+    reading = {
+        "causal_alignment": declaration.causal_alignment,
+        "softcap_after_bias": declaration.softcap_after_bias,
+        "strict": declaration.strict,
+        "loose": declaration.loose,
+    }
+
+    arrays = _operands(case, shapes, options.get("scale", size["H"] ** -0.5), draws)
+    arrays |= _restrictions(case, size, shapes, draws)
+    _fill_padding(arrays, np.nan if case.has("nan-padding") else PADDING)
+    seen = visible(arrays, reading | options)
+    if case.has("bias"):
+        arrays["bias"] = _bias(case, shapes["bias"], seen, draws)
+    if case.has("sinks"):
+        arrays["sinks"] = rounded(1.0 + draws.normal("sinks", shapes["sinks"]), case["dtype"])
+    if case.has("dropout"):
+        arrays["dropout_rng"] = np.array(
+            draws.seed % 2**16 * 16 + draws.position("dropout_rng"), "i4"
+        )
+
+    # What a row holds is open if it sees no key, so nothing may flow back from it.
+    defined = seen.any(-1).swapaxes(1, 2)
+    if "padded-rows" not in declaration.loose:
+        defined = defined | padded_rows(arrays)
+    cotangent = draws.cotangent("output", shapes["output"]) + case.has("same-sign")
+    cotangents = {"output": rounded(cotangent * defined[..., None], case["dtype"])}
+
+    if case.has("unbatched"):
+        for group in (arrays, cotangents):
+            group.update({n: a[0] for n, a in group.items() if axes[n][:1] in ("B", "1")})
+        axes = {
+            n: letters[1:] if letters[:1] in ("B", "1") else letters for n, letters in axes.items()
+        }
+    shape = cotangents["output"].shape
+    results: dict[str, Any] = {"output": (shape, (case["dtype"],))}
+    if case.has("residual"):
+        results["residual"] = (shape[:-1], tuple(dict.fromkeys([case["dtype"], "float32"])))
+    return Call(arrays, options, cotangents, results, axes, WEAK.get(case["data"], ()), reading)
+
+
+def _options(case: Case) -> dict[str, Any]:
+    by_value: dict[str, tuple[str, Any]] = {
+        **{name: ("scale", scale) for name, scale in SCALES.items()},
+        **{name: ("local_window_size", window) for name, window in WINDOWS.items()},
+        "causal": ("is_causal", True),
+        "explicit-not-causal": ("is_causal", False),
+        "residual": ("return_residual", True),
+        "bottom-right": ("causal_alignment", "bottom-right"),
+        "query-offset": ("query_offset", QUERY_OFFSET),
+        "softcap": ("logit_softcap", SOFTCAP),
+        "dropout": ("dropout_rate", DROPOUT_RATE),
+        "dropout-zero": ("dropout_rate", 0.0),
+    }
+    return dict(by_value[value] for value in case.values.values() if value in by_value)
+
+
+def _operands(
+    case: Case, shapes: Mapping[str, tuple[int, ...]], scale: float, draws: Draws
+) -> Mutable:
+    query, key, value = (draws.normal(name, shapes[name]) for name in ("query", "key", "value"))
+    spread = {"peaked-logits": 40.0, "same-sign": 0.3}.get(case["data"], LOGIT_SPREAD)
+    if scale:
+        query *= spread / (abs(scale) * query.shape[-1] ** 0.5)
+    if case.has("low-logits|high-logits"):
+        # One feature carries the offset, the same for all keys. Rounding a scaled query then
+        # shifts a whole row and is harmless, while rounding the logits themselves is not.
+        query[..., 0] = 16.0 if case.has("high-logits") else -16.0
+        key[..., 0] = 110.0 / (16.0 * (scale or 1.0))
+    if case.has("same-sign"):
+        value += 2.0  # Sums that never cancel are where a half-precision accumulator stalls.
+    named = {"query": query, "key": key, "value": value}
+    return {name: rounded(array, case["dtype"]) for name, array in named.items()}
+
+
+def _restrictions(
+    case: Case, size: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]], draws: Draws
+) -> Mutable:
+    B, T, S = size["B"], size["T"], size["S"]
+    arrays: Mutable = {}
+    if case.has("mask"):
+        arrays["mask"] = _mask(case, shapes["mask"], draws)
+    for value, name, choices in (
+        ("q-lengths", "query_seq_lengths", [T * 3 // 4, T // 3, T, 1]),
+        ("kv-lengths", "key_value_seq_lengths", [S // 2 - 1, S, 1, S - 1]),
+    ):
+        if case.has(value):
+            choices = [max(length, 1) for length in choices]
+            if case.has("zero-length"):
+                choices[1] = 0
+            arrays[name] = draws.lengths(name, choices, B)
+    if case.has("segments"):
+        # Three runs whose ids are not sorted and include 0, which is no padding here.
+        cuts = np.sort(draws.structure("query_segment_ids").uniform(0.15, 0.85, (B, 2, 1)), axis=1)
+        for name, length in (("query_segment_ids", T), ("key_value_segment_ids", S)):
+            run = (np.arange(length) >= cuts * min(T, S)).sum(1)
+            arrays[name] = np.array([2, 0, 5], np.int32)[run]
+    return arrays
+
+
+def _mask(case: Case, shape: tuple[int, ...], draws: Draws) -> np.ndarray:
+    """Random, since a triangular mask hides behind causal. Alone it empties no row unasked."""
+    scores = draws.structure("mask").uniform(size=shape)
+    S = shape[-1]
+    if case.has("left-padding"):
+        scores[..., : S * 3 // 4] = -1.0
+    mask = scores > 0.3
+    if not case.has("mask-rows"):
+        mask |= scores == scores.max(-1, keepdims=True)
+    if case.has("empty-row"):
+        mask[..., 2, :] = False
+    if case.has("emptied-row"):
+        mask[..., 2, :] = np.arange(S) > 2
+    return mask
+
+
+def _bias(case: Case, shape: tuple[int, ...], seen: np.ndarray, draws: Draws) -> np.ndarray:
+    bias = draws.normal("bias", shape)
+    if case.has("bias-float32"):
+        return rounded(bias + 200.0, "float32")  # Out here half precision loses the variation.
+    if case.has("huge-bias"):
+        bias += 1000.0 * (-1.0) ** np.arange(shape[-2])[:, None]
+    if case.has("infinite-bias"):
+        scores = draws.structure("bias").uniform(size=shape)
+        scores[..., ::2, : shape[-1] - 4] = 0.0  # Whole key blocks of -inf, in every other row.
+        scores = np.where(seen, scores, -1.0)
+        bias[(scores < 0.3) & (scores < scores.max(-1, keepdims=True))] = -np.inf
+    bias = rounded(bias, case["dtype"])
+    # A weak float32 bias may be rounded to its neighbours' dtype, so it holds values that survive.
+    return rounded(bias, "float32") if case.has("weak-bias") else bias
+
+
+def _fill_padding(arrays: Mutable, factor: float) -> None:
+    for name, lengths in (
+        ("query", "query_seq_lengths"),
+        ("key", "key_value_seq_lengths"),
+        ("value", "key_value_seq_lengths"),
+    ):
+        for example, length in zip(arrays[name], arrays.get(lengths, ()), strict=False):
+            example[length:] = example[length:].astype(np.float64) * factor

@@ -1,0 +1,89 @@
+"""Known ways to misread the attention contract, each as the call that the code really answers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..running.diagnosis import ignoring
+from ..running.operator import Call
+
+FAR = 10**6
+
+
+def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
+    """Each description completes "matches the oracle when ..."."""
+    arrays, options = call.arrays, call.options
+    T, N, H = arrays["query"].shape[-3:]
+    S, K, _ = arrays["key"].shape[-3:]
+    scale = options.get("scale", H**-0.5)
+
+    def with_options(**changes: Any) -> Call:
+        return replace(call, options={**options, **changes})
+
+    def with_arrays(**changes: np.ndarray) -> Call:
+        return replace(call, arrays={**arrays, **changes})
+
+    yield from ignoring(
+        call, ("bias", "mask", "query_seq_lengths", "key_value_seq_lengths", "sinks")
+    )
+    yield from ignoring(call, ("scale", "is_causal", "local_window_size", "causal_alignment"))
+    yield from ignoring(call, ("query_offset", "logit_softcap", "query_segment_ids"))
+
+    yield "the logits are not scaled", with_options(scale=1.0)
+    yield "the scale is applied twice", with_options(scale=scale**2)
+    if "scale" in options:
+        yield "scale multiplies the default scale", with_options(scale=scale * H**-0.5)
+        if scale:
+            yield "the logits are divided by scale", with_options(scale=1 / scale)
+
+    offset = options.get("query_offset", 0)
+    if options.get("is_causal"):
+        yield "causal is aligned bottom-right", with_options(query_offset=offset + S - T)
+        if "local_window_size" not in options:
+            yield "causal hides the diagonal", with_options(query_offset=offset - 1)
+            yield "causal shows one future key", with_options(query_offset=offset + 1)
+    else:
+        yield "the call is causal", with_options(is_causal=True)
+
+    if "local_window_size" in options:
+        left, right = np.broadcast_to(options["local_window_size"], 2)
+        for text, window in (
+            ("has no right edge", (left, FAR)),
+            ("has no left edge", (FAR, right)),
+            ("has its sides swapped", (right, left)),
+            ("is one short on the left", (left - 1, right)),
+            ("is one short on the right", (left, right - 1)),
+            ("is one short on both sides", (left - 1, right - 1)),
+            ("is one too long on the left", (left + 1, right)),
+            ("is one too long on the right", (left, right + 1)),
+        ):
+            yield f"the window {text}", with_options(local_window_size=window)
+
+    if "bias" in arrays and scale > 0:
+        yield "the bias is scaled too", with_arrays(bias=arrays["bias"].astype(np.float64) * scale)
+    if "bias" in arrays and arrays["bias"].dtype != arrays["query"].dtype:
+        narrow = arrays["bias"].astype(arrays["query"].dtype)
+        yield "the bias is rounded to the input dtype", with_arrays(bias=narrow)
+    if "bias" in arrays and "logit_softcap" in options:
+        after = not call.reading["softcap_after_bias"]
+        order = "after" if after else "before"
+        yield f"the softcap comes {order} the bias", with_options(softcap_after_bias=after)
+    if "mask" in arrays:
+        yield "the mask is inverted", with_arrays(mask=~arrays["mask"])
+
+    for name in ("bias", "mask", "query_seq_lengths", "key_value_seq_lengths"):
+        for letter, noun in (("B", "example"), ("N", "head")):
+            if name in arrays and letter in call.axes[name]:
+                first = arrays[name].take([0], axis=call.axes[name].index(letter))
+                spread = np.broadcast_to(first, arrays[name].shape)
+                yield f"every {noun} gets the first one's {name}", with_arrays(**{name: spread})
+    for name, size in (("query_seq_lengths", T), ("key_value_seq_lengths", S)):
+        for text, step in (("too long", 1), ("short", -1)) if name in arrays else ():
+            moved = np.clip(arrays[name] + step, 0, size)
+            yield f"{name} is one {text}", with_arrays(**{name: moved})
+
+    if 1 < K < N:
+        tiled = {name: arrays[name].take(np.arange(N) % K, axis=-2) for name in ("key", "value")}
+        yield "key heads are tiled (n % K), not repeated", with_arrays(**tiled)

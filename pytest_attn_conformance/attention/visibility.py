@@ -1,0 +1,41 @@
+"""Which keys each query sees: the one reading of the contract's restrictions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..running.operator import Arrays
+
+
+def visible(arrays: Arrays, options: Mapping[str, Any]) -> np.ndarray:
+    """Boolean [B,N,T,S], for batched arrays."""
+    B, T, N, _ = arrays["query"].shape
+    S = arrays["key"].shape[1]
+    q_len = arrays.get("query_seq_lengths", np.full(B, T)).reshape(B, 1, 1, 1)
+    kv_len = arrays.get("key_value_seq_lengths", np.full(B, S)).reshape(B, 1, 1, 1)
+    row, key = np.arange(T)[:, None], np.arange(S)[None, :]
+
+    position = row + options.get("query_offset", 0)
+    if options.get("causal_alignment") == "bottom-right":
+        position = position + kv_len - q_len
+
+    seen = (row < q_len) & (key < kv_len)
+    if "mask" in arrays:
+        seen = seen & arrays["mask"]
+    if options.get("is_causal"):
+        seen = seen & (key <= position)
+    if "local_window_size" in options:
+        left, right = np.broadcast_to(options["local_window_size"], 2)
+        seen = seen & (position - left <= key) & (key <= position + right)
+    if "query_segment_ids" in arrays:
+        of_query, of_key = arrays["query_segment_ids"], arrays["key_value_segment_ids"]
+        seen = seen & (of_query[:, None, :, None] == of_key[:, None, None, :])
+    return np.broadcast_to(seen, (B, N, T, S))
+
+
+def padded_rows(arrays: Arrays) -> np.ndarray:
+    """Boolean [B,T,1]: the query rows past their length."""
+    B, T = arrays["query"].shape[:2]
+    lengths = arrays.get("query_seq_lengths", np.full(B, T))
+    return (np.arange(T) >= lengths[:, None])[:, :, None]
