@@ -1,23 +1,102 @@
 """Options and hooks only. Without a flag it adds no test and imports neither jax nor numpy."""
 
+from typing import Any
+
 import pytest
 
 from .audit import options as audit_options
+from .operators import ID_PREFIX, REGISTRATIONS
+
+MARKERS = {
+    "attn_conformance": "every case of the conformance suites",
+    "attn_core": "the default call, dtypes, shapes and plain options",
+    "attn_masks": "each way of masking alone, and the ways combined",
+    "attn_transforms": "head groups, batching, eager, vmap, remat and sharding",
+    "attn_edges": "named hard inputs",
+    "attn_pairs": "the cases that complete the coverage of every pair of values",
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    audit_options.add_options(parser)
-    group = parser.getgroup("attn-audit", "test-count audit")
-    group.addoption(
-        "--attn-report",
-        action="append",
-        metavar="PATH",
-        help="Write a .json, .md or .html report. Repeatable.",
+    group = parser.getgroup("attn-conformance", "attention and LSTM conformance")
+
+    def add(name: str, metavar: str | None, text: str, repeatable: bool = False) -> None:
+        """A flag, and the ini option of the same name."""
+        flag = "--" + name.replace("_", "-")
+        kind: Any = "bool" if metavar is None else "args" if repeatable else "string"
+        if metavar is None:
+            group.addoption(flag, action="store_true", help=text)
+        elif repeatable:
+            group.addoption(flag, action="append", metavar=metavar, help=f"{text} Repeatable.")
+        else:
+            group.addoption(flag, metavar=metavar, help=text)
+        parser.addini(name, f"As {flag}.", type=kind)
+
+    for operator in REGISTRATIONS:
+        text = (
+            f"Add the {operator.name} suite for module:attr, file.py:attr, an entry point or a "
+            f"built-in ({', '.join(operator.built_ins)})."
+        )
+        add(operator.option, "SPEC", text, repeatable=True)
+    add("attn_only", None, "Leave the repository's own tests out, uncollected.")
+    add(
+        "attn_group", "A,B", "Only these of core, masks, transforms, edges, pairs.", repeatable=True
     )
+    add("attn_level", "LEVEL", "smoke (a dozen cases), standard (all pairs) or thorough (triples).")
+    add("attn_seed", "N", "Other input values, same cases. Default: 0.")
+    add("attn_backend", "KERNEL", "cudnn, splash, pallas or none: what every case must use.")
+    add("attn_target", "CHIP", "h100, a100, tpu-v5e, tpu-v6e or cpu, where none is attached.")
+    add("attn_require", "EVIDENCE", "Stop unless simulated, compiled or device evidence is there.")
+    add("attn_report", "PATH", "Write a .json, .md or .html report.", repeatable=True)
+    add("attn_known_failures", "PATH", "A TOML file of cases that are known to fail.")
+    group.addoption(
+        "--attn-known-failures-update",
+        action="store_true",
+        help="Add this run's failures to that file, and drop the listed cases that pass.",
+    )
+    add("attn_repro", "DIR", "Write a standalone script for each cause of failure.")
+    add("attn_no_diagnose", None, "Do not reduce failures or look for their cause.")
+    add("attn_no_cache", None, "Do not keep compiled programs in pytest's cache folder.")
+    add(
+        "attn_timeout", "SECONDS", "Under -n, end a case that takes longer. Default: 600; 0: never."
+    )
+    add("attn_memory_limit", "GB", "Refuse declared shapes that need more. Default: 4.")
+    audit_options.add_options(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if audit_options.requested(config):
-        from .audit.session import AuditSession
+    for name, text in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {text}")
+    if config.option.help:
+        return
+    suites = any(config.getoption(r.option) or config.getini(r.option) for r in REGISTRATIONS)
+    suites = suites or any(arg.startswith(ID_PREFIX) for arg in config.args)
+    if suites or audit_options.requested(config):
+        _activate(config, suites)
+        return
+    # With no suite these would leave the run green without having done what they say.
+    for name in ("only", "require", "report", "known_failures_update"):
+        if config.getoption(f"attn_{name}"):
+            flags = " or ".join(registration.flag for registration in REGISTRATIONS)
+            raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {flags}")
 
-        config.pluginmanager.register(AuditSession(config), "attn-audit")
+
+def _activate(config: pytest.Config, suites: bool) -> None:
+    from .audit.session import AuditSession
+    from .errors import SetupError
+    from .reporting.session import ReportSession
+    from .session import SuiteSession
+    from .settings import Settings
+
+    register = config.pluginmanager.register
+    try:
+        settings = Settings.of(config)
+        audit = AuditSession(config) if audit_options.requested(config) else None
+        if audit:
+            register(audit, "attn-audit")
+        if suites:
+            register(SuiteSession(config, settings), "attn-suites")
+        if not hasattr(config, "workerinput"):
+            register(ReportSession(config, settings, audit), "attn-reports")
+    except SetupError as error:
+        raise pytest.UsageError(str(error)) from None

@@ -1,0 +1,16 @@
+"""`jax.nn.dot_product_attention`, whose signature is the contract, with its known faults."""
+
+from functools import partial
+
+import jax
+
+from pytest_attn_conformance import attention_impl
+
+xla = attention_impl(partial(jax.nn.dot_product_attention, implementation="xla"))
+
+cudnn = attention_impl(
+    partial(jax.nn.dot_product_attention, implementation="cudnn"),
+    backend="cudnn",
+    dtypes=["bfloat16", "float16"],
+    seq_multiple=2,
+)

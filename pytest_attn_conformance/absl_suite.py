@@ -1,0 +1,95 @@
+"""The same cases as an absltest TestCase, for repositories that do not run pytest."""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from absl.testing import absltest
+
+from . import known_failures_file
+from .errors import SetupError, unknown
+from .operators import REGISTRATIONS
+from .planning.axes import Case
+from .reporting.record import CaseResult, SuiteResult
+from .running import loading, outcome, suite
+from .running.runner import Runner
+from .settings import Settings
+
+
+def conformance_test_case(
+    implementation: str | Callable[..., Any],
+    *,
+    operator: str = "attention",
+    level: str = "standard",
+    groups: Sequence[str] = Settings.groups,
+    seed: int = 0,
+    backend: str | None = None,
+    target: str | None = None,
+    require: str | None = None,
+    known_failures: str | Path | None = None,
+) -> type[absltest.TestCase]:
+    """A TestCase with one method per case; assign it to a module-level name.
+
+        AttentionTest = conformance_test_case(my_attention, backend="cudnn")
+
+    `implementation` is a function or a SPEC, and the keywords are the flags of the same names.
+    `absltest.main()` splits the methods by Bazel's sharding variables.
+    """
+    registrations = {registration.name: registration for registration in REGISTRATIONS}
+    if operator not in registrations:
+        raise unknown("operator", operator, registrations)
+    if isinstance(groups, str):
+        raise SetupError(f"groups takes a list such as ['core'], not {groups!r}")
+    settings = Settings(level, seed, tuple(groups), backend, target, require)
+    if isinstance(implementation, str):
+        name = implementation
+        function = loading.load(registrations[operator], name, [Path.cwd()])
+    else:
+        function = implementation
+        name = f"{function.__module__}:{getattr(function, '__name__', type(function).__name__)}"
+    built = suite.build(registrations[operator], name, function, settings)
+    entries = known_failures_file.read(Path(known_failures)) if known_failures else []
+    known = known_failures_file.for_suite(entries, built.label, built.words)
+    cases = [case for case in built.plan.cases if case.group in settings.groups]
+    if not cases:
+        raise SetupError(f"{built.label} has no case in the groups {', '.join(groups)}")
+    results: list[CaseResult] = []
+
+    @cache
+    def runner() -> Runner:
+        return Runner(built, settings)  # Not at import, when absl has yet to parse its flags.
+
+    def method(case: Case) -> Callable[[absltest.TestCase], None]:
+        def test(self: absltest.TestCase) -> None:
+            result, _ = outcome.conclude(runner(), case, known)
+            results.append(result)
+            if result.outcome == "failed":
+                self.fail(f"{result.id}\n{result.failure_text(runner().evidence.description)}")
+            if result.outcome != "passed":
+                self.skipTest(f"{result.outcome}: {result.reason}")
+
+        return test
+
+    def tear_down(cls: type) -> None:
+        if not results:
+            return
+        runner().release()
+        print(f"\n{built.label}: evidence: {runner().evidence.description}", file=sys.stderr)
+        # One shard may rightly hold only unsupported cases; the whole class may not.
+        nothing = SuiteResult(outcome.suite_info(runner(), known), results).checked_nothing
+        if nothing and len(results) == len(cases):
+            raise AssertionError(f"{built.label} {nothing}")
+
+    members: dict[str, Any] = {
+        "test_" + re.sub(r"\W", "_", f"{case.group}_{case.name}".replace("+", "__")): method(case)
+        for case in cases
+    }
+    members |= {
+        "tearDownClass": classmethod(tear_down),
+        "__module__": sys._getframe(1).f_globals["__name__"],
+    }
+    class_name = re.sub(r"\W+", "_", built.label).strip("_")
+    return type(class_name, (absltest.TestCase,), members)

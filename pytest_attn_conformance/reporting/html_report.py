@@ -1,0 +1,91 @@
+"""The HTML report: one page, with no script and nothing to fetch."""
+
+from html import escape
+
+from ..audit import render as audit
+from ..planning.axes import GROUPS
+from . import summary
+from .heatmap import LEGEND, figure
+from .markup import html_table
+from .record import OUTCOMES, CaseResult, Run, SuiteResult
+
+STYLE = """
+:root { color-scheme: light dark; --accent: #2563b0; --line: #8885; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: auto; padding: 1rem; }
+h2 { margin-top: 2.5rem; } h2, h3, summary, li, td { overflow-wrap: anywhere; }
+table { border-collapse: collapse; margin: 1rem 0; }
+th, td { border: 1px solid var(--line); padding: .3rem .7rem; text-align: left; }
+.matrix td { overflow-wrap: normal; } .scroll { overflow-x: auto; }
+pre { background: #8881; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere; }
+summary { cursor: pointer; } a { color: inherit; }
+.passed { background: #2a9d4a30; } .failed { background: #d9303040; }
+.partly { background: #e0a80030; }
+.alert { background: #d9303040; padding: .5rem .8rem; font-weight: 600; }
+figure { display: inline-block; margin: .5rem 1rem 0 0; vertical-align: top; max-width: 100%; }
+figcaption, .legend { font-size: 13px; } svg { max-width: 100%; }
+.legend i { display: inline-block; width: .9em; height: .9em; margin: 0 .3em -.1em .9em; }
+"""
+
+
+def render(run: Run) -> str:
+    parts = ["<h1>attn-conformance</h1>"]
+    if not run.complete:
+        parts.append(f'<p class="alert">{summary.INCOMPLETE}</p>')
+    if run.suites:
+        parts += [f"<p>{summary.headline(run)}</p>", _matrix(run)]
+    parts += [_suite(number, suite) for number, suite in enumerate(run.suites)]
+    if run.audit is not None:
+        parts.append(audit.html(run.audit))
+    body = "\n".join(parts)
+    return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>attn-conformance</title><style>{STYLE}</style></head>
+<body>
+{body}
+</body></html>
+"""
+
+
+def _matrix(run: Run) -> str:
+    def cell(cases: list[CaseResult]) -> str:
+        outcomes = {case.outcome for case in cases}
+        state = (
+            "failed" if "failed" in outcomes else "passed" if outcomes == {"passed"} else "partly"
+        )
+        text = summary.counts(cases).replace(", ", "<br>")
+        return f'<td class="{state}">{text}</td>' if cases else "<td>not run</td>"
+
+    head = "".join(f"<th>{name}</th>" for name in ("implementation", "evidence", *GROUPS))
+    rows = "".join(
+        f'<tr><th><a href="#suite-{number}">{escape(suite.info.label)}</a></th>'
+        f"<td>{suite.info.evidence}</td>{''.join(map(cell, summary.by_group(suite)))}</tr>"
+        for number, suite in enumerate(run.suites)
+    )
+    return f'<div class="scroll"><table class="matrix"><tr>{head}</tr>{rows}</table></div>'
+
+
+def _suite(number: int, suite: SuiteResult) -> str:
+    parts = [
+        f'<h2 id="suite-{number}">{escape(suite.info.label)}: {summary.counts(suite.cases)}</h2>'
+    ]
+    if suite.checked_nothing:
+        parts.append(f'<p class="alert">It {suite.checked_nothing}, so the run fails.</p>')
+    lines = (*summary.facts(suite), *summary.reasons(suite))
+    parts.append(f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>")
+    for cause, cases in suite.causes.items():
+        parts.append(f"<h3>{len(cases)} failed: {escape(cause)}</h3>")
+        for index, case in enumerate(sorted(cases, key=lambda case: len(case.case))):
+            parts.append(
+                f"<details{'' if index else ' open'}><summary>{escape(case.case)}</summary>"
+                f"<pre>{escape(case.failure_text(suite.info.evidence_description))}</pre>"
+                f"{''.join(map(figure, case.pictures))}{LEGEND if case.pictures else ''}</details>"
+            )
+    rows = [
+        (c.case, OUTCOMES[c.outcome], "" if c.ratio is None else c.ratio, c.reason or "")
+        for c in suite.cases
+    ]
+    table = html_table(("case", "outcome", "error / bound", "reason"), rows)
+    parts.append(f"<p></p><details><summary>All {len(rows)} cases</summary>{table}</details>")
+    return "\n".join(parts)

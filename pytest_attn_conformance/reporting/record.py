@@ -1,0 +1,147 @@
+"""The one record of a run. It is plain data, so that it travels from workers and into JSON."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..operators import ID_PREFIX
+from ..planning.plan import indexed
+from ..planning.verify import coverage
+
+OUTCOMES = {
+    "passed": "passed",
+    "failed": "failed",
+    "known-failure": "known to fail",
+    "unsupported": "unsupported",
+    "skipped": "skipped",
+}
+FAILURES = {
+    "values": "wrong values",
+    "gradient": "wrong gradients",
+    "shape": "wrong shape",
+    "dtype": "wrong dtype",
+    "not-finite": "values that are not finite",
+    "fell-back": "the fused kernel does not do the work",
+    "memory": "memory grows faster than the sequence",
+    "now-passes": "listed as a known failure, but passes",
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Errors as multiples of their bound. A cell holds the worst of `step` positions."""
+
+    title: str
+    rows: str
+    columns: str
+    row_step: int
+    column_step: int
+    cells: list[list[float]]
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    suite: str
+    case: str
+    group: str
+    values: dict[str, str]
+    outcome: str = "skipped"
+    kinds: list[str] = field(default_factory=list)
+    message: str = ""
+    reason: str | None = None
+    """Why the case is unsupported, skipped or known to fail."""
+    ratio: float | None = None
+    fused: bool | None = None
+    misreading: str | None = None
+    reduced: str | None = None
+    reduced_misreading: str | None = None
+    stale_entries: list[str] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    again: str | None = None
+    seconds: float = 0.0
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "CaseResult":
+        return cls(**{**data, "pictures": [Picture(**picture) for picture in data["pictures"]]})
+
+    @property
+    def id(self) -> str:
+        return f"{ID_PREFIX}{self.suite}::{self.case}"
+
+    @property
+    def cause(self) -> str:
+        """One line that the failures of one cause share."""
+        what = self.reduced_misreading or FAILURES.get(self.kinds[0]) or self.message.split("\n")[0]
+        if self.reduced is None:
+            return what
+        return f"{'the default call' if self.reduced == 'default' else self.reduced}: {what}"
+
+    def failure_text(self, evidence: str) -> str:
+        lines = [self.message, self.misreading]
+        if self.reduced and not self.case.endswith(f"[{self.reduced}]"):
+            lines.append(f"smallest failing case: {self.cause}")
+        lines += [f"evidence: {evidence}", self.again and f"again: {self.again}"]
+        return "\n".join(filter(None, lines))
+
+
+@dataclass(frozen=True)
+class SuiteInfo:
+    label: str
+    backend: str | None
+    evidence: str
+    evidence_description: str
+    planned: int
+    product: int
+    pairs: int
+    axes: dict[str, list[str]]
+    unclaimed: list[str]
+    unmatched_known_failures: list[str]
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    info: SuiteInfo
+    cases: list[CaseResult]
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(case.outcome for case in self.cases)
+
+    @property
+    def executed(self) -> int:
+        return sum(self.counts[outcome] for outcome in ("passed", "failed", "known-failure"))
+
+    @property
+    def pairs_passed(self) -> int:
+        """Only a passing case vouches for its pairs: any other may hide a fault in them."""
+        rows = indexed(self.info.axes, [c.values for c in self.cases if c.outcome == "passed"])
+        return coverage([len(values) for values in self.info.axes.values()], 2, rows).covered
+
+    @property
+    def causes(self) -> dict[str, list[CaseResult]]:
+        """The failures by cause, the commonest first."""
+        grouped: dict[str, list[CaseResult]] = {}
+        for case in self.cases:
+            if case.outcome == "failed":
+                grouped.setdefault(case.cause, []).append(case)
+        return dict(sorted(grouped.items(), key=lambda item: (-len(item[1]), item[0])))
+
+    @property
+    def checked_nothing(self) -> str | None:
+        """Why this suite must not count as green although no case failed."""
+        if self.cases and not self.executed:
+            return "executed no case"
+        whole = len(self.cases) == self.info.planned
+        if whole and not self.counts["passed"] and not self.counts["failed"]:
+            return "passed no case"
+        return None
+
+
+@dataclass(frozen=True)
+class Run:
+    level: str
+    seed: int
+    complete: bool
+    suites: list[SuiteResult]
+    audit: dict[str, Any] | None = None

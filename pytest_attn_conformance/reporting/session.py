@@ -1,0 +1,128 @@
+"""Gathers case records from pytest's reports, wherever the cases ran, and writes the reports."""
+
+import importlib
+import time
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from .. import known_failures_file
+from ..errors import SetupError
+from ..files import require_writable, write_atomically
+from ..planning.axes import GROUPS
+from ..settings import Settings, paths
+from . import terminal
+from .record import CaseResult, Run, SuiteInfo, SuiteResult
+
+RENDERERS = {".json": "json_report", ".md": "markdown_report", ".html": "html_report"}
+PAYLOAD = "attn_conformance"
+"""The attribute of a test report on which a case's record travels."""
+
+
+class ReportSession:
+    """Lives in the one process that has the terminal: under xdist, the controller."""
+
+    def __init__(self, config: pytest.Config, settings: Settings, audit: Any) -> None:
+        self._settings = settings
+        self._audit = audit
+        self._update = config.getoption("attn_known_failures_update")
+        self._paths = paths(config, "report")
+        self._suites: dict[str, SuiteInfo] = {}
+        self._cases: dict[str, CaseResult] = {}
+        self._running: dict[str, tuple[CaseResult, float]] = {}
+        self._notes: list[str] = []
+        self._run: Run | None = None
+
+        for path in self._paths:
+            if path.suffix.lower() not in RENDERERS:
+                raise SetupError(f"--attn-report writes .json, .md or .html, not {path.name!r}")
+            require_writable(path)
+        if settings.repro:
+            require_writable(settings.repro / "script.py")
+        if self._update:
+            if settings.known_failures is None:
+                raise SetupError("--attn-known-failures-update needs --attn-known-failures=PATH")
+            require_writable(settings.known_failures)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        payload = getattr(report, PAYLOAD, {})
+        if "suite" in payload:
+            self._suites[payload["suite"]["label"]] = SuiteInfo(**payload["suite"])
+            self._running[report.nodeid] = CaseResult.from_json(payload["case"]), time.monotonic()
+        if report.nodeid not in self._running or (report.when != "call" and report.passed):
+            return
+        result, started = self._running.pop(report.nodeid)
+        if "result" in payload:
+            result = CaseResult.from_json(payload["result"])
+        elif report.skipped:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "by the host"
+            result = replace(result, reason=reason.removeprefix("Skipped: "))
+        elif report.when in ("setup", "call"):
+            result = replace(result, outcome="failed", kinds=["raised"], message=_last_line(report))
+        else:
+            message = "crashed: its worker process died"
+            if 0 < self._settings.timeout <= time.monotonic() - started + 0.5:
+                message = f"hung: stopped after {self._settings.timeout:g} s (--attn-timeout)"
+            result = replace(result, outcome="failed", kinds=["crashed"], message=message)
+        self._cases[result.id] = replace(result, seconds=round(report.duration, 3))
+        if "script" in payload and self._settings.repro:
+            name, text = payload["script"]
+            self._write(self._settings.repro / name, text, "script")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        codes = pytest.ExitCode
+        if exitstatus == codes.USAGE_ERROR:
+            return
+        stopped = session.shouldfail or session.shouldstop or self._running
+        finished = exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
+        cases = sorted(self._cases.values(), key=lambda case: (GROUPS.index(case.group), case.case))
+        suites = [
+            SuiteResult(info, [case for case in cases if case.suite == label])
+            for label, info in sorted(self._suites.items())
+        ]
+        audit = self._audit.result if self._audit else None
+        settings = self._settings
+        self._run = run = Run(
+            settings.level, settings.seed, finished and not stopped, suites, audit
+        )
+
+        written = [
+            self._write(path, _renderer(path.suffix.lower()).render(run), "report")
+            for path in self._paths
+        ]
+        if self._update and settings.known_failures and cases:
+            added, dropped = known_failures_file.update(settings.known_failures, cases)
+            self._notes.append(
+                f"known failures: {added} added and {dropped} dropped in {settings.known_failures}"
+            )
+            if run.complete and added + dropped == session.testsfailed:
+                session.exitstatus = codes.OK
+        empty = any(suite.checked_nothing for suite in suites)
+        if session.exitstatus == codes.OK and (empty or not all(written)):
+            session.exitstatus = codes.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._run and self._run.suites:
+            terminal.write(terminalreporter, self._run)
+        for note in dict.fromkeys(self._notes):
+            terminalreporter.line(note)
+
+    def _write(self, path: Any, text: str, what: str) -> bool:
+        try:
+            write_atomically(path, text)
+        except OSError as error:
+            self._notes.append(f"ERROR: cannot write {path}: {error.strerror}")
+            return False
+        self._notes.append(f"{what}: {path}")
+        return True
+
+
+def _renderer(suffix: str) -> Any:
+    return importlib.import_module(f"{__package__}.{RENDERERS[suffix]}")
+
+
+def _last_line(report: pytest.TestReport) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return f"error outside the implementation: {crash.message if crash else report.longreprtext}"

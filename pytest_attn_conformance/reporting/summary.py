@@ -1,0 +1,58 @@
+"""The sentences that the terminal, Markdown and HTML all say about a run."""
+
+from collections import Counter
+
+from ..planning.axes import GROUPS
+from .record import OUTCOMES, CaseResult, Run, SuiteInfo, SuiteResult
+
+INCOMPLETE = "incomplete: the run stopped before all of its cases had run"
+
+
+def counts(cases: list[CaseResult]) -> str:
+    counted = Counter(case.outcome for case in cases)
+    return ", ".join(f"{counted[key]} {text}" for key, text in OUTCOMES.items() if counted[key])
+
+
+def evidence(info: SuiteInfo) -> str:
+    if info.evidence == "device":
+        return f"device: {info.evidence_description}"
+    return f"{info.evidence_description} (no accelerator ran this)"
+
+
+def facts(suite: SuiteResult) -> list[str]:
+    info, cases = suite.info, suite.cases
+    lines = [f"evidence: {evidence(info)}"]
+    if info.backend:
+        checked = [case.fused for case in cases if case.fused is not None]
+        lines.append(
+            f"kernel: {info.backend} did the work, forward and backward, in {sum(checked)} "
+            f"of the {len(checked)} cases checked"
+        )
+    else:
+        lines.append("kernel: none promised, so none checked")
+    share = 100 * suite.pairs_passed // info.pairs if info.pairs else 100
+    lines.append(
+        f"ran {suite.executed} of {info.planned} planned cases (the full product has "
+        f"{info.product:,}); passing cases cover {share}% of {info.pairs:,} pairs"
+    )
+    ratios = [c.ratio for c in cases if c.outcome == "passed" and c.ratio is not None]
+    if ratios:
+        lines.append(f"largest passing error: {max(ratios):.2g} of its bound")
+    lines.append(f"unclaimed: {', '.join(info.unclaimed) or 'nothing'}")
+    lines += [f"known failure matches no case: {text}" for text in info.unmatched_known_failures]
+    return lines
+
+
+def reasons(suite: SuiteResult) -> list[str]:
+    """Why cases did not count, the commonest reason first."""
+    counted = Counter((c.outcome, c.reason) for c in suite.cases if c.reason)
+    ordered = sorted(counted.items(), key=lambda item: (item[0][0], -item[1], item[0][1]))
+    return [f"{count} {OUTCOMES[outcome]}: {reason}" for (outcome, reason), count in ordered]
+
+
+def by_group(suite: SuiteResult) -> list[list[CaseResult]]:
+    return [[case for case in suite.cases if case.group == group] for group in GROUPS]
+
+
+def headline(run: Run) -> str:
+    return f"level {run.level}, seed {run.seed}"

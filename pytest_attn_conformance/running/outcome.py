@@ -1,0 +1,86 @@
+"""From a runner's verdict to the record of a case: known failures applied, the cause sought."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..known_failures import KnownFailure
+from ..planning.axes import Case
+from ..reporting.record import CaseResult, SuiteInfo
+from .runner import Runner, Verdict
+
+
+def suite_info(runner: Runner, known: Sequence[KnownFailure]) -> SuiteInfo:
+    """`known` holds the entries of the user's file that are for this suite."""
+    suite = runner.suite
+    return SuiteInfo(
+        label=suite.label,
+        backend=suite.backend,
+        evidence=runner.evidence.level,
+        evidence_description=runner.evidence.description,
+        planned=len(suite.plan.cases),
+        product=suite.plan.product,
+        pairs=suite.plan.pairs,
+        axes={axis.name: list(axis.values) for axis in suite.space.axes},
+        unclaimed=suite.unclaimed,
+        unmatched_known_failures=[
+            entry.describe()
+            for entry in known
+            if runner.settings.level != "smoke" and not any(map(entry.matches, suite.plan.cases))
+        ],
+    )
+
+
+def pending(label: str, case: Case) -> CaseResult:
+    return CaseResult(label, case.id, case.group, dict(case.values))
+
+
+def conclude(
+    runner: Runner, case: Case, known: Sequence[KnownFailure], upcoming: Sequence[Case] = ()
+) -> tuple[CaseResult, Case]:
+    """The case's record, and the smallest case that fails as it does."""
+    verdict = runner.verdict(case, upcoming)
+    result = replace(
+        pending(runner.suite.label, case),
+        kinds=verdict.kinds,
+        message="\n".join(finding.text for finding in verdict.findings),
+        ratio=None if verdict.ratio is None else float(f"{verdict.ratio:.3g}"),
+        fused=verdict.fused,
+        misreading=verdict.misreading,
+    )
+    if verdict.unsupported is not None:
+        return replace(result, outcome="unsupported", reason=verdict.unsupported), case
+
+    entries = [
+        entry
+        for entry in (*known, *runner.suite.declaration.known_failures)
+        if entry.matches(case) and entry.applies(runner.evidence.target.name, runner.evidence.level)
+    ]
+    if not verdict.findings:
+        if not entries:
+            return replace(result, outcome="passed"), case
+        listed = "\n".join(f"  {entry.describe()}: {entry.reason}" for entry in entries)
+        message = f"passes, but is listed as a known failure; remove or narrow the entry:\n{listed}"
+        result = replace(result, stale_entries=[entry.describe() for entry in entries])
+        return replace(result, outcome="failed", kinds=["now-passes"], message=message), case
+    if reasons := _excuses(verdict, entries):
+        return replace(result, outcome="known-failure", reason=reasons), case
+
+    result = replace(result, outcome="failed", pictures=verdict.pictures)
+    if entries:
+        note = f"listed as a known failure ({entries[0].reason}), but fails in another way"
+        result = replace(result, message=f"{result.message}\n{note}")
+    if not runner.settings.diagnose:
+        return result, case
+    smallest, its = runner.smallest_failing(case)
+    return replace(result, reduced=smallest.name, reduced_misreading=its.misreading), smallest
+
+
+def _excuses(verdict: Verdict, entries: Sequence[KnownFailure]) -> str | None:
+    """The entries' reasons, if between them they cover every finding."""
+    reasons = []
+    for finding in verdict.findings:
+        entry = next((e for e in entries if e.excuses(finding.kind, finding.text)), None)
+        if entry is None:
+            return None
+        reasons.append(entry.reason)
+    return "; ".join(dict.fromkeys(reasons))

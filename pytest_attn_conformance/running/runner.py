@@ -1,0 +1,168 @@
+"""Runs one case of a suite against the oracle and the kernel check."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..backends import evidence
+from ..errors import SetupError, Unsupported
+from ..planning.axes import Case
+from ..reporting.record import Picture
+from ..settings import Settings
+from . import diagnosis, judge, memory
+from .isolation import isolated, restoring_config
+from .loading import describe
+from .operator import Arrays, Call, Finding, Precision
+from .problem import SHARDED_LETTERS, Problem, pose
+from .programs import Programs
+from .suite import Suite
+from .transforms import WrongResult
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: Sequence[Finding] = ()
+    unsupported: str | None = None
+    ratio: float | None = None
+    fused: bool | None = None
+    """None if the kernel was not checked."""
+    misreading: str | None = None
+    pictures: list[Picture] = field(default_factory=list)
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(dict.fromkeys(finding.kind for finding in self.findings))
+
+
+class Runner:
+    def __init__(self, suite: Suite, settings: Settings, cache_folder: Path | None = None) -> None:
+        self.suite = suite
+        self.settings = settings
+        self.evidence = evidence.resolve(suite.backend, suite.target, settings.require)
+        self._programs = Programs(suite, self.evidence, cache_folder)
+        self._verdicts: dict[str, Verdict] = {}
+        self._started: set[str] = set()
+
+    def verdict(self, case: Case, upcoming: Sequence[Case] = ()) -> Verdict:
+        """`upcoming` cases are traced now, so that they compile while this one is judged."""
+        try:
+            verdict = self._run(case, upcoming)
+        except Unsupported as reason:
+            verdict = Verdict(unsupported=str(reason) or "no reason given")
+        except WrongResult as wrong:
+            verdict = Verdict([Finding(*wrong.args)])
+        except SetupError as error:
+            verdict = Verdict([Finding("raised", str(error))])
+        except (Exception, SystemExit) as error:
+            verdict = Verdict([Finding("raised", f"raised {describe(error)}")])
+        self._verdicts[case.name] = verdict
+        return verdict
+
+    def smallest_failing(self, case: Case) -> tuple[Case, Verdict]:
+        """The fewest of a failed case's values that still fail in the same way."""
+
+        def known(case: Case) -> Verdict:
+            return self._verdicts.get(case.name) or self.verdict(case)
+
+        kind = known(case).kinds[0]
+        if case.has("memory"):
+            return case, known(case)
+        smallest = diagnosis.reduce(
+            case, self.suite.space, self.suite.plan.cases, lambda c: kind in known(c).kinds
+        )
+        return smallest, known(smallest)
+
+    def pose(self, case: Case) -> Problem:
+        suite = self.suite
+        return pose(suite.operator, suite.declaration, case, suite.sizes(case), self.settings.seed)
+
+    def precision(self, case: Case) -> Precision:
+        matmul = judge.TF32 if "tf32" in self.suite.declaration.loose else judge.FLOAT32
+        if case["dtype"] == "float32":
+            # What an accelerator's float32 matmul rounds its operands to, by default.
+            on_device = {"gpu": judge.TF32, "tpu": judge.BFLOAT16}
+            matmul = on_device.get(evidence.attached_platform(), matmul)
+        return judge.precision(case["dtype"], matmul)
+
+    def release(self) -> None:
+        self._programs.release()
+        self._started.clear()
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        with restoring_config(), isolated(), self.evidence.active():
+            yield
+
+    def _run(self, case: Case, upcoming: Sequence[Case]) -> Verdict:
+        suite, programs = self.suite, self._programs
+        if case.has("memory"):
+            with self._inside():
+                return Verdict(memory.check(suite, case, programs, self.evidence))
+
+        problem, check = self.pose(case), suite.promises(case)
+        eager = case.has("eager")
+        if check or not eager:
+            with self._inside():
+                program, executable = programs.start(problem, check)
+        for later in upcoming:
+            self._start_early(later)
+
+        def compiled(problem: Problem) -> Any:
+            return executable.result()(*programs.arguments(problem))
+
+        def uncompiled(problem: Problem) -> Any:
+            return programs.function(problem)(*programs.arguments(problem))
+
+        def values(problem: Problem) -> Any:
+            with self._inside():
+                return jax.tree.map(np.asarray, (uncompiled if eager else compiled)(problem))
+
+        problem, findings = self._observed(problem, values)
+        expected = problem.expected(self.precision(case))
+        outputs = values(problem)
+        judged = judge.judge(outputs, expected, problem.letters, suite.operator.sequence_letters)
+        findings += judged.findings
+
+        fused = None
+        if check:
+            with self._inside():
+                report = program.check(
+                    lambda: compiled(problem),
+                    {"the plain call": lambda o: o[0], "the differentiated call": lambda o: o[1]},
+                    {"the gradients": lambda o: o[2]},
+                    eager=(lambda: uncompiled(problem)) if eager else None,
+                    args=programs.arguments(problem),
+                )
+            fused = report.ok
+            findings += [] if fused else [Finding("fell-back", report.explanation)]
+
+        misreading = None
+        if judged.findings and self.settings.diagnose:
+            misreading = diagnosis.explain(problem, outputs, expected, self.precision(case))
+        return Verdict(findings, None, judged.ratio, fused, misreading, judged.pictures)
+
+    def _observed(
+        self, problem: Problem, values: Callable[[Problem], Any]
+    ) -> tuple[Problem, list[Finding]]:
+        if self.suite.operator.observe is None:
+            return problem, []
+
+        def run(calls: Sequence[Call]) -> list[Arrays]:
+            return problem.unstacked(values(replace(problem, calls=calls))[0])
+
+        calls, findings = self.suite.operator.observe(problem.calls, run)
+        return replace(problem, calls=calls), findings
+
+    def _start_early(self, case: Case) -> None:
+        sharded_kernel = case["transform"] in SHARDED_LETTERS and self.evidence.level != "device"
+        if case.name in self._started or case.has("memory|eager") or sharded_kernel:
+            return
+        self._started.add(case.name)
+        # A failure here belongs to that case, which will meet it again in its own turn.
+        with suppress(Exception, SystemExit), self._inside():
+            self._programs.start(self.pose(case), self.suite.promises(case))

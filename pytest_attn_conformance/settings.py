@@ -1,0 +1,89 @@
+"""The options of a run, from flags and ini values, checked before anything is imported."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .backends.targets import BACKENDS, TARGETS
+from .backends.targets import LEVELS as EVIDENCE_LEVELS
+from .errors import SetupError, unknown
+from .planning.axes import GROUPS, LEVELS
+
+
+@dataclass(frozen=True)
+class Settings:
+    level: str = "standard"
+    seed: int = 0
+    groups: tuple[str, ...] = GROUPS
+    backend: str | None = None
+    target: str | None = None
+    require: str | None = None
+    diagnose: bool = True
+    cache: bool = True
+    timeout: float = 600.0
+    memory_limit: float = 4.0
+    known_failures: Path | None = None
+    repro: Path | None = None
+
+    def __post_init__(self) -> None:
+        checks: tuple[tuple[str, Iterable[str | None], Iterable[str]], ...] = (
+            ("level", [self.level], LEVELS),
+            ("group", self.groups, GROUPS),
+            ("backend", [self.backend], (*BACKENDS, "none")),
+            ("target", [self.target], TARGETS),
+            ("evidence level", [self.require], EVIDENCE_LEVELS),
+        )
+        for what, names, known in checks:
+            for name in names:
+                if name is not None and name not in known:
+                    raise unknown(what, name, known)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Settings":
+        values: dict[str, Any] = {}
+        for name in ("level", "backend", "target", "require"):
+            if text := option(config, name):
+                values[name] = text.strip().lower()
+        if groups := option(config, "group"):
+            values["groups"] = tuple(" ".join(groups).lower().replace(",", " ").split()) or ("",)
+        for name, kind in (("seed", int), ("timeout", float), ("memory_limit", float)):
+            if text := option(config, name):
+                values[name] = _number(name, text, kind)
+        for name in ("known_failures", "repro"):
+            values[name] = next(iter(paths(config, name)), None)
+        for name in ("diagnose", "cache"):
+            values[name] = not option(config, f"no_{name}")
+        return cls(**values)
+
+
+def option(config: pytest.Config, name: str) -> Any:
+    """The flag `--attn-NAME` if it is given, else the ini option `attn_NAME`."""
+    try:
+        return config.getoption(f"attn_{name}") or config.getini(f"attn_{name}")
+    except (TypeError, ValueError) as error:
+        raise SetupError(f"the ini option attn_{name}: {error}") from None
+
+
+def paths(config: pytest.Config, name: str) -> list[Path]:
+    """A flag's path starts from the working directory, an ini option's from the ini file."""
+    given = option(config, name)
+    base = config.invocation_params.dir
+    if not config.getoption(f"attn_{name}"):
+        base = config.inipath.parent if config.inipath else config.rootpath
+    texts = given if isinstance(given, list) else [given]
+    return [base / Path(text).expanduser() for text in texts if text]
+
+
+def _number(name: str, text: str, kind: type) -> Any:
+    try:
+        number = kind(text)
+    except ValueError:
+        number = -1
+    if number < 0 or (kind is float and not isfinite(number)):
+        wanted = "a whole number" if kind is int else "a number"
+        raise SetupError(f"--attn-{name.replace('_', '-')} takes {wanted}, 0 or more, not {text!r}")
+    return number
