@@ -61,6 +61,10 @@ class KnownFailure:
                     f'{wanted!r} is no version range for {package}; write "<0.9" or "==0.8.1"'
                 ) from None
 
+    @property
+    def always(self) -> bool:
+        return not (self.versions or self.targets or self.evidence)
+
     def describe(self) -> str:
         return self.case or f"when {self.when}"
 

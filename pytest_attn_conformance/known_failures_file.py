@@ -97,7 +97,7 @@ def update(path: Path, results: Sequence[CaseResult]) -> tuple[int, int]:
         range(start, end)
         for entry, start, end in zip(entries, starts, starts[1:], strict=False)
         if any(entry.is_for(r.suite) and entry.known.case in r.stale_entries for r in results)
-        and not (entry.known.versions or entry.known.targets or entry.known.evidence)
+        and entry.known.always
     ]
     kept = [
         line

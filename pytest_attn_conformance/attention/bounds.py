@@ -25,7 +25,9 @@ def expect(call: Call, precision: Precision) -> dict[str, Expected]:
     want = answers(s, arrays)
 
     # Each row's largest logit, with nothing cancelling; only keys that carry weight count.
-    magnitude = abs(s.scale) * abs(s.q) @ abs(s.k).swapaxes(2, 3)
+    # Each of a dot product's H additions rounds the running sum, which may be that large.
+    additions = s.q.shape[-1] ** 0.5 / 2
+    magnitude = additions * abs(s.scale) * abs(s.q) @ abs(s.k).swapaxes(2, 3)
     if "bias" in arrays:
         magnitude = magnitude + abs(arrays["bias"].astype(np.float64))
     magnitude = np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)

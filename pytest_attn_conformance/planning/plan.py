@@ -1,8 +1,8 @@
 """From a space to its cases: each value alone, the named cases, then rows for the missing pairs."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations, product
+from dataclasses import dataclass, replace
+from itertools import accumulate, combinations, product
 
 from ..errors import SetupError
 from .axes import GROUPS, Axis, Case, Space, Tier
@@ -25,8 +25,12 @@ class Plan:
     """How many pairs of values some case could hold."""
 
 
-def plan(space: Space, level: str = "standard") -> Plan:
-    """Each level's cases are among the next one's, so an id means the same at every level."""
+def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> Plan:
+    """Each level's cases are among the next one's, so an id means the same at every level.
+
+    A case that matches a `doomed` pattern is known to fail, and so vouches for none of its pairs.
+    It stays in the plan, and further rows cover those pairs without it.
+    """
     for axis in space.axes:
         if not axis.values:
             raise SetupError(f"the declaration leaves no case: no {axis.name} is claimed")
@@ -43,14 +47,15 @@ def plan(space: Space, level: str = "standard") -> Plan:
             cases.setdefault(name, Case(group, name, row))
 
     add("core", [nearest(space, {})])
-    for strength in (2, 3) if level == "thorough" else (2,):
-        axes: tuple[Axis, ...] = ()
-        for tier in space.tiers:
-            axes += tier.axes
-            if strength == 2:
-                for group, row in _chosen(space, tier):
-                    add(group, [row])
-            add("pairs", _completing(space, axes, strength, list(cases.values())))
+    for tier, axes in _growing(space):
+        for group, row in _chosen(space, tier):
+            add(group, [row])
+        add("pairs", _completing(space, axes, 2, cases.values()))
+    detour = replace(space, forbidden=(*space.forbidden, *doomed))
+    if doomed and count_valid(*_model(detour, space.axes)):
+        add("pairs", _completing(detour, space.axes, 2, cases.values()))
+    for _, axes in _growing(space) if level == "thorough" else ():
+        add("pairs", _completing(space, axes, 3, cases.values()))
 
     rows = indexed(
         {axis.name: axis.values for axis in space.axes}, [c.values for c in cases.values()]
@@ -109,6 +114,11 @@ def from_recipe(space: Space, recipe: str) -> Row | None:
     return nearest(space, fixed)
 
 
+def _growing(space: Space) -> Iterator[tuple[Tier, tuple[Axis, ...]]]:
+    """Each tier, with the axes of all tiers up to it."""
+    return zip(space.tiers, accumulate(tier.axes for tier in space.tiers), strict=True)
+
+
 def _chosen(space: Space, tier: Tier) -> Iterator[tuple[str, Row | None]]:
     for axis in tier.axes:
         for value in axis.values[1:]:
@@ -119,12 +129,13 @@ def _chosen(space: Space, tier: Tier) -> Iterator[tuple[str, Row | None]]:
 
 
 def _completing(
-    space: Space, axes: tuple[Axis, ...], strength: int, cases: list[Case]
+    space: Space, axes: tuple[Axis, ...], strength: int, cases: Iterable[Case]
 ) -> Iterator[Row]:
     paired = {axis.name: axis.values for axis in axes}
     # A row that uses a later tier's option must not shape this tier's rows.
     later = {name: default for name, default in space.defaults.items() if name not in paired}
-    given = indexed(paired, [c.values for c in cases if later.items() <= c.values.items()])
+    rows = [case.values for case in cases if later.items() <= case.values.items()]
+    given = indexed(paired, filter(space.allows, rows))
     levels, constraints = _model(space, axes)
     for row in cover(levels, strength, constraints, given):
         yield {**space.defaults, **{a.name: a.values[i] for a, i in zip(axes, row, strict=True)}}

@@ -67,7 +67,9 @@ def build(
     space = _claimed(operator, declaration, function, backend)
     space, shapes = _with_shapes(operator, declaration, space)
     label = f"{registration.name}[{name}]"
-    planned = plan(space, settings.level)
+    # Entries with limits do not shape the plan, or its ids would depend on the machine.
+    doomed = [known.when for known in declaration.known_failures if known.when and known.always]
+    planned = plan(space, settings.level, doomed)
     suite = Suite(label, operator, function, declaration, backend, target, space, shapes, planned)
 
     patterns = [*declaration.unsupported, *(known.when for known in declaration.known_failures)]
