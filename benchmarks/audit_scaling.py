@@ -2,16 +2,17 @@
 
     python benchmarks/audit_scaling.py [--style=pytest|absl|plain] [SIZE ...]
 
-Both figures come from one process, before and after the audit, so a busy machine moves them
-alike. The audit's share includes writing a baseline and printing its report.
+Collection and audit are timed in one process, so a busy machine moves them alike. The audit's
+share includes writing a baseline and printing its report. Memory is traced in a second process,
+because tracing is slow; the resident size would hide the audit in what collection has freed.
 """
 
 import argparse
-import resource
 import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Generator
 from pathlib import Path
 
@@ -43,58 +44,54 @@ def source(style: str, file: int) -> str:
 
 
 class Meter:
-    def __init__(self) -> None:
-        self.marks: list[tuple[float, float]] = []
-
-    def mark(self) -> None:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        self.marks.append((time.process_time(), peak / (1e6 if sys.platform == "darwin" else 1e3)))
+    def __init__(self, trace: bool) -> None:
+        self.trace = trace
 
     def pytest_sessionstart(self) -> None:
-        self.mark()
+        self.start = time.process_time()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_finish(self) -> Generator[None]:
-        self.mark()
+        self.collected = time.process_time()
+        if self.trace:
+            tracemalloc.start()
         yield
 
     def pytest_unconfigure(self) -> None:
-        self.mark()
+        audit = time.process_time() - self.collected
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        print(f"\n{_PREFIX}", self.collected - self.start, audit, peak)
 
 
-def measure() -> None:
-    meter = Meter()
-    status = pytest.main(
-        ["-q", "-p", "no:randomly", "--attn-audit-baseline=counts.json", "--attn-audit-update"],
-        plugins=[meter],
-    )
-    if status:
-        raise SystemExit(status)
-    (start, _), (collected, before), (end, after) = meter.marks
-    print(f"\n{_PREFIX}", collected - start, end - collected, before, after - before)
+def measure(what: str, directory: str) -> list[float]:
+    Path(directory, "counts.json").unlink(missing_ok=True)
+    command = [sys.executable, "-B", str(Path(__file__).resolve()), f"--child={what}"]
+    output = subprocess.check_output(command, cwd=directory, text=True)
+    return [float(word) for word in output.rpartition(_PREFIX)[2].split()]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[50_000, 150_000, 500_000])
     parser.add_argument("--style", choices=["pytest", "absl", "plain"], default="pytest")
-    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.measure:
-        return measure()
-    print("  tests  collect s  audit s  added  audit us/test  collect MB  audit MB")
+    if options.child:
+        flags = ["-q", "--attn-audit-baseline=counts.json", "--attn-audit-update"]
+        meter = Meter(trace=options.child == "memory")
+        raise SystemExit(pytest.main([*flags, "-p", "no:randomly"], plugins=[meter]))
+    print("  tests  collect s  audit s  added  audit us/test  audit MB")
     for size in options.sizes:
         files = max(1, size // CASES_PER_FILE)
         with tempfile.TemporaryDirectory() as directory:
             for file in range(files):
                 Path(directory, f"test_{file}.py").write_text(source(options.style, file))
-            command = [sys.executable, str(Path(__file__).resolve()), "--measure"]
-            output = subprocess.check_output(command, cwd=directory, text=True)
-        collect, audit, memory, extra = map(float, output.rpartition(_PREFIX)[2].split())
+            collect, audit, _ = measure("time", directory)
+            memory = measure("memory", directory)[-1]
         tests = files * CASES_PER_FILE
         print(
             f"{tests:7}  {collect:9.1f}  {audit:7.2f}  {audit / collect:5.1%}  "
-            f"{audit / tests * 1e6:13.1f}  {memory:10.0f}  {extra:8.0f}",
+            f"{audit / tests * 1e6:13.1f}  {memory:8.1f}",
             flush=True,
         )
 

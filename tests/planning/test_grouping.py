@@ -125,6 +125,36 @@ def test_a_decorator_that_hides_it_from_a_test_case_is_explained():
         Sample("test_it").test_it()
 
 
+def test_misplaced_decorators_are_refused():
+    def method(self, a):
+        pass
+
+    decorate = grouped(a=[1, 2])
+    with pytest.raises(SetupError, match="not the class"):
+        decorate(unittest.TestCase)
+    with pytest.raises(SetupError, match="takes one @grouped"):
+        decorate(decorate(method))
+    for members, message in [
+        ({"test": grouped(a=[1], indirect=["a"])(method)}, "has no fixtures"),
+        ({"test": decorate(method), "test_a_1": method}, "already has test_a_1"),
+    ]:
+        # Python 3.11 wraps what a class's members raise while it is being made.
+        with pytest.raises((SetupError, RuntimeError)) as raised:
+            type("Sample", (unittest.TestCase,), members)
+        assert message in str(raised.value.__cause__ or raised.value)
+
+
+def test_a_coroutine_is_awaited():
+    class Sample(unittest.IsolatedAsyncioTestCase):
+        @grouped(a=[1, 2])
+        async def test_it(self, a):
+            assert a == 1
+
+    result = unittest.TestResult()
+    unittest.defaultTestLoader.loadTestsFromTestCase(Sample).run(result)
+    assert (result.testsRun, len(result.failures)) == (2, 1)
+
+
 def test_marks_fixtures_and_classes_under_pytest(pytester):
     pytester.makepyfile("""
         import unittest, pytest
