@@ -64,7 +64,9 @@ def _validate(call: CustomCall, spec: dict[str, Any]) -> None:
     bias = list(call.operands[len(operands) :][:1]) if spec["bias"] else []
     require(bias or not spec["bias"], "the bias is missing")
     operands += bias + ([out] if spec["backward"] else [])
-    operands += [Tensor("i32", (B,))] * 2 if spec["padded"] else []
+    # cuDNN reads B lengths however long the vector is, and JAX leaves some unsplit when it shards.
+    for lengths in call.operands[-2:] if spec["padded"] else ():
+        operands.append(Tensor("i32", (max((B, *lengths.shape[:1])),)))
     require_tensors("operands", call.operands, operands)
 
     if spec["backward"]:
