@@ -4,11 +4,44 @@ from functools import partial
 
 import jax
 
-from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance import KnownFailure, attention_impl
+
+_half_precision = partial(
+    KnownFailure,
+    when="float16+!eager",
+    kinds=["raised"],
+    match="F16_F16_F32",
+    versions={"jax": "<0.12.1"},
+    reason="on the CPU, float16 raises under jit",
+)
 
 xla = attention_impl(
     partial(jax.nn.dot_product_attention, implementation="xla"),
+    known_failures=[
+        _half_precision(targets=["cpu"]),
+        _half_precision(evidence=["simulated", "compiled"]),
+        KnownFailure(
+            when="window+!mask+!causal+!q-lengths+!kv-lengths",
+            kinds=["values", "gradient"],
+            versions={"jax": "<0.8.2"},
+            reason="a window with no other restriction is ignored",
+        ),
+    ],
 )
+
+
+def _raises(reason: str, match: str, *patterns: str, jax: str = "") -> list[KnownFailure]:
+    versions = {"jax": jax} if jax else {}
+    return [
+        KnownFailure(when=when, kinds=["raised"], match=match, versions=versions, reason=reason)
+        for when in patterns
+    ]
+
+
+# JAX adds the mask to the bias, so most faults depend on the axes that their sum has.
+_NO_HEADS = "!bias-full|bias-shared|bias-3d|bias-float32|mask-full|mask-shared|mask-3d"
+_NO_BATCH = "batched+!bias-full|bias-per-example|bias-keys|mask-full|mask-per-example|mask-keys"
+_MAPPED = ("vmap-all+bias|mask", "vmap-grad+mask")
 
 cudnn = attention_impl(
     partial(jax.nn.dot_product_attention, implementation="cudnn"),
@@ -16,7 +49,54 @@ cudnn = attention_impl(
     dtypes=["bfloat16", "float16"],
     seq_multiple=2,
     unsupported=[
-        "window-both|window-int|window-right|window-large+!causal",  # JAX says so.
-        "window+tall+!q-lengths+!kv-lengths",  # cuDNN says so.
+        "window-both|window-int|window-right|window-large+!causal",  # JAX documents it.
+        "window+tall+!q-lengths+!kv-lengths",  # cuDNN refuses it.
+    ],
+    known_failures=[
+        KnownFailure(
+            when="window+!causal",
+            kinds=["values", "gradient"],
+            reason="a window (L, 0) attends to the future unless the call is causal",
+        ),
+        KnownFailure(
+            when=f"vmap-grad+bias+!mask+{_NO_BATCH}",
+            kinds=["gradient"],
+            match="dbias",
+            reason="vmap(grad) gives every example the sum of all examples' bias gradients",
+        ),
+        KnownFailure(
+            when="bias-float32|weak-bias",
+            kinds=["gradient", "not-finite"],
+            match="dbias",
+            reason="XLA has cuDNN write a float32 bias's gradient in half precision",
+        ),
+        *_raises(
+            "a bias or mask that broadcasts over queries or keys raises",
+            "Bias must have same seq length",
+            "bias-keys|bias-1d+no-mask|mask-keys",
+            "mask-keys|mask-rows+no-bias",
+        ),
+        *_raises(
+            "causal with lengths and a right window raises",
+            "doesn't support right window",
+            "window-both|window-int+causal+q-lengths|kv-lengths",
+        ),
+        *_raises("vmap over an axis other than 0 raises", "only support batch_dim", "vmap-axis-1"),
+        *_raises(
+            "vmap with a bias or mask that broadcasts raises",
+            "cannot reshape",
+            *(f"{mapped}+{lacking}" for mapped in _MAPPED for lacking in (_NO_HEADS, _NO_BATCH)),
+            f"vmap-query|vmap-grad+bias|mask+{_NO_HEADS}+!batched",
+            f"vmap-query|vmap-grad+bias-per-example|bias-keys|mask-per-example|mask-keys+{_NO_HEADS}",
+        ),
+        *_raises(
+            "vmap with an unmapped operand raises",
+            "",
+            "vmap-query|vmap-options",
+            "vmap-grad+batched+!mask+bias-full",
+            "vmap+q-lengths+!kv-lengths",
+            "vmap+kv-lengths+!q-lengths",
+            jax="<0.11.1",
+        ),
     ],
 )

@@ -17,6 +17,7 @@ from ..errors import SetupError, unknown
 from ..operators import BUILT_INS, Registration
 
 PACKAGE = str(Path(__file__).parent.parent) + os.sep
+MESSAGE_LINES = 24
 EXTRAS = ("keras", "flax", "equinox", "tokamax")
 
 
@@ -65,7 +66,13 @@ def describe(error: BaseException) -> str:
         if not {"jax", "importlib", "concurrent", "contextlib.py"}
         & set(Path(frame.filename).parts[-5:])
     ]
-    lines = [f"{type(error).__name__}: {error}".strip()]
+    # XLA wraps an error from a callback in two stack traces, neither of which says anything.
+    text = str(error).partition("Suspected Python Code Location")[0]
+    lines = f"{type(error).__name__}: {text}".strip().splitlines()
+    if "Traceback (most recent call last)" in lines[0]:
+        lines = [f"{type(error).__name__}: {lines[-1]}"]
+    if len(lines) > MESSAGE_LINES:
+        lines[MESSAGE_LINES - 4 : -3] = ["..."]
     lines += [f"  at {Path(f.filename).name}:{f.lineno}: {f.line}" for f in frames[-3:]]
     return "\n".join(lines)
 
