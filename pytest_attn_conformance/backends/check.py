@@ -26,7 +26,8 @@ def _trace(fn: Callable[..., Any], args: Any, kwargs: Any, evidence: Evidence) -
 
     def of_arrays(*arrays: Any) -> Any:
         rest = iter(arrays)
-        args, kwargs = tree.unflatten([next(rest) if isinstance(x, _ARRAYS) else x for x in leaves])
+        filled = [next(rest) if isinstance(x, _ARRAYS) else x for x in leaves]
+        args, kwargs = jax.tree.unflatten(tree, filled)
         return [x for x in jax.tree.leaves(fn(*args, **kwargs)) if isinstance(x, jax.Array)]
 
     with evidence.active():

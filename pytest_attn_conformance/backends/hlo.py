@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jax.extend.mlir import ir
+from jaxlib.mlir import ir
 
 from .sites import FusedCall
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.mlir import ir
+from jaxlib.mlir import ir
 
 from .private import moved
 

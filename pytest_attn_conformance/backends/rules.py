@@ -13,8 +13,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
-from jax.extend.mlir import ir
 from jax.interpreters import mlir
+from jaxlib.mlir import ir
 
 from . import attention_model, host_call, lstm_model
 from .calls import CustomCall, Tensor, not_modelled

@@ -62,5 +62,6 @@ def target(name: str) -> Iterator[Target]:
     from .evidence import attached_platform
     from .simulation import simulate
 
-    with simulate(None if attached_platform() == chip.platform else chip):
+    attached = attached_platform() == chip.platform != "cpu"
+    with simulate(None if attached else chip):
         yield chip

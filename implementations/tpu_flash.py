@@ -1,0 +1,39 @@
+"""JAX's Pallas flash attention for TPUs."""
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.pallas.ops.tpu.flash_attention import SegmentIds, flash_attention
+
+from pytest_attn_conformance import attention_impl
+
+
+@attention_impl(
+    backend="pallas",
+    target="tpu-v5e",
+    dtypes=["float32", "bfloat16"],
+    seq_multiple=128,
+    head_dims=[128, 64],
+    layout="BNTH",
+    # XLA cannot partition a Pallas kernel, and a bias cannot be divided by a scale of zero.
+    unsupported=["gqa", "mqa", "unbatched", "sharded", "bias+scale-zero"],
+)
+def attention(
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    *,
+    bias: jax.Array | None = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+    query_segment_ids: jax.Array | None = None,
+    key_value_segment_ids: jax.Array | None = None,
+) -> jax.Array:
+    (B, N, T, H), S = query.shape, key.shape[2]
+    scale = H**-0.5 if scale is None else scale
+    if bias is not None:
+        # The kernel adds the bias before it scales.
+        bias = jnp.broadcast_to(bias.astype(jnp.float32) / scale, (B, N, T, S))
+    segments = None
+    if query_segment_ids is not None and key_value_segment_ids is not None:
+        segments = SegmentIds(q=query_segment_ids, kv=key_value_segment_ids)
+    return flash_attention(query, key, value, bias, segments, causal=is_causal, sm_scale=scale)

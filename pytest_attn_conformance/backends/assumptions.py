@@ -1,0 +1,253 @@
+"""Check what the models assume of cuDNN against a real GPU, and print a table.
+
+    python -m pytest_attn_conformance.backends.assumptions
+
+Each experiment calls cuDNN through JAX and compares with a formula that is written out here.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import rnn
+
+from ..errors import SetupError
+from .disguise import CUDNN_ATTENTION
+from .evidence import attached_platform, resolve
+from .private import private
+from .targets import target
+
+B, N, H = 2, 4, 16
+Experiment = Callable[[], bool]
+ASSUMPTIONS: dict[str, Experiment] = {}
+
+
+def _assumes(statement: str) -> Callable[[Experiment], Experiment]:
+    return lambda experiment: ASSUMPTIONS.setdefault(statement, experiment)
+
+
+def _normal(*shape: int, dtype: Any = jnp.bfloat16, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
+
+
+def _qkv(T: int = 8, S: int = 12, K: int = N) -> tuple[Any, Any, Any]:
+    return _normal(B, T, N, H), _normal(B, S, K, H, seed=1), _normal(B, S, K, H, seed=2)
+
+
+def _close(got: Any, want: Any, tolerance: float = 0.03) -> bool:
+    pairs = zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True)
+    wide = [(np.asarray(a, np.float64), np.asarray(b, np.float64)) for a, b in pairs]
+    return all(np.abs(a - b).max() <= tolerance * np.abs(b).max() for a, b in wide)
+
+
+def _cudnn(*arrays: Any, mask_type: str = "NO_MASK", **options: Any) -> Any:
+    kind = private(CUDNN_ATTENTION, "MaskType")[mask_type]
+    attention = private(CUDNN_ATTENTION, "dot_product_attention")
+    return attention(*map(jnp.asarray, arrays), scale=0.3, mask_type=kind, **options)
+
+
+def _logits(q: Any, k: Any, bias: Any = 0.0) -> jax.Array:
+    k = jnp.repeat(jnp.float32(k), N // k.shape[2], axis=2)
+    return jnp.einsum("btnh,bsnh->bnts", jnp.float32(q), k, precision="highest") * 0.3 + bias
+
+
+def _formula(q: Any, k: Any, v: Any, bias: Any = 0.0, visible: Any = True) -> jax.Array:
+    p = jax.nn.softmax(jnp.where(visible, _logits(q, k, jnp.float32(bias)), -1e30))
+    v = jnp.repeat(jnp.float32(v), N // v.shape[2], axis=2)
+    return jnp.einsum("bnts,bsnh->btnh", p, v, precision="highest")
+
+
+def _gradients(fn: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
+    def loss(*arrays: Any) -> jax.Array:
+        outs = enumerate(jax.tree.leaves(fn(*arrays, **options)))
+        return jnp.stack([(x * _normal(*x.shape, seed=9 + n)).sum() for n, x in outs]).sum()
+
+    return jax.jit(jax.grad(loss, tuple(range(len(arrays)))))(*arrays)
+
+
+def _raises(call: Callable[[], Any]) -> bool:
+    try:
+        jax.block_until_ready(call())
+    except (RuntimeError, ValueError):
+        return True
+    return False
+
+
+def _padded(*qkv: Any, q: Sequence[int], kv: Sequence[int]) -> Any:
+    lengths = {"q_seqlen": np.array(q, np.int32), "kv_seqlen": np.array(kv, np.int32)}
+    return _cudnn(*qkv, mask_type="PADDING", **lengths)
+
+
+@_assumes("Causal masking is aligned top-left")
+def _causal() -> bool:
+    visible = np.tri(8, 12, dtype=bool)
+    return _close(_cudnn(*_qkv(), mask_type="CAUSAL"), _formula(*_qkv(), visible=visible))
+
+
+@_assumes("A window has a left edge only")
+def _window() -> bool:
+    visible = ~np.tri(8, 12, -3, dtype=bool)
+    return _close(_cudnn(*_qkv(), sliding_window_length=3), _formula(*_qkv(), visible=visible))
+
+
+@_assumes("A window with T > S and no lengths is refused")
+def _tall_window() -> bool:
+    return _raises(lambda: _cudnn(*_qkv(12, 8), sliding_window_length=3))
+
+
+@_assumes("Query head n uses key head n // (N / K)")
+def _groups() -> bool:
+    return _close(_gradients(_cudnn, *_qkv(K=2)), _gradients(_formula, *_qkv(K=2)))
+
+
+@_assumes("The bias is added after the scale")
+def _bias() -> bool:
+    arrays = *_qkv(), _normal(B, N, 8, 12)
+    return _close(_cudnn(*arrays), _formula(*arrays))
+
+
+@_assumes("A float32 bias is read as float32 from jax 0.8.1 on, and misread before")
+def _wide_bias() -> bool:
+    arrays = *_qkv(), 1000 + _normal(B, N, 8, 12, dtype=np.float32)
+    return _close(_cudnn(*arrays), _formula(*arrays)) == (jax.__version_info__ >= (0, 8, 1))
+
+
+@_assumes("The gradient of a bias is summed over its broadcast axes")
+def _bias_gradient() -> bool:
+    # Before 0.8.1, JAX asks cuDNN for the gradient of the first form only.
+    forms = [(1, N), (B, 1), (1, 1)][: 3 if jax.__version_info__ >= (0, 8, 1) else 1]
+    inputs = [(*_qkv(), _normal(*form, 8, 12)) for form in forms]
+    return all(_close(_gradients(_cudnn, *x)[3], _gradients(_formula, *x)[3]) for x in inputs)
+
+
+@_assumes("The gradient of a float32 bias is garbage")
+def _wide_bias_gradient() -> bool:
+    arrays = *_qkv(), _normal(1, N, 8, 12, dtype=np.float32)
+    return not _close(_gradients(_cudnn, *arrays)[3], _gradients(_formula, *arrays)[3])
+
+
+@_assumes("The statistics are the natural-log logsumexp")
+def _statistics() -> bool:
+    want = jax.nn.logsumexp(_logits(*_qkv()[:2]), axis=-1)
+    return _close(_cudnn(*_qkv(), return_residual=True)[1], want, 1e-3)
+
+
+@_assumes("Keys past the length are ignored")
+def _padded_keys() -> bool:
+    visible = np.arange(12) < np.array([5, 9]).reshape(B, 1, 1, 1)
+    return _close(_padded(*_qkv(), q=[8, 8], kv=[5, 9]), _formula(*_qkv(), visible=visible))
+
+
+@_assumes("Padded rows are zero, in the output and in the gradients")
+def _padded_rows() -> bool:
+    lengths: dict[str, Any] = {"q": [3, 8], "kv": [5, 12]}
+    dq, dk, dv = _gradients(_padded, *_qkv(), **lengths)
+    padding = _padded(*_qkv(), **lengths)[0, 3:], dq[0, 3:], dk[0, 5:], dv[0, 5:]
+    return not any(x.any() for x in padding)
+
+
+@_assumes("A row with no key is zero, and its gradients are finite")
+def _empty_rows() -> bool:
+    lengths: dict[str, Any] = {"q": [8, 8], "kv": [0, 12]}
+    finite = all(jnp.isfinite(x).all() for x in _gradients(_padded, *_qkv(), **lengths))
+    return finite and not _padded(*_qkv(), **lengths)[0].any()
+
+
+@_assumes("A bias of -inf hides a key")
+def _infinite_bias() -> bool:
+    bias = np.where(np.tri(8, 12), 0, -np.inf).astype(jnp.bfloat16)[None, None]
+    return _close(_cudnn(*_qkv(), bias), _formula(*_qkv(), bias))
+
+
+_SIZES = (3, 5, 2)  # Input size, hidden size and layers; both directions.
+
+
+def _lstm_inputs() -> list[np.ndarray]:
+    shapes = (3, 6, 3), (4, 3, 5), (4, 3, 5), (rnn.get_num_params_in_lstm(*_SIZES, True),)
+    return [_normal(*shape, dtype=np.float32, seed=n) / 2 for n, shape in enumerate(shapes)]
+
+
+def _lstm(*arrays: Any, lengths: Sequence[int]) -> Any:
+    lstm: Any = rnn.lstm
+    return lstm(*arrays, np.array(lengths, np.int32), *_SIZES, 0.0, True, "highest")
+
+
+def _lstm_formula(*arrays: Any, lengths: Sequence[int]) -> Any:
+    x, h0, c0, flat = arrays
+    weights = rnn.unpack_lstm_weights(flat, *_SIZES, True)
+    return rnn.lstm_ref(x, h0, c0, *weights, np.array(lengths, np.int32), *_SIZES, 0.0, True)
+
+
+def _lstm_agrees(lengths: Sequence[int]) -> bool:
+    got, want = (
+        (fn(*_lstm_inputs(), lengths=lengths), _gradients(fn, *_lstm_inputs(), lengths=lengths))
+        for fn in (_lstm, _lstm_formula)
+    )
+    return _close(got, want, 0.01)
+
+
+@_assumes("LSTM weights are all matrices, then all biases, with gates i, f, g, o")
+def _layout() -> bool:
+    return _lstm_agrees([6, 6, 6])
+
+
+@_assumes("LSTM steps past the length give zero and leave the state, in both directions")
+def _lstm_padding() -> bool:
+    return _lstm_agrees([2, 6, 1])
+
+
+# These come last, since a failure inside cuDNN can leave the GPU unusable for this process.
+@_assumes("LSTM forward returns the initial state for one sequence of length 0")
+def _one_empty_sequence() -> bool:
+    _, h0, c0, _ = inputs = _lstm_inputs()
+    _, h, c = _lstm(*inputs, lengths=[6, 0, 2])
+    return _close((h[:, 1], c[:, 1]), (h0[:, 1], c0[:, 1]), 1e-6)
+
+
+@_assumes("LSTM backward fails if any length is 0")
+def _empty_backward() -> bool:
+    return _raises(lambda: _gradients(_lstm, *_lstm_inputs(), lengths=[6, 0, 2]))
+
+
+@_assumes("LSTM forward fails if all lengths are 0")
+def _empty_forward() -> bool:
+    return _raises(lambda: _lstm(*_lstm_inputs(), lengths=[0, 0, 0]))
+
+
+def outcome(statement: str) -> str:
+    try:
+        return "holds" if ASSUMPTIONS[statement]() else "DOES NOT HOLD"
+    except Exception as error:  # One experiment must not hide the others.
+        return f"RAISED {type(error).__name__}: {str(error).partition(chr(10))[0][:100]}"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits with 0 if all hold, 1 if not, and 2 if there is no GPU."""
+    parser = argparse.ArgumentParser(description="Check the models of cuDNN against a GPU.")
+    parser.add_argument("--model", action="store_true", help="run on the model, not on a GPU")
+    on_model = parser.parse_args(argv).model
+    try:
+        if on_model and attached_platform() == "gpu":
+            raise SetupError("--model needs JAX_PLATFORMS=cpu on a machine with a GPU")
+        subject = "the model itself, which says nothing about hardware"
+        if not on_model:
+            subject = resolve("cudnn", None, "device").description
+    except SetupError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    print(f"Assumptions about cuDNN, checked on {subject}\n")
+    width, outcomes = max(map(len, ASSUMPTIONS)), []
+    with target("h100"):
+        for statement in ASSUMPTIONS:
+            outcomes.append(outcome(statement))
+            print(f"{statement:<{width}}  {outcomes[-1]}", flush=True)
+    print(f"\n{outcomes.count('holds')} of {len(outcomes)} hold")
+    return 0 if set(outcomes) == {"holds"} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
