@@ -191,8 +191,18 @@ EXTENSIONS = Tier(
     },
 )
 
+# Hard inputs that combine the values of the earlier tiers.
+COMBINED = Tier(
+    named={
+        "edges": (
+            f"{HALF}+high-logits",
+            f"square-long+{HALF}+causal+?batch-of-one",
+        ),
+    },
+)
+
 SPACE = Space(
-    tiers=(BASE, EXTENSIONS),
+    tiers=(BASE, EXTENSIONS, COMBINED),
     forbidden=(
         "unbatched+q-lengths|kv-lengths",  # The contract gives lengths no shape without B.
         "sharded-batch+unbatched|batch-of-one",
