@@ -93,7 +93,7 @@ BASE = Tier(
             "edges",
             ("ordinary",),
             rare=(
-                *("low-logits", "high-logits", "peaked-logits", "same-sign"),
+                *("low-logits", "low-logits-extreme", "high-logits", "peaked-logits", "same-sign"),
                 *("huge-bias", "infinite-bias", "left-padding"),
                 *("empty-row", "emptied-row", "zero-length"),
                 *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
@@ -197,6 +197,7 @@ COMBINED = Tier(
         "edges": (
             f"{HALF}+high-logits",
             f"square-long+{HALF}+causal+?batch-of-one",
+            "low-logits-extreme+?mask-full+?causal",
         ),
     },
 )

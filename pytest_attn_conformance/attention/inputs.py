@@ -18,6 +18,14 @@ SOFTCAP = 2.5  # Within the logits' range, so that it bends them.
 DROPOUT_RATE = 0.3  # Not one half, where keeping and dropping could be confused.
 QUERY_OFFSET = 3
 
+# The query's factor, and the offset of every logit. exp overflows float32 at 89; -1e4 is a common
+# stand-in for -inf.
+LOGIT_OFFSETS = {
+    "high-logits": (16.0, 110.0),
+    "low-logits": (-16.0, -110.0),
+    "low-logits-extreme": (-128.0, -11000.0),
+}
+
 AXES = {
     "query": "BTNH",
     "key": "BSKH",
@@ -132,8 +140,9 @@ def _operands(
     if case.has("low-logits|high-logits"):
         # One feature carries the offset, the same for all keys. Rounding a scaled query then
         # shifts a whole row and is harmless, while rounding the logits themselves is not.
-        query[..., 0] = 16.0 if case.has("high-logits") else -16.0
-        key[..., 0] = 110.0 / (16.0 * (scale or 1.0))
+        factor, offset = LOGIT_OFFSETS[case["data"]]
+        query[..., 0] = factor
+        key[..., 0] = offset / (factor * (scale or 1.0))
     if case.has("same-sign"):
         value += 2.0  # Sums that never cancel are where a half-precision accumulator stalls.
     named = {"query": query, "key": key, "value": value}
