@@ -94,7 +94,7 @@ BASE = Tier(
             ("ordinary",),
             rare=(
                 *("low-logits", "low-logits-extreme", "high-logits", "peaked-logits", "same-sign"),
-                *("huge-bias", "infinite-bias", "left-padding"),
+                *("huge-bias", "infinite-bias", "left-padding", "tiled-mask", "block-lengths"),
                 *("empty-row", "emptied-row", "zero-length"),
                 *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
             ),
@@ -198,6 +198,8 @@ COMBINED = Tier(
             f"{HALF}+high-logits",
             f"square-long+{HALF}+causal+?batch-of-one",
             "low-logits-extreme+?mask-full+?causal",
+            "square-blocks+?q-lengths+kv-lengths+block-lengths",
+            "square-192|square-blocks+mask-full|mask-2d+?causal+tiled-mask",
         ),
     },
 )
@@ -213,9 +215,9 @@ SPACE = Space(
         # Values that only vary another option's array.
         "bias-float32+float32",
         "huge-bias|infinite-bias|weak-bias+!bias-full",
-        "left-padding|empty-row|emptied-row+!mask",
+        "left-padding|tiled-mask|empty-row|emptied-row+!mask",
         "emptied-row+!causal",
-        "zero-length|nan-padding+!q-lengths+!kv-lengths",
+        "zero-length|block-lengths|nan-padding+!q-lengths+!kv-lengths",
         "weak-all|weak-query|peaked-logits+!float32",
         "vmap-options+!bias+!mask",
     ),

@@ -17,6 +17,7 @@ PADDING = 30.0  # Large beside real values, yet a product of two stays finite in
 SOFTCAP = 2.5  # Within the logits' range, so that it bends them.
 DROPOUT_RATE = 0.3  # Not one half, where keeping and dropping could be confused.
 QUERY_OFFSET = 3
+BLOCK = 128  # Its edges are also those of every smaller power of two.
 
 # The query's factor, and the offset of every logit. exp overflows float32 at 89; -1e4 is a common
 # stand-in for -inf.
@@ -156,12 +157,14 @@ def _restrictions(
     arrays: Mutable = {}
     if case.has("mask"):
         arrays["mask"] = _mask(case, shapes["mask"], draws)
-    for value, name, choices in (
-        ("q-lengths", "query_seq_lengths", [T * 3 // 4, T // 3, T, 1]),
-        ("kv-lengths", "key_value_seq_lengths", [S // 2 - 1, S, 1, S - 1]),
+    for value, name, whole, choices in (
+        ("q-lengths", "query_seq_lengths", T, [T * 3 // 4, T // 3, T, 1]),
+        ("kv-lengths", "key_value_seq_lengths", S, [S // 2 - 1, S, 1, S - 1]),
     ):
         if case.has(value):
-            choices = [max(length, 1) for length in choices]
+            if case.has("block-lengths"):
+                choices = [BLOCK, BLOCK + 1]
+            choices = [min(max(length, 1), whole) for length in choices]
             if case.has("zero-length"):
                 choices[1] = 0
             arrays[name] = draws.lengths(name, choices, B)
@@ -180,6 +183,10 @@ def _mask(case: Case, shape: tuple[int, ...], draws: Draws) -> np.ndarray:
     S = shape[-1]
     if case.has("left-padding"):
         scores[..., : S * 3 // 4] = -1.0
+    if case.has("tiled-mask"):
+        # Full, empty and mixed tiles in turn: kernels treat each kind apart, and chance gives one.
+        *leading, row, key = np.indices(shape, sparse=True)
+        scores += np.array([1.0, -1.0, 0.0])[(sum(leading) + row // BLOCK - key // BLOCK) % 3]
     mask = scores > 0.3
     if not case.has("mask-rows"):
         mask |= scores == scores.max(-1, keepdims=True)
