@@ -45,6 +45,8 @@ WINDOWS = {
     "window-zero": 0,
     "window-right": (0, 3),
     "window-large": (70, 33),
+    "window-large-edge": (129, 129),  # It touches the outermost blocks by one key.
+    "window-left-long": (130, 0),  # Longer than the keys of a tall shape, yet it hides some.
 }
 
 SCALES = {"scale-custom": 0.37, "scale-one": 1.0, "scale-zero": 0.0, "scale-negative": -0.37}
@@ -200,6 +202,8 @@ COMBINED = Tier(
             "low-logits-extreme+?mask-full+?causal",
             "square-blocks+?q-lengths+kv-lengths+block-lengths",
             "square-192|square-blocks+mask-full|mask-2d+?causal+tiled-mask",
+            "square-over-block+window-large-edge",
+            "tall-over-block+window-left-long+?causal",
         ),
     },
 )
