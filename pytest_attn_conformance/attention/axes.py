@@ -204,6 +204,9 @@ COMBINED = Tier(
             "square-192|square-blocks+mask-full|mask-2d+?causal+tiled-mask",
             "square-over-block+window-large-edge",
             "tall-over-block+window-left-long+?causal",
+            "wide-decode+bottom-right+window-left|window-both+?kv-lengths+?gqa",
+            "sinks+low-logits+residual",
+            "square-blocks+dropout",
         ),
     },
 )

@@ -11,10 +11,21 @@ import numpy as np
 
 from ..running.operator import Call, Finding, Run
 from .bounds import batched
+from .inputs import BLOCK
 from .oracle import solve
 
 SIGMAS = 6.0  # A fair mask is this far from its expectation about once in 500 million.
 READABLE = 1e-3  # A smaller probability might underflow, and look dropped.
+
+# An axis of [B,N,T,S] and a distance along it, at which a faulty mask may repeat.
+NEIGHBOURS = {
+    "example": (0, 1),
+    "head": (1, 1),
+    "query": (2, 1),
+    "key position": (3, 1),
+    "block of queries": (2, BLOCK),
+    "block of keys": (3, BLOCK),
+}
 
 
 def observe(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding]]:
@@ -62,10 +73,12 @@ def _statistics(
         yield f"dropout drops {dropped.mean():.0%} of {dropped.size:,} weights, want {rate:.0%}"
         return
     agreements = {"another key": (keep == other_key)[readable]}
-    for axis, name in enumerate(("example", "head", "query", "key position")):
-        end = keep.shape[axis] // 2 * 2
-        even, odd = ((slice(None),) * axis + (slice(start, end, 2),) for start in (0, 1))
-        agreements[f"the next {name}"] = (keep[even] == keep[odd])[readable[even] & readable[odd]]
+    for name, (axis, step) in NEIGHBOURS.items():
+        # No weight is in two pairs, so that the agreements are independent.
+        starts = np.flatnonzero(np.arange(keep.shape[axis] - step) // step % 2 == 0)
+        here, there = ((slice(None),) * axis + (starts + shift,) for shift in (0, step))
+        both = readable[here] & readable[there]
+        agreements[f"the next {name}"] = (keep[here] == keep[there])[both]
     chance = rate**2 + (1 - rate) ** 2
     for name, agree in agreements.items():
         if implausible(agree, chance):
