@@ -69,8 +69,11 @@ BASE = Tier(
     },
 )
 
+# Hard inputs that combine the values of the earlier tier.
+COMBINED = Tier(named={"edges": ("lengths+stacked-both|stacked-bidi+zero-length",)})
+
 SPACE = Space(
-    tiers=(BASE,),
+    tiers=(BASE, COMBINED),
     forbidden=(
         "stacked+reverse|explicit-forward",  # The stacked form has `bidirectional` instead.
         "one-step+mask-left|mask-holes",  # One step leaves no room for them.
