@@ -200,7 +200,9 @@ def _moved_to(devices: list[Any], value: Any) -> Any:
     return Mesh(grid, value.axis_names, axis_types=value.axis_types)
 
 
-def compile_for(chip: Target, traced: Any, args: tuple[Any, ...]) -> jax.stages.Compiled:
+def compile_for(
+    chip: Target, traced: Any, args: tuple[Any, ...], options: dict[str, Any] | None = None
+) -> jax.stages.Compiled:
     """Compile a traced function for the chip, sharded over its devices as it is sharded here."""
     leaves = jax.tree.leaves(args)
     shardings = tuple(getattr(x, "sharding", None) for x in leaves)
@@ -219,7 +221,7 @@ def compile_for(chip: Target, traced: Any, args: tuple[Any, ...]) -> jax.stages.
         for aval, sharding in zip(traced.jaxpr.in_avals, shardings, strict=True)
     ]
     program = map_params(traced.jaxpr, functools.partial(_moved_to, devices))
-    options: dict[str, Any] = {}
+    options = dict(options or {})
     if chip.platform == "gpu":
         options["xla_gpu_cudnn_deviceless_compilation_mode"] = "CUDNN_DEVICELESS_COMPILATION_ALWAYS"
     lowered = jax.jit(as_function(program, traced)).lower(

@@ -191,12 +191,14 @@ def temporary_bytes(fn: Callable[..., Any], args: tuple[Any, ...], evidence: Evi
     """The scratch memory of `fn(*args)` on the target, by its compiler's own analysis."""
     if evidence.level == "simulated":
         raise SetupError("memory use needs compiled or device evidence: a simulation has none")
+    # A TPU's compiler moves what fits into on-chip memory, which its analysis does not count.
+    options: dict[str, Any] = {"xla_msa_enable": False} if evidence.target.platform == "tpu" else {}
     with evidence.active():
         traced = jax.jit(fn).trace(*args)
         if evidence.level == "device":
-            compiled = traced.lower().compile()
+            compiled = traced.lower().compile(options)
         else:
-            compiled = compilers.compile_for(evidence.target, traced, args)
+            compiled = compilers.compile_for(evidence.target, traced, args, options)
     analysis = compiled.memory_analysis()
     if analysis is None:
         raise SetupError(f"the compiler for {evidence.target.label} gives no memory analysis")
