@@ -43,7 +43,14 @@ BASE = Tier(
             "data",
             "edges",
             ("ordinary",),
-            rare=("zero-length", "large-cell", "saturated", "slow-forget", "weak-state"),
+            rare=(
+                "zero-length",
+                "large-cell",
+                "saturated",
+                "slow-forget",
+                "counting",
+                "weak-state",
+            ),
         ),
     ),
     named={
@@ -70,7 +77,14 @@ BASE = Tier(
 )
 
 # Hard inputs that combine the values of the earlier tier.
-COMBINED = Tier(named={"edges": ("lengths+stacked-both|stacked-bidi+zero-length",)})
+COMBINED = Tier(
+    named={
+        "edges": (
+            "lengths+stacked-both|stacked-bidi+zero-length",
+            "long+float16+counting",
+        )
+    }
+)
 
 SPACE = Space(
     tiers=(BASE, COMBINED),

@@ -38,6 +38,8 @@ def call(case: Case, declaration: LstmDeclaration, size: Mapping[str, int], draw
         floats |= {name: np.zeros(state_shape) for name in ("h0", "c0")}
     if case.has("large-cell"):
         floats["c0"] *= 200.0  # Past where exp overflows in a naive tanh, and past any clip.
+    if case.has("counting"):
+        floats["c0"] += 64.0  # Steps of a tenth show here in float16, and not in bfloat16.
     for index in range(layers * directions):
         inputs = I if index < directions else directions * H
         for name, (letters, array) in _weights(case, inputs, H, index, draws).items():
@@ -78,6 +80,12 @@ def _weights(
         # The first steps still reach the last, so that a truncated backward pass shows.
         bias[:H] -= 3.0
         bias[H : 2 * H] += 5.0
+        recurrent *= 0.2
+    if case.has("counting"):
+        # Nothing is forgotten, and the cell grows by small steps that a coarse one would lose.
+        bias[:H] -= 2.0
+        bias[H : 2 * H] += 20.0
+        bias[2 * H : 3 * H] += 2.0
         recurrent *= 0.2
     return {
         "kernel": ("IG", inputs**-0.5 * normal("kernel", inputs, 4 * H)),
