@@ -40,7 +40,9 @@ def _raises(reason: str, match: str, *patterns: str, jax: str = "") -> list[Know
 
 # JAX adds the mask to the bias, so most faults depend on the axes that their sum has.
 _NO_HEADS = "!bias-full|bias-shared|bias-3d|bias-float32|mask-full|mask-shared|mask-3d"
-_NO_BATCH = "batched+!bias-full|bias-per-example|bias-keys|mask-full|mask-per-example|mask-keys"
+_PER_EXAMPLE = "bias-per-example|bias-keys|mask-per-example|mask-keys"
+_BATCH = f"bias-full|bias-float32|mask-full|{_PER_EXAMPLE}"
+_NO_BATCH = f"batched+!{_BATCH}"
 _MAPPED = ("vmap-all+bias|mask", "vmap-grad+mask")
 
 cudnn = attention_impl(
@@ -87,7 +89,7 @@ cudnn = attention_impl(
             "cannot reshape",
             *(f"{mapped}+{lacking}" for mapped in _MAPPED for lacking in (_NO_HEADS, _NO_BATCH)),
             f"vmap-query|vmap-grad+bias|mask+{_NO_HEADS}+!batched",
-            f"vmap-query|vmap-grad+bias-per-example|bias-keys|mask-per-example|mask-keys+{_NO_HEADS}",
+            f"vmap-query|vmap-grad+{_PER_EXAMPLE}+{_NO_HEADS}",
         ),
         *_raises(
             "vmap with an unmapped operand raises",
@@ -97,6 +99,21 @@ cudnn = attention_impl(
             "vmap+q-lengths+!kv-lengths",
             "vmap+kv-lengths+!q-lengths",
             jax="<0.11.1",
+        ),
+        *(
+            KnownFailure(
+                when=f"bias+{form}",
+                kinds=["raised", "gradient"],
+                versions={"jax": "<0.8"},
+                reason="only an unsharded bias [1,N,T,S] gets a gradient",
+            )
+            for form in (_NO_HEADS, f"batched+{_BATCH}", "sharded-heads", *_MAPPED)
+        ),
+        KnownFailure(
+            when="bias-float32|weak-bias",
+            kinds=["values", "gradient", "not-finite"],
+            versions={"jax": "<0.8.1"},
+            reason="XLA has cuDNN read a float32 bias as half precision",
         ),
     ],
 )

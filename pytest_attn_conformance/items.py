@@ -114,6 +114,7 @@ class CaseItem(pytest.Function):
                 flags.append(f"--attn-{name}={getattr(settings, name)}")
         if known_failures := self.config.getoption("attn_known_failures"):
             flags.append(f"--attn-known-failures={known_failures}")
+        flags += ["--runxfail"] * settings.ignore_known_failures
         return shlex.join(["pytest", *flags, self.nodeid])
 
 

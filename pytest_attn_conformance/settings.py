@@ -27,6 +27,7 @@ class Settings:
     timeout: float = 600.0
     memory_limit: float = 4.0
     known_failures: Path | None = None
+    ignore_known_failures: bool = False
     repro: Path | None = None
 
     def __post_init__(self) -> None:
@@ -57,7 +58,7 @@ class Settings:
             values[name] = next(iter(paths(config, name)), None)
         for name in ("diagnose", "cache"):
             values[name] = not option(config, f"no_{name}")
-        return cls(**values)
+        return cls(**values, ignore_known_failures=config.getoption("runxfail", False))
 
 
 def option(config: pytest.Config, name: str) -> Any:

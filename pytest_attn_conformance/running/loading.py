@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..backends import compilers
 from ..errors import SetupError, unknown
 from ..operators import BUILT_INS, Registration
 
@@ -42,6 +43,9 @@ def locate(registration: Registration, spec: str) -> tuple[str, str]:
 def load(registration: Registration, spec: str, folders: Sequence[Path]) -> Callable[..., Any]:
     """Files and uninstalled modules are looked for in `folders`, in order."""
     source, attribute = locate(registration, spec)
+    # Importing the module may start JAX, which would then take most of a GPU for this process.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    compilers.prepare()
     with warnings.catch_warnings():
         # Under `filterwarnings = error`, a library's import warning would read as a broken module.
         warnings.simplefilter("default")

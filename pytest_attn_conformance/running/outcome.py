@@ -53,6 +53,7 @@ def conclude(
     entries = [
         entry
         for entry in (*known, *runner.suite.declaration.known_failures)
+        if not runner.settings.ignore_known_failures
         if entry.matches(case) and entry.applies(runner.evidence.target.name, runner.evidence.level)
     ]
     if not verdict.findings:

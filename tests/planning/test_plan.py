@@ -1,0 +1,154 @@
+"""The suites' plans: their size, their coverage and the stability of their ids."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+import jax
+import pytest
+from pytest_attn_conformance.implementations import lstm_reference, reference
+
+from pytest_attn_conformance import KnownFailure, attention_impl
+from pytest_attn_conformance.operators import REGISTRATIONS
+from pytest_attn_conformance.planning import plan as planning
+from pytest_attn_conformance.planning.axes import GROUPS, Axis, Tier
+from pytest_attn_conformance.planning.patterns import parse
+from pytest_attn_conformance.running import suite
+from pytest_attn_conformance.settings import Settings
+
+ATTENTION, LSTM = REGISTRATIONS
+
+
+def build(function=jax.nn.dot_product_attention, level="standard", operator=ATTENTION, **declared):
+    function = attention_impl(function, **declared) if declared else function
+    return suite.build(operator, "mine", function, Settings(level))
+
+
+def ids(built):
+    return [case.id for case in built.plan.cases]
+
+
+def pairs(cases):
+    return {frozenset(pair) for case in cases for pair in combinations(case.values.values(), 2)}
+
+
+def test_sizes():
+    assert 60 <= len(ids(build(backend="cudnn"))) <= 128
+    assert len(ids(build(reference.attention))) <= 200
+    assert len(ids(build(lstm_reference.lstm, operator=LSTM))) <= 64
+    assert {case.group for case in build().plan.cases} == set(GROUPS)
+
+
+@pytest.mark.jax_version
+def test_the_ids_are_the_stored_ones_under_any_hash_seed():
+    """Users keep ids in known-failure files, so a change here is a change of format."""
+    flags = ["--attn-impl=reference", "--lstm-impl=reference", "--attn-only", "--co", "-q"]
+    stored = Path(__file__).with_name("case_ids.txt").read_text().split()
+    for seed in "12":
+        env = os.environ | {"PYTHONHASHSEED": seed}
+        listed = subprocess.run(
+            [sys.executable, "-m", "pytest", *flags], env=env, capture_output=True, text=True
+        )
+        assert sorted(line for line in listed.stdout.split() if "::" in line) == stored
+
+
+@pytest.mark.parametrize(
+    ("function", "operator"),
+    [(reference.attention, ATTENTION), (lstm_reference.lstm, LSTM)],
+    ids=["attention", "lstm"],
+)
+def test_every_value_runs_alone_and_every_recipe_yields_a_case(function, operator):
+    built = build(function, operator=operator)
+    names = {case.name for case in built.plan.cases}
+    needs_company = {"bottom-right", "query-offset"}
+    assert {v for axis in built.space.axes for v in axis.values[1:]} - names <= needs_company
+    used = {value for case in built.plan.cases for value in case.values.values()}
+    assert set(built.space.axis_of) - used <= {"square-long"}  # It stands in for wide-long.
+    for tier in built.operator.space.tiers:
+        for recipe in (recipe for recipes in tier.named.values() for recipe in recipes):
+            parse(recipe.replace("?", "")).require_known(built.words)
+    for recipe in built.space.leading:
+        assert built.space.spell(planning.from_recipe(built.space, recipe)) in names
+
+
+def test_each_level_is_among_the_next():
+    smoke, standard, thorough = (
+        ids(build(level=level)) for level in ("smoke", "standard", "thorough")
+    )
+    assert len(smoke) == 12 and smoke == standard[:12]
+    assert set(standard) < set(thorough)
+
+
+def test_the_verifier_stops_a_plan_that_misses_a_pair(monkeypatch):
+    space, cover = build().space, planning.cover
+    monkeypatch.setattr(planning, "cover", lambda *args: cover(*args)[:-1])
+    with pytest.raises(AssertionError, match="the verifier rejects"):
+        planning.plan(space)
+
+
+def test_claiming_the_later_options_keeps_the_earlier_ids():
+    assert set(ids(build())) < set(ids(build(reference.attention)))
+
+
+@pytest.mark.parametrize("function", [jax.nn.dot_product_attention, reference.attention])
+def test_a_new_option_of_three_values_keeps_every_id_and_adds_at_most_25(function):
+    built = build(function)
+    option = Axis("rope", "core", ("no-rope", "rope-half", "rope-full", "rope-interleaved"))
+    grown = planning.plan(replace(built.space, tiers=(*built.space.tiers, Tier((option,)))))
+    new = {case.id for case in grown.cases}
+    assert set(ids(built)) < new and len(new) - len(ids(built)) <= 25
+
+
+def test_a_narrow_kernel_still_gets_every_option_within_its_limits():
+    built = build(
+        dtypes=["bfloat16"], seq_multiple=128, head_dims=[64], unsupported=["vmap", "mask+causal"]
+    )
+    for case in built.plan.cases:
+        size = built.sizes(case)
+        assert (size["T"] % 128, size["S"] % 128, size["H"], case["dtype"]) == (
+            0,
+            0,
+            64,
+            "bfloat16",
+        )
+        assert (size["T"] > size["S"], size["T"] < size["S"]) == (
+            case.has("tall"),
+            case.has("wide"),
+        )
+        assert not case.has("vmap") and not case.has("mask+causal")
+    assert {"window-left", "mqa"} in pairs(built.plan.cases)
+
+
+def test_a_signature_claims_its_keywords():
+    def claimed(function, **declared):
+        return {
+            v.split("-")[0]
+            for case in build(function, **declared).plan.cases
+            for v in case.values.values()
+        }
+
+    assert {"mask", "causal", "bias"} & claimed(lambda q, k, v, mask=None: q) == {"mask"}
+    assert {"window", "residual", "softcap"} & claimed(lambda q, k, v, **options: q) == {"window"}
+    assert "causal" in claimed(lambda q, k, v, causal=False: q, keywords={"is_causal": "causal"})
+
+
+def test_pairs_that_a_known_failure_hides_are_covered_again():
+    built = build(known_failures=[KnownFailure(when="causal+gqa", reason="r")])
+    assert set(ids(build())) < set(ids(built))
+    sound = [case for case in built.plan.cases if not case.has("causal+gqa")]
+    paired = {value for axis in built.space.axes for value in axis.values}
+    assert {p for p in pairs(built.plan.cases) - pairs(sound) if p <= paired} == {
+        frozenset({"causal", "gqa"})
+    }
+
+
+def test_a_users_shape_adds_one_case_of_those_sizes():
+    shape = {"B": 2, "T": 48, "S": 80, "N": 8, "K": 2, "H": 64}
+    built = build(shapes=[{**shape, "options": "bfloat16+causal"}])
+    usual = ids(build())
+    (case,) = (case for case in built.plan.cases if case.id not in usual)
+    assert case.id == "core[bfloat16+wide-b2-t48-s80-n8-k2-h64+causal+gqa]"
+    assert built.sizes(case) == {**shape, "V": 64}

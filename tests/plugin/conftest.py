@@ -1,0 +1,88 @@
+"""A host repository with tiny attention functions, whose plans are a handful of cases."""
+
+import json
+
+import pytest
+
+KERNELS = """
+import os, time
+import jax, jax.numpy as jnp
+from pytest_attn_conformance import Unsupported, attention_impl
+
+tiny = attention_impl(dtypes=["float32"], head_dims=[8], unsupported=[
+    "tall", "square", "wide-decode|wide-odd|wide-under-block|wide-on-block|wide-long",
+    "gqa", "mqa", "batch-of-one", "unbatched", "vmap", "remat", "sharded", "eager", "weak",
+    "low-logits", "explicit-not-causal", "scale-one|scale-zero|scale-negative",
+])
+
+def attend(q, k, v, is_causal=False, scale=None):
+    logits = jnp.einsum("btnh,bsnh->bnts", q, k) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        logits = jnp.where(jnp.tri(*logits.shape[-2:], dtype=bool), logits, -jnp.inf)
+    return jnp.einsum("bnts,bsnh->btnh", jax.nn.softmax(logits), v)
+
+@tiny
+def right(q, k, v, *, is_causal=False):
+    return attend(q, k, v, is_causal)
+
+@tiny
+def never_causal(q, k, v, *, is_causal=False, scale=None):
+    return attend(q, k, v, False, scale)
+
+@tiny
+def refuses_causal(q, k, v, *, is_causal=False):
+    if is_causal:
+        raise Unsupported("no causal kernel")
+    return attend(q, k, v)
+
+@tiny
+def refuses_all(q, k, v):
+    raise Unsupported("wrong chip")
+
+def when_causal(action):
+    @tiny
+    def function(q, k, v, *, is_causal=False):
+        if is_causal:
+            action()
+        return attend(q, k, v, is_causal)
+    return function
+
+def throw(error):
+    raise error
+
+crashes = when_causal(lambda: os._exit(3))
+hangs = when_causal(lambda: time.sleep(600))
+interrupted = when_causal(lambda: throw(KeyboardInterrupt()))
+raises_markup = when_causal(lambda: throw(ValueError("<script>alert(1)</script> | ``` **x**")))
+"""
+
+
+class Host:
+    """`right` has three cases: core[default], masks[causal] and edges[high-logits]."""
+
+    def __init__(self, pytester):
+        self.pytester = pytester
+        self.path = pytester.path
+        pytester.makepyfile(kernels=KERNELS, test_host="def test_own(): pass")
+        pytester.makeini("[pytest]")
+
+    def run(self, *args):
+        return self.pytester.runpytest_subprocess("-p", "no:randomly", *args, timeout=240)
+
+    def suite(self, name, *args):
+        return self.run(f"--attn-impl=kernels:{name}", "--attn-only", *args)
+
+    def report(self, name="report.json"):
+        return json.loads((self.path / name).read_text())
+
+    def outcomes(self, name="report.json"):
+        return {c["case"]: c["outcome"] for s in self.report(name)["suites"] for c in s["cases"]}
+
+    def add_kernels(self, source):
+        self.pytester.makepyfile(kernels=KERNELS + source)
+
+
+@pytest.fixture
+def host(pytester, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    return Host(pytester)

@@ -1,0 +1,98 @@
+import jax
+import pytest
+
+from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance.operators import REGISTRATIONS
+from pytest_attn_conformance.running import cache, suite
+from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.settings import Settings
+
+pytestmark = pytest.mark.jax_version
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    calls, compile = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *a: calls.append(a) or compile(*a))
+    return calls
+
+
+def kinds(function, folder, *names):
+    """What is wrong in these cases, as a new run finds it."""
+    built = suite.build(REGISTRATIONS[0], "mine", function, Settings())
+    runner, cases = (
+        Runner(built, Settings(diagnose=False), folder),
+        {c.name: c for c in built.plan.cases},
+    )
+    return [kind for name in names or ["default"] for kind in runner.verdict(cases[name]).kinds]
+
+
+def scaled_by(factor):
+    return lambda q, k, v: jax.nn.dot_product_attention(q, k, v) * factor
+
+
+def test_a_second_run_compiles_nothing_and_a_changed_constant_is_seen(tmp_path, compiles):
+    names = ("default", "high-logits", "sharded-batch")
+    assert kinds(scaled_by(1.0), tmp_path, *names) == []
+    assert len(compiles) == 2  # The first two differ only in values, and share a program.
+    assert kinds(scaled_by(1.0), tmp_path, *names) == []
+    assert len(compiles) == 2
+    assert "values" in kinds(scaled_by(1.01), tmp_path)
+
+
+def test_programs_that_differ_only_in_which_argument_they_drop_have_their_own_entries(tmp_path):
+    def of(operand):
+        @jax.custom_vjp
+        def function(q, k, v):
+            return (k, v)[operand][:, : q.shape[1]]
+
+        function.defvjp(lambda *a: (function(*a), None), lambda _, g: (None, None, None))
+        return lambda q, k, v: function(q, k, v)
+
+    kinds(of(0), tmp_path)
+    kinds(of(1), tmp_path)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_program_that_calls_python_is_never_cached(tmp_path):
+    factor = 1.0
+
+    def function(q, k, v):
+        scalar = jax.ShapeDtypeStruct((), "float32")
+        return scaled_by(jax.pure_callback(lambda: scalar.dtype.type(factor), scalar))(q, k, v)
+
+    assert kinds(function, tmp_path) == []
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_cached_kernel_is_still_checked(tmp_path, compiles):
+    @attention_impl(backend="cudnn", dtypes=["bfloat16"], seq_multiple=2)
+    def fused(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, implementation="cudnn")
+
+    assert kinds(fused, tmp_path) == kinds(fused, tmp_path) == []
+    assert len(compiles) == 1
+
+
+def test_a_corrupt_entry_is_rebuilt(tmp_path, compiles):
+    assert kinds(scaled_by(1.0), tmp_path) == []
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-200] + bytes(200))
+    assert kinds(scaled_by(1.0), tmp_path) == kinds(scaled_by(1.0), tmp_path) == []
+    assert len(compiles) == 2
+
+
+def test_pruning_keeps_the_folder_under_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 25)
+    for name in "abcd":
+        (tmp_path / name).write_bytes(bytes(10))
+    cache.prune(tmp_path)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_cache_is_in_pytests_folder_unless_turned_off(host):
+    folder = host.path / ".pytest_cache/d/attn-conformance"
+    host.suite("right", "-k", "default", "--attn-no-cache")
+    assert not folder.exists()
+    host.suite("right", "-k", "default")
+    assert len(list(folder.iterdir())) == 1

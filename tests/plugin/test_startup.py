@@ -1,0 +1,31 @@
+def test_without_a_flag_it_adds_no_test_and_imports_neither_jax_nor_numpy(host):
+    host.pytester.makepyfile(
+        test_host="""
+        import sys
+
+        def test_imports():
+            assert "pytest_attn_conformance.plugin" in sys.modules
+            assert not {"jax", "numpy", "pytest_attn_conformance.session"} & set(sys.modules)
+        """
+    )
+    result = host.run("--strict-markers", "-m", "not attn_conformance")
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("attn-conformance*")
+
+
+def test_no_backend_starts_before_the_hosts_collection_hook(host):
+    host.pytester.makeconftest(
+        """
+        import sys
+
+        def pytest_collection():
+            assert "jax" not in sys.modules
+        """
+    )
+    assert host.suite("right", "--collect-only").ret == 0
+
+
+def test_help_lists_the_flags_and_ini_options(host):
+    host.run("--help").stdout.fnmatch_lines(
+        ["*--attn-impl=SPEC*", "*--lstm-impl=SPEC*", "*attn_level*"]
+    )

@@ -1,0 +1,129 @@
+"""The oracles' gradients against finite differences, and their values against worked examples."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pytest_attn_conformance.implementations import lstm_reference, reference
+
+from pytest_attn_conformance.attention import oracle as attention
+from pytest_attn_conformance.attention.bounds import batched
+from pytest_attn_conformance.lstm import oracle as lstm
+from pytest_attn_conformance.operators import REGISTRATIONS
+from pytest_attn_conformance.running import judge, suite
+from pytest_attn_conformance.running.operator import Expected
+from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.settings import Settings
+
+FUNCTIONS = {"attention": reference.attention, "lstm": lstm_reference.lstm}
+
+
+def small_problems(name):
+    registration = next(r for r in REGISTRATIONS if r.name == name)
+    runner = Runner(suite.build(registration, "reference", FUNCTIONS[name], Settings()), Settings())
+    for case in runner.suite.plan.cases:
+        if runner.suite.sizes(case)["T"] * runner.suite.sizes(case).get("S", 100) < 1000:
+            yield case, runner.pose(case), runner.precision(case)
+
+
+def attention_answers(call):
+    arrays, cotangent = batched(call)
+    options = {**call.reading, **call.options}
+    if options.get("dropout_rate"):
+        options["keep"] = np.random.RandomState(0).uniform(size=arrays["key"].shape[1]) > 0.3
+    return attention.answers(attention.solve(arrays, options, cotangent), arrays)
+
+
+ANSWERS = {
+    "attention": attention_answers,
+    "lstm": lambda call: lstm.solve(call.arrays, call.options, call.cotangents),
+}
+
+
+def gradient_errors(answers, call):
+    """For each array, the relative error of its gradient along a random direction."""
+    exact, stream, step = answers(call), np.random.RandomState(1), 1e-6
+    for name in call.differentiable:
+        x = call.arrays[name].astype(np.float64)
+        direction = stream.standard_normal(x.shape)
+        losses = []
+        for sign in (1, -1):
+            moved = answers(
+                replace(call, arrays={**call.arrays, name: x + sign * step * direction})
+            )
+            losses.append(
+                sum((moved[r] * c.astype(float)).sum() for r, c in call.cotangents.items())
+            )
+        analytic = exact[f"d{name}"] * direction
+        yield abs((losses[0] - losses[1]) / (2 * step) - analytic.sum()) / (
+            1 + np.linalg.norm(analytic)
+        )
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_gradients_match_finite_differences_in_every_small_case(name):
+    errors = {
+        case.id: max(gradient_errors(ANSWERS[name], p.calls[0]))
+        for case, p, _ in small_problems(name)
+    }
+    assert len(errors) > 40
+    assert {case: error for case, error in errors.items() if not error < 1e-5} == {}
+
+
+def test_finite_differences_notice_a_wrong_gradient():
+    def off(call):
+        return (exact := attention_answers(call)) | {"dkey": 1.01 * exact["dkey"]}
+
+    _, problem, _ = next(small_problems("attention"))
+    assert max(gradient_errors(off, problem.calls[0])) > 1e-3
+
+
+def test_softcap_after_the_bias_has_its_own_gradient():
+    call = next(p for case, p, _ in small_problems("attention") if case.has("softcap+bias")).calls[
+        0
+    ]
+    after = replace(call, reading={**call.reading, "softcap_after_bias": True})
+    assert max(gradient_errors(attention_answers, after)) < 1e-5
+    assert not np.allclose(attention_answers(after)["output"], attention_answers(call)["output"])
+
+
+def test_attention_on_a_worked_example():
+    """Logits 0 and ln 3 weigh the values 4 and 8 by a quarter and three quarters."""
+    column = {"query": [1, 1], "key": [0, np.log(3)], "value": [4, 8]}
+    arrays = {name: np.reshape(x, (1, 2, 1, 1)) for name, x in column.items()}
+    answers = attention.answers(
+        attention.solve(arrays, {"is_causal": True}, arrays["query"]), arrays
+    )
+    np.testing.assert_allclose(answers["output"].ravel(), [4, 7])
+    np.testing.assert_allclose(answers["residual"].ravel(), [0, np.log(4)])
+
+
+def test_lstm_on_a_worked_example():
+    """The bias opens i to 3/4, f to 1/2 and o to 1/4; the second row has length 0."""
+    arrays = {
+        "x": np.zeros((2, 1, 1)),
+        "h0": np.full((2, 1), 0.5),
+        "c0": np.full((2, 1), 2.0),
+        "kernel": np.zeros((1, 4)),
+        "recurrent_kernel": np.zeros((1, 4)),
+        "bias": np.array([np.log(3), 0, np.arctanh(0.4), -np.log(3)]),
+        "seq_lengths": np.array([1, 0]),
+    }
+    answers = lstm.solve(arrays, {}, {"y": arrays["x"], "h_n": arrays["h0"], "c_n": arrays["c0"]})
+    np.testing.assert_allclose(answers["c_n"].ravel(), [1.3, 2.0])
+    np.testing.assert_allclose(answers["h_n"].ravel(), [np.tanh(1.3) / 4, 0.5])
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
+    for case, problem, precision in small_problems(name):
+        for result, expected in problem.expected(precision).items():
+            # Beside logits near -100 a sink takes all the weight, and the answers underflow.
+            if result in ("output", "dvalue", "y", "dx") and not case.has("sinks+low-logits"):
+                assert judge.ratios(1.1 * expected.want, expected).max() > 1, (case.id, result)
+
+
+def test_the_judge_asks_only_what_the_bound_says():
+    expected = Expected(np.ones(5), np.array([0.1, 0.1, np.inf, np.inf, np.nan]))
+    ratios = judge.ratios(np.array([1.05, np.nan, 99, np.inf, np.nan]), expected)
+    np.testing.assert_allclose(ratios, [0.5, np.inf, 0, np.inf, 0])
