@@ -1,0 +1,38 @@
+"""The manual names everything that a user can type, and links only to what exists."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from pytest_attn_conformance.attention import contract as attention
+from pytest_attn_conformance.lstm import contract as lstm
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+
+
+@pytest.mark.parametrize("operator", [attention.OPERATOR, lstm.OPERATOR], ids=["attention", "lstm"])
+def test_every_value_keyword_and_declaration_is_named(operator):
+    declaration, manual = operator.declaration, "".join(PAGES.values())
+    names = [*operator.space.axis_of, *declaration.KEYWORDS, *(f.name for f in fields(declaration))]
+    assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_every_flag_is_named(pytester):
+    flags = set(
+        re.findall(
+            r"--(?:attn|lstm)-[a-z-]*[a-z]\b(?!-)", pytester.runpytest("--help").stdout.str()
+        )
+    )
+    assert len(flags) > 15
+    assert [flag for flag in flags if flag not in "".join(PAGES.values())] == []
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
+            linked = (page.parent / name if name else page).read_text()
+            headings = re.findall(r"^#+ (.*)", linked.lower(), re.MULTILINE)
+            assert not anchor or anchor in [h.replace(" ", "-") for h in headings], (page, anchor)
