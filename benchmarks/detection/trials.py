@@ -1,0 +1,205 @@
+"""The suites that are compared, and a loop that puts many functions through one of them.
+
+Each case is posed once and its oracle computed once. The functions run in NumPy, so nothing is
+compiled, and of a vmap case they meet the first mapped call.
+"""
+
+import random
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+import numpy as np
+
+from pytest_attn_conformance.operators import REGISTRATIONS
+from pytest_attn_conformance.planning.axes import Case
+from pytest_attn_conformance.running import judge
+from pytest_attn_conformance.running.draws import Draws
+from pytest_attn_conformance.running.operator import Expected
+from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.running.suite import build
+from pytest_attn_conformance.running.transforms import WrongResult
+from pytest_attn_conformance.settings import Settings
+
+COLUMNS = ("smoke", "standard", "thorough", "product", "sample")
+TOLERANCE = 0.01  # The product's, absolute and relative, whatever the dtype.
+
+# After the tests that JAX had for attention. Its 864 cases ran 216 such calls on two backends,
+# once for inference and once for training.
+PRODUCTS = {
+    "attention": (
+        ("float32", "bfloat16", "float16"),
+        ("", "bias-shared"),
+        ("", "causal", "mask-2d"),
+        ("mha", "gqa", "mqa"),
+        ("", "vmap-all"),
+        ("", "q-lengths+kv-lengths"),
+        ("square",),
+    ),
+    "lstm": (
+        ("float32", "bfloat16", "float16"),
+        ("short", "one-step"),
+        ("", "reverse", "stacked-deep", "stacked-bidi", "stacked-both"),
+        ("", "lengths"),
+        ("", "batch-of-one"),
+        ("", "vmap-all"),
+    ),
+}
+
+
+def runner(operator, function, **settings):
+    registration = next(r for r in REGISTRATIONS if r.name == operator)
+    settings = Settings(**settings)
+    return Runner(build(registration, "subject", function, settings), settings)
+
+
+def with_function(base, function):
+    """A runner for another function with the same claims, without planning again."""
+    return Runner(replace(base.suite, function=function), base.settings)
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    sizes: dict = field(default_factory=dict)
+    seed: int = 0
+    tolerance: float | None = None
+    """A fixed one, in place of the derived bounds."""
+
+    def bounded(self, expected):
+        if self.tolerance is None:
+            return expected
+        return {
+            name: Expected(
+                e.want, np.where(np.isfinite(e.bound), self.tolerance * (1 + abs(e.want)), e.bound)
+            )
+            for name, e in expected.items()
+        }
+
+
+def suites(operator, function):
+    """The trials of each column. Each level begins with the cases of the level below."""
+    found = {}
+    for level in COLUMNS[:3]:
+        suite = runner(operator, function, level=level).suite
+        found[level] = [Trial(case) for case in suite.plan.cases]
+    space = suite.space
+    found["product"] = []
+    for parts in product(*PRODUCTS[operator]):
+        row = space.defaults | {space.axis_of[v]: v for v in "+".join(parts).split("+") if v}
+        sizes = {}
+        if operator == "attention":
+            K = {"mha": 4, "gqa": 2, "mqa": 1}[row["heads"]]
+            sizes = {"B": 2, "T": 128, "S": 128, "N": 4, "K": K}
+        found["product"].append(Trial(Case("product", space.spell(row), row), sizes, 0, TOLERANCE))
+    found["sample"] = [Trial(case) for case in random_cases(space, len(found["standard"]))]
+    return found
+
+
+def random_cases(space, count, choose=lambda stream, axis: stream.choice(axis.values)):
+    stream, cases = random.Random(0), []
+    while len(cases) < count:
+        row = {axis.name: choose(stream, axis) for axis in space.axes}
+        if space.allows(row):
+            cases.append(Case("random", space.spell(row), row))
+    return cases
+
+
+class Posed:
+    """A trial's call, with an oracle that is computed when first needed."""
+
+    def __init__(self, base, trial):
+        suite = base.suite
+        self._operator, self._trial = suite.operator, trial
+        self._precision = base.precision(trial.case)
+        self._expected = {}
+        sizes = suite.sizes(trial.case) | trial.sizes
+        self.call = suite.operator.call(trial.case, suite.declaration, sizes, Draws(trial.seed))
+        self.given = {**self.call.arrays, **self.call.options}
+
+    def worst(self, subject):
+        """The largest error, as a multiple of its bound.
+
+        `subject.run(given, cotangents)` returns the results and the gradients by name.
+        """
+
+        def plain(calls):
+            return [_checked(c, subject.run({**c.arrays, **c.options})[0]) for c in calls]
+
+        call = self.call
+        if self._operator.observe:
+            (call,), findings = self._operator.observe([call], plain)
+            if findings:
+                return np.inf
+        results, gradients = subject.run(self.given, call.cotangents)
+        found = [*_checked(call, results).items(), *((f"d{n}", g) for n, g in gradients.items())]
+        if subject.two_forwards:
+            found += plain([call])[0].items()
+        expected = self._expect(call)
+        return max(float(judge.ratios(got, expected[name]).max()) for name, got in found)
+
+    def fails(self, subject):
+        try:
+            return self.worst(subject) > 1
+        except WrongResult:
+            return True
+
+    def _expect(self, call):
+        key = np.asarray(call.reading.get("keep", True)).tobytes()
+        if key not in self._expected:
+            self._expected[key] = self._trial.bounded(self._operator.expect(call, self._precision))
+        return self._expected[key]
+
+
+def _checked(call, results):
+    for name, (shape, dtypes) in call.results.items():
+        got = results[name]
+        if getattr(got, "shape", None) != shape or got.dtype.name not in dtypes:
+            raise WrongResult("shape", name)
+    return results
+
+
+def first_catches(base, trials, subjects, control, wanted=1):
+    """For each subject, the indices of the first `wanted` trials that it fails.
+
+    `control` is the subjects' correct original, whose failure would make a catch meaningless.
+    """
+    caught = {name: [] for name in subjects}
+    for index, trial in enumerate(trials):
+        open_ = [name for name in subjects if len(caught[name]) < wanted]
+        if not open_:
+            break
+        posed = Posed(base, trial)
+        failed = [n for n in open_ if subjects[n].applies(posed.given) and posed.fails(subjects[n])]
+        if failed and posed.fails(control):
+            raise AssertionError(f"the correct function fails {trial.case.id}")
+        for name in failed:
+            caught[name].append(index)
+    return caught
+
+
+def compare(base, trials, subjects, control, wanted=1):
+    """For each column the names that it catches, and the standard cases that catch each name."""
+    standard = trials["standard"]
+    indices = first_catches(base, standard, subjects, control, wanted)
+    caught = {
+        level: {name for name, found in indices.items() if found and found[0] < len(trials[level])}
+        for level in ("smoke", "standard")
+    }
+
+    def catches(chosen, names):
+        found = first_catches(base, chosen, {name: subjects[name] for name in names}, control)
+        return {name for name in found if found[name]}
+
+    rest = trials["thorough"][len(standard) :]
+    caught["thorough"] = caught["standard"] | catches(rest, subjects.keys() - caught["standard"])
+    # What the thorough level passes is not put to the smaller suites.
+    caught["sample"] = catches(trials["sample"], caught["thorough"])
+    # The product's vmap cases begin with the calls of its other cases.
+    unmapped = [trial for trial in trials["product"] if not trial.case.has("vmap")]
+    caught["product"] = catches(unmapped, caught["thorough"])
+    return caught, {name: [standard[i].case for i in found] for name, found in indices.items()}
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print(*("| " + " | ".join(map(str, line)) + " |" for line in lines), "", sep="\n", flush=True)

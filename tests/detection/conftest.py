@@ -1,0 +1,37 @@
+from functools import cache
+
+import pytest
+
+from benchmarks.detection.trials import runner, with_function
+
+runner_of = cache(runner)
+
+
+def planned(operator, function, name):
+    cases = {case.name: case for case in runner_of(operator, function).suite.plan.cases}
+    assert name in cases, f"the standard plan has no case {name}"
+    return cases[name]
+
+
+@pytest.fixture(scope="session")
+def verdict():
+    """The verdict on a function, in the case of its standard plan that has this name."""
+
+    @cache
+    def run(operator, function, name):
+        return runner_of(operator, function).verdict(planned(operator, function, name))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def caught(verdict):
+    """The verdict on a faulty function, in a case that its correct original passes."""
+
+    def run(operator, correct, faulty, name):
+        control = verdict(operator, correct, name)
+        assert not control.findings and control.unsupported is None
+        faulty_runner = with_function(runner_of(operator, correct), faulty)
+        return faulty_runner.verdict(planned(operator, correct, name))
+
+    return run

@@ -1,0 +1,22 @@
+"""The benchmark's own parts: a figure means nothing if they cannot tell right from wrong."""
+
+import ast
+
+from benchmarks.detection.attention_faults import FAULTS
+from benchmarks.detection.attention_model import FLASH
+from benchmarks.detection.mutation import mutants
+from benchmarks.detection.traced_faults import flash
+from benchmarks.detection.trials import Trial, first_catches, runner
+
+
+def test_each_mutant_changes_one_place():
+    found = {ast.unparse(m.tree.body[0].body[0]) for m in mutants("def f(T):\n return T < 2")}
+    assert found == {f"return {x}" for x in ("T <= 2", "T > 2", "S < 2", "T < 3", "T < 1")}
+
+
+def test_the_loop_finds_the_first_case_that_catches_a_fault():
+    base = runner("attention", flash)
+    cases = {case.name: case for case in base.suite.plan.cases}
+    trials = [Trial(cases[name]) for name in ("default", "causal+window-both", "window-both")]
+    subjects = {"faulty": FAULTS["window ignored when alone"].model, "correct": FLASH}
+    assert first_catches(base, trials, subjects, FLASH) == {"faulty": [2], "correct": []}
