@@ -1,0 +1,56 @@
+"""`tokamax.dot_product_attention`, with the implementation that tokamax picks for the device."""
+
+import jax.numpy as jnp
+import tokamax
+from jax import Array
+
+from pytest_attn_conformance import KnownFailure, attention_impl
+
+
+@attention_impl(
+    value_dim=True,
+    softcap_after_bias=True,
+    known_failures=[
+        KnownFailure(
+            when="window+!square",
+            kinds=["raised"],
+            versions={"tokamax": "<0.0.18"},
+            reason="a window is laid out over the keys, not the queries, and raises if T != S",
+        ),
+        KnownFailure(
+            when="q-lengths",
+            kinds=["values", "gradient"],
+            versions={"tokamax": "<0.0.18"},
+            reason="rows past the query length hold the mean of the values, not zero",
+        ),
+    ],
+)
+def attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    *,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: Array | None = None,
+    key_value_seq_lengths: Array | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    logit_softcap: float | None = None,
+) -> Array:
+    # tokamax's signature asks for every axis of a bias or a mask, even those that broadcast.
+    bias, mask = (None if x is None else jnp.array(x, ndmin=query.ndim) for x in (bias, mask))
+    return tokamax.dot_product_attention(
+        query,
+        key,
+        value,
+        bias,
+        mask,
+        scale=scale,
+        is_causal=is_causal,
+        query_seq_lengths=query_seq_lengths,
+        key_value_seq_lengths=key_value_seq_lengths,
+        local_window_size=local_window_size,
+        logits_soft_cap=logit_softcap,
+    )
