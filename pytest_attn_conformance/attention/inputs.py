@@ -185,15 +185,16 @@ def _mask(case: Case, shape: tuple[int, ...], draws: Draws) -> np.ndarray:
         scores[..., : S * 3 // 4] = -1.0
     if case.has("tiled-mask"):
         # Full, empty and mixed tiles in turn: kernels treat each kind apart, and chance gives one.
-        *leading, row, key = np.indices(shape, sparse=True)
-        scores += np.array([1.0, -1.0, 0.0])[(sum(leading) + row // BLOCK - key // BLOCK) % 3]
+        *leading, i, j = np.indices(shape, sparse=True)
+        scores += np.array([1.0, -1.0, 0.0])[(sum(leading) + i // BLOCK - j // BLOCK) % 3]
     mask = scores > 0.3
     if not case.has("mask-rows"):
         mask |= scores == scores.max(-1, keepdims=True)
+    row = min(2, shape[-2] - 1)
     if case.has("empty-row"):
-        mask[..., 2, :] = False
+        mask[..., row, :] = False
     if case.has("emptied-row"):
-        mask[..., 2, :] = np.arange(S) > 2
+        mask[..., row, :] = np.arange(S) > row
     return mask
 
 
