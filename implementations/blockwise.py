@@ -71,7 +71,7 @@ def _blocks(x: Array, axis: int, fill: float) -> Array:
 
 @jax.custom_vjp
 def _flash(q: Array, ks: Array, vs: Array, offsets: Array) -> tuple[Array, Array]:
-    def step(carry: tuple[Array, ...], block: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
+    def step(carry: Any, block: tuple[Array, ...]) -> tuple[Any, None]:
         largest, total, weighted = carry
         k, v, offset = block
         logits = q @ k.mT + offset

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,10 @@ class Subject:
     folders: Sequence[Path]
     runner: Runner
     known: Sequence[KnownFailure]
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        return asdict(outcome.suite_info(self.runner, self.known))
 
 
 class SuiteCollector(pytest.Collector):
@@ -54,7 +59,17 @@ class SuiteCollector(pytest.Collector):
             yield item
 
 
-class CaseItem(pytest.Function):
+class _IdFromText(pytest.Item):
+    """From pytest 9.2 an id has parts, and `--lf` finds only those that parse back from its text.
+
+    Function takes no id, so this class gives one from behind it in the order of resolution.
+    """
+
+    def __init__(self, name: str, parent: pytest.Collector, **kwargs: Any) -> None:
+        super().__init__(name, parent, **{**kwargs, "nodeid": f"{parent.nodeid}::{name}"})
+
+
+class CaseItem(pytest.Function, _IdFromText):
     """A Function, so that the host's autouse fixtures apply to it."""
 
     subject: Subject
@@ -75,8 +90,7 @@ class CaseItem(pytest.Function):
         """Sent before the case runs, so that it is named even if it takes its process down."""
         runner = self.subject.runner
         pending = replace(outcome.pending(runner.suite.label, self.case), again=self._again())
-        info = outcome.suite_info(runner, self.subject.known)
-        return {"suite": asdict(info), "case": asdict(pending)}
+        return {"suite": self.subject.info, "case": asdict(pending)}
 
     def runtest(self) -> None:
         subject, runner = self.subject, self.subject.runner

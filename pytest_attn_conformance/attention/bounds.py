@@ -45,7 +45,7 @@ def expect(call: Call, precision: Precision) -> dict[str, Expected]:
         for name, x in want.items()
     }
 
-    empty, padded = ~s.seen.any(-1).swapaxes(1, 2), padded_rows(arrays)
+    empty, padded = ~s.seen.swapaxes(1, 2).any(-1), padded_rows(arrays)
     if "empty-rows" not in options["strict"]:
         bounds["output"] = np.where((empty & ~padded)[..., None], np.inf, bounds["output"])
     if "padded-rows" in options["loose"]:

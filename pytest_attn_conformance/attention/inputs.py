@@ -96,7 +96,7 @@ def call(
         )
 
     # What a row holds is open if it sees no key, so nothing may flow back from it.
-    defined = seen.any(-1).swapaxes(1, 2)
+    defined = np.asarray(seen.swapaxes(1, 2).any(-1))
     if "padded-rows" not in declaration.loose:
         defined = defined | padded_rows(arrays)
     cotangent = draws.cotangent("output", shapes["output"]) + case.has("same-sign")

@@ -64,7 +64,7 @@ def solve(
     for layer in reversed(layers):
         for i, share in zip(layer, np.split(dy, directions, axis=-1), strict=True):
             gradients[i] = passes[i][3](share, dh_n[i], dc_n[i])
-        dy = r(sum(gradients[i][0] for i in layer))
+        dy = r(np.sum([gradients[i][0] for i in layer], axis=0))
 
     def states(parts: dict[int, Any], position: int) -> np.ndarray:
         each = np.broadcast_arrays(*(parts[i][position] for i in range(len(h0))))

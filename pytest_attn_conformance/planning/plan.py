@@ -21,8 +21,10 @@ class Plan:
     cases: tuple[Case, ...]
     product: int
     """How many cases the cartesian product of the paired values would have."""
+    varied: Mapping[str, tuple[str, ...]]
+    """The paired values of each axis that has several."""
     pairs: int
-    """How many pairs of values some case could hold."""
+    """How many pairs of those some case could hold."""
 
 
 def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> Plan:
@@ -57,22 +59,25 @@ def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> P
     for _, axes in _growing(space) if level == "thorough" else ():
         add("pairs", _completing(space, axes, 3, cases.values()))
 
-    rows = indexed(
-        {axis.name: axis.values for axis in space.axes}, [c.values for c in cases.values()]
-    )
-    pairs = coverage(levels, 2, rows, constraints)
-    proof = coverage(levels, 3, rows, constraints) if level == "thorough" else pairs
+    paired = {axis.name: axis.values for axis in space.axes}
+    rows = indexed(paired, [case.values for case in cases.values()])
+    proof = coverage(levels, 3 if level == "thorough" else 2, rows, constraints)
     if proof.missing or proof.invalid:
         raise AssertionError(f"the verifier rejects the plan: {proof}")
 
+    # An axis with one value would add pairs that say nothing, and flatter the share covered.
+    varied = [axis for axis in space.axes if len(axis.values) > 1]
+    levels, constraints = _model(space, varied)
+    pairs = coverage(levels, 2, [], constraints).required if len(varied) > 1 else 0
     ordered = _ordered(space, cases)
-    return Plan(ordered[:SMOKE_CASES] if level == "smoke" else ordered, size, pairs.required)
+    chosen = ordered[:SMOKE_CASES] if level == "smoke" else ordered
+    return Plan(chosen, size, {axis.name: axis.values for axis in varied}, pairs)
 
 
 def indexed(
     axes: Mapping[str, Sequence[str]], rows: Iterable[Mapping[str, str]]
 ) -> list[tuple[int, ...]]:
-    """Rows as value indices. One with a rare value is left out: it counts for no pair."""
+    """Rows as value indices. One with a rare value on these axes counts for no pair."""
     return [
         tuple(values.index(row[name]) for name, values in axes.items())
         for row in rows

@@ -115,6 +115,8 @@ class SuiteResult:
     @property
     def pairs_passed(self) -> int:
         """Only a passing case vouches for its pairs: any other may hide a fault in them."""
+        if not self.info.pairs:
+            return 0
         rows = indexed(self.info.axes, [c.values for c in self.cases if c.outcome == "passed"])
         return coverage([len(values) for values in self.info.axes.values()], 2, rows).covered
 

@@ -30,10 +30,11 @@ def facts(suite: SuiteResult) -> list[str]:
         )
     else:
         lines.append("kernel: none promised, so none checked")
-    share = 100 * suite.pairs_passed // info.pairs if info.pairs else 100
+    share = 100 * suite.pairs_passed // max(info.pairs, 1)
+    pairs = f"passing cases cover {share}% of {info.pairs:,} pairs" if info.pairs else "no pairs"
     lines.append(
         f"ran {suite.executed} of {info.planned} planned cases (the full product has "
-        f"{info.product:,}); passing cases cover {share}% of {info.pairs:,} pairs"
+        f"{info.product:,}); {pairs}"
     )
     ratios = [c.ratio for c in cases if c.outcome == "passed" and c.ratio is not None]
     if ratios:

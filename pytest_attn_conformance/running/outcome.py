@@ -20,7 +20,7 @@ def suite_info(runner: Runner, known: Sequence[KnownFailure]) -> SuiteInfo:
         planned=len(suite.plan.cases),
         product=suite.plan.product,
         pairs=suite.plan.pairs,
-        axes={axis.name: list(axis.values) for axis in suite.space.axes},
+        axes={name: list(values) for name, values in suite.plan.varied.items()},
         unclaimed=suite.unclaimed,
         unmatched_known_failures=[
             entry.describe()

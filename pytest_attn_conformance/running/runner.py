@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pytest
 
 from ..backends import evidence
 from ..errors import SetupError, Unsupported
@@ -22,6 +23,9 @@ from .problem import SHARDED_LETTERS, Problem, pose
 from .programs import Programs
 from .suite import Suite
 from .transforms import WrongResult
+
+# What an implementation may raise, short of Ctrl-C.
+_FAULTS = (Exception, SystemExit, pytest.fail.Exception)
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,13 @@ class Runner:
         """`upcoming` cases are traced now, so that they compile while this one is judged."""
         try:
             verdict = self._run(case, upcoming)
-        except Unsupported as reason:
+        except (Unsupported, pytest.skip.Exception) as reason:
             verdict = Verdict(unsupported=str(reason) or "no reason given")
         except WrongResult as wrong:
             verdict = Verdict([Finding(*wrong.args)])
         except SetupError as error:
             verdict = Verdict([Finding("raised", str(error))])
-        except (Exception, SystemExit) as error:
+        except _FAULTS as error:
             verdict = Verdict([Finding("raised", f"raised {describe(error)}")])
         self._verdicts[case.name] = verdict
         return verdict
@@ -164,5 +168,5 @@ class Runner:
             return
         self._started.add(case.name)
         # A failure here belongs to that case, which will meet it again in its own turn.
-        with suppress(Exception, SystemExit), self._inside():
+        with suppress(*_FAULTS, pytest.skip.Exception), self._inside():
             self._programs.start(self.pose(case), self.suite.promises(case))

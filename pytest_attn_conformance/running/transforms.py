@@ -37,7 +37,8 @@ def program(call: Callable[[Tree], Tree], form: Mapping[str, Any]) -> Callable[[
             return {name: results[name] for name in cotangents}, results
 
         floats = {name: arrays[name] for name in form["differentiable"]}
-        plain = function(arrays)
+        # Without jit, a function that donates its inputs really consumes them.
+        plain = function(jax.tree.map(jnp.copy, arrays) if transform == "eager" else arrays)
         _, backward, differentiated = jax.vjp(split, floats, has_aux=True)
         (gradients,) = backward(cotangents)
         derivatives = {f"d{name}": gradient for name, gradient in gradients.items()}

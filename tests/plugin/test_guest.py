@@ -83,7 +83,7 @@ def meddles(q, k, v, *, is_causal=False):
 
 def test_an_implementation_that_donates_its_inputs_spoils_nothing(host):
     host.add_kernels("donates = jax.jit(lambda q, k, v: attend(q, k, v), donate_argnums=(0, 1, 2))")
-    result = host.suite("donates", "-k", "default or eager or (high-logits and not blocks)")
+    result = host.suite("donates", "-k", "default or eager or edges[high-logits]")
     result.assert_outcomes(passed=3)
 
 

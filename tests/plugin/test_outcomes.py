@@ -9,7 +9,7 @@ def test_a_green_run_says_what_it_rests_on(host):
             "attention[[]kernels:right]: 3 cases planned; evidence: CPU, jax *",
             "attention[[]kernels:right]: 3 passed",
             "  kernel: none promised, so none checked",
-            "  ran 3 of 3 planned cases (the full product has 2); passing cases cover 100% of *",
+            "  ran 3 of 3 planned cases (the full product has 2); no pairs",
             "  unclaimed: bfloat16, float16, *bias, mask, *",
         ]
     )
@@ -26,6 +26,7 @@ def test_a_failure_says_what_where_why_and_how_to_run_it_again(host):
             "smallest failing case: causal: matches the oracle when is_causal is ignored",
             "evidence: CPU, jax *",
             "again: pytest --attn-impl=kernels:never_causal --attn-only '*::masks*'",
+            "  ran 5 of 5 planned cases (*); passing cases cover 50% of 4 pairs",
             "  2 failed: causal: matches the oracle when is_causal is ignored",
         ]
     )

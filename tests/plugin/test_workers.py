@@ -10,7 +10,8 @@ SERVER = """
 import sys
 from execnet.gateway_base import get_execmodel
 from execnet.script import socketserver
-listening = socketserver.bind_and_listen(("127.0.0.1", int(sys.argv[1])), get_execmodel("thread"))
+socketserver.execmodel = get_execmodel("thread")
+listening = socketserver.bind_and_listen(("127.0.0.1", int(sys.argv[1])), socketserver.execmodel)
 print("ready", flush=True)
 socketserver.startserver(listening, loop=False)
 """
