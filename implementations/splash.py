@@ -14,6 +14,11 @@ BLOCK = 128
 _PADDING_SEGMENT = -(2**31)
 
 
+def block_size(length: int) -> int:
+    """Larger blocks for long sequences: each step of the grid has a fixed cost."""
+    return 512 if length > 512 and length % (512) == 0 else BLOCK
+
+
 def _static_mask(T: int, S: int, is_causal: bool, window: int | tuple[int, int] | None) -> Any:
     """A lazy mask, from which splash works out which blocks it can skip."""
     if window is None:
@@ -91,6 +96,8 @@ def attention(
     require_whole_sequences(query=query, key=key, value=value)
     (B, T, _, H), S = query.shape, key.shape[1]
     static = _static_mask(T, S, is_causal, local_window_size)
+    q, kv = block_size(T), block_size(S)
+    blocks = splash.BlockSizes(q, kv, block_q_dkv=q, block_kv_dkv=kv, block_q_dq=q, block_kv_dq=kv)
     # The kernel takes no scale, and its heads come before its sequence.
     query = (query * (H**-0.5 if scale is None else scale)).astype(query.dtype)
     arrays = {"q": query.swapaxes(1, 2), "k": key.swapaxes(1, 2), "v": value.swapaxes(1, 2)}
@@ -103,7 +110,9 @@ def attention(
 
     def kernel(x: dict[str, Any]) -> jax.Array:
         mask = splash.MultiHeadMask([static] * x["q"].shape[1])
-        one_example = splash.make_splash_mha_single_device(mask, attn_logits_soft_cap=logit_softcap)
+        one_example = splash.make_splash_mha_single_device(
+            mask, block_sizes=blocks, attn_logits_soft_cap=logit_softcap
+        )
         ids = splash.SegmentIds(x["q_ids"][:, 0], x["kv_ids"][:, 0]) if "q_ids" in x else None
         return jax.vmap(one_example)(x["q"], x["k"], x["v"], ids)
 

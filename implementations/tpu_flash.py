@@ -2,9 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.pallas.ops.tpu.flash_attention import SegmentIds, flash_attention
+from jax.experimental.pallas.ops.tpu.flash_attention import BlockSizes, SegmentIds, flash_attention
 
 from pytest_attn_conformance import attention_impl
+
+from .splash import block_size
 
 
 @attention_impl(
@@ -12,7 +14,7 @@ from pytest_attn_conformance import attention_impl
     target="tpu-v5e",
     dtypes=["float32", "bfloat16"],
     seq_multiple=128,
-    head_dims=[128, 64],
+    head_dims=[64, 128],
     layout="BNTH",
     # XLA cannot partition a Pallas kernel, and a bias cannot be divided by a scale of zero.
     unsupported=["gqa", "mqa", "unbatched", "sharded", "bias+scale-zero"],
@@ -36,4 +38,13 @@ def attention(
     segments = None
     if query_segment_ids is not None and key_value_segment_ids is not None:
         segments = SegmentIds(q=query_segment_ids, kv=key_value_segment_ids)
-    return flash_attention(query, key, value, bias, segments, causal=is_causal, sm_scale=scale)
+    q, k = block_size(T), block_size(S)
+    blocks = BlockSizes(
+        block_b=1,
+        **dict.fromkeys(("block_q", "block_q_major_dkv", "block_q_dkv", "block_q_dq"), q),
+        **dict.fromkeys(("block_k", "block_k_dkv", "block_k_dq"), k),
+        **dict.fromkeys(("block_k_major", "block_k_major_dkv", "block_k_major_dq"), k),
+    )
+    return flash_attention(
+        query, key, value, bias, segments, causal=is_causal, sm_scale=scale, block_sizes=blocks
+    )

@@ -17,8 +17,8 @@ except ModuleNotFoundError as error:
     target="h100",
     seq_multiple=128,
     head_dims=[64, 32],
-    # XLA cannot partition a Pallas kernel.
-    unsupported=["gqa", "mqa", "unbatched", "sharded"],
+    # XLA cannot partition a Pallas kernel, and the backward pass pairs query and key blocks.
+    unsupported=["gqa", "mqa", "unbatched", "sharded", "wide", "tall"],
 )
 def attention(
     query: jax.Array,
