@@ -76,7 +76,7 @@ def lstm(
     unroll: int | bool = 1,
 ) -> tuple[Array, Array, Array]:
     """An activation is a function, or the name of one in `jax.nn`."""
-    operands: tuple[Any, ...] = (x, h0, c0, kernel, recurrent_kernel, bias)
+    operands: Any = (x, h0, c0, kernel, recurrent_kernel, bias)
     options: dict[str, Any] = {
         "seq_lengths": seq_lengths,
         "reverse": reverse,

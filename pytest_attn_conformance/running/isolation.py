@@ -1,11 +1,13 @@
-"""The JAX configuration that cases run under, whatever the host or the implementation sets."""
+"""The settings that cases run under, whatever the host or the implementation sets."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
 import jax.experimental
+from threadpoolctl import ThreadpoolController
 
 # Before jax 0.8 it is in jax.experimental.
 _enable_x64: Any = getattr(jax, "enable_x64", vars(jax.experimental).get("enable_x64"))
@@ -37,3 +39,15 @@ def restoring_config() -> Iterator[None]:
         for name, value in before.items():
             if after[name] is not value and after[name] != value:
                 jax.config.update(name, value)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy's matmuls here are small and XLA's compiler has the cores, so more only spin."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

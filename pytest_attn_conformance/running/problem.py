@@ -10,6 +10,7 @@ import numpy as np
 from ..planning.axes import Case
 from .declaration import Declaration
 from .draws import Draws
+from .isolation import one_blas_thread
 from .operator import Arrays, Call, Expected, Operator, Precision
 
 SHARDED_LETTERS = {"sharded-batch": "B", "sharded-heads": "NK"}
@@ -84,6 +85,7 @@ class Problem:
         flat = {name: x.reshape(-1, *x.shape[rank:]) for name, x in results.items()}
         return [{name: x[i] for name, x in flat.items()} for i in range(len(self.calls))]
 
+    @one_blas_thread()
     def expected(self, precision: Precision) -> dict[str, Expected]:
         each = [self.operator.expect(call, precision) for call in self.calls]
         combined = {}

@@ -16,7 +16,7 @@ from ..planning.axes import Case
 from ..reporting.record import Picture
 from ..settings import Settings
 from . import diagnosis, judge, memory
-from .isolation import isolated, restoring_config
+from .isolation import isolated, one_blas_thread, restoring_config
 from .loading import describe
 from .operator import Arrays, Call, Finding, Precision
 from .problem import SHARDED_LETTERS, Problem, pose
@@ -102,6 +102,7 @@ class Runner:
         with restoring_config(), isolated(), self.evidence.active():
             yield
 
+    @one_blas_thread()
     def _run(self, case: Case, upcoming: Sequence[Case]) -> Verdict:
         suite, programs = self.suite, self._programs
         if case.has("memory"):
