@@ -174,12 +174,14 @@ def trace(
 
     This raises what the target's lowering, its compiler or the model of its kernel refuses.
     """
+    # The lowered text identifies a program only if it lists the arguments that go unused too.
+    jit = functools.partial(jax.jit, keep_unused=True)
     if not check:
-        return Program(jax.jit(fn).lower(*args), fn, args, evidence)
-    traced = jax.jit(fn).trace(*args)
+        return Program(jit(fn).lower(*args), fn, args, evidence)
+    traced = jit(fn).trace(*args)
     jaxpr, found = instrument(traced.jaxpr)
     sites = tuple(site for site in found if site.call.belongs_to(evidence.backend))
-    probed = jax.jit(as_function(jaxpr, traced))
+    probed = jit(as_function(jaxpr, traced))
     if evidence.level == "device" or not sites:
         return Program(traced.lower(), fn, args, evidence, traced, probed, sites)
     lowered = probed.lower(*args)
