@@ -8,6 +8,7 @@ from jax.nn import dot_product_attention as right
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.operators import REGISTRATIONS
 from pytest_attn_conformance.planning.axes import Case
+from pytest_attn_conformance.reporting.record import CaseResult, SuiteResult
 from pytest_attn_conformance.running import suite
 from pytest_attn_conformance.running.runner import Runner
 from pytest_attn_conformance.settings import Settings
@@ -152,3 +153,21 @@ def test_a_failure_is_reduced_to_the_options_that_it_needs():
     values = {**cases["scale-custom+causal+gqa"].values, "batch": "unbatched"}
     crowded = Case("pairs", runner.suite.space.spell(values), values)
     assert runner.smallest_failing(crowded)[0].name == "scale-custom+causal+gqa"
+
+
+def test_failures_with_one_misreading_are_one_cause_under_its_smallest_case():
+    def failure(reduced, misreading):
+        fields = {"outcome": "failed", "kinds": ["values"], "reduced_misreading": misreading}
+        return CaseResult(
+            "attention[mine]", f"masks[{reduced}]", "masks", {}, reduced=reduced, **fields
+        )
+
+    cases = [
+        failure("tall+window-left", "short"),
+        failure("window-both", "short"),
+        failure("gqa", None),
+    ]
+    assert SuiteResult(None, cases).causes == {
+        "window-both: short": cases[:2],
+        "gqa: wrong values": cases[2:],
+    }

@@ -60,7 +60,8 @@ def _matrix(run: Run) -> str:
     head = "".join(f"<th>{name}</th>" for name in ("implementation", "evidence", *GROUPS))
     rows = "".join(
         f'<tr><th><a href="#suite-{number}">{escape(suite.info.label)}</a></th>'
-        f"<td>{suite.info.evidence}</td>{''.join(map(cell, summary.by_group(suite)))}</tr>"
+        f"<td>{escape(suite.info.evidence_description)}</td>"
+        f"{''.join(map(cell, summary.by_group(suite)))}</tr>"
         for number, suite in enumerate(run.suites)
     )
     return f'<div class="scroll"><table class="matrix"><tr>{head}</tr>{rows}</table></div>'

@@ -16,7 +16,11 @@ def render(run: Run) -> str:
         parts.append(f"**{summary.INCOMPLETE}**")
     if run.suites:
         rows = [
-            [suite.info.label, suite.info.evidence, *map(summary.counts, summary.by_group(suite))]
+            [
+                suite.info.label,
+                suite.info.evidence_description,
+                *map(summary.counts, summary.by_group(suite)),
+            ]
             for suite in run.suites
         ]
         parts += [

@@ -122,12 +122,14 @@ class SuiteResult:
 
     @property
     def causes(self) -> dict[str, list[CaseResult]]:
-        """The failures by cause, the commonest first."""
+        """The failures by cause, the commonest first. One misreading is one cause, wherever it
+        shows, and goes by its smallest case."""
         grouped: dict[str, list[CaseResult]] = {}
         for case in self.cases:
             if case.outcome == "failed":
-                grouped.setdefault(case.cause, []).append(case)
-        return dict(sorted(grouped.items(), key=lambda item: (-len(item[1]), item[0])))
+                grouped.setdefault(case.reduced_misreading or case.cause, []).append(case)
+        named = {min((c.cause for c in cases), key=len): cases for cases in grouped.values()}
+        return dict(sorted(named.items(), key=lambda item: (-len(item[1]), item[0])))
 
     @property
     def checked_nothing(self) -> str | None:

@@ -84,7 +84,11 @@ def meddles(q, k, v, *, is_causal=False):
 def test_an_implementation_that_donates_its_inputs_spoils_nothing(host):
     host.add_kernels("donates = jax.jit(lambda q, k, v: attend(q, k, v), donate_argnums=(0, 1, 2))")
     result = host.suite("donates", "-k", "default or eager or edges[high-logits]")
-    result.assert_outcomes(passed=3)
+    # JAX cannot take its gradient without jit, since the backward pass needs what was donated.
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(
+        ["*donates] .F.*", "*eager: raised RuntimeError: Array has been deleted*"]
+    )
 
 
 def test_a_warning_from_the_implementation_is_no_failure(host):

@@ -31,7 +31,8 @@ def test_json_and_markdown(out):
     assert [list(report), list(wrong), list(wrong["cases"][0])] == stored
 
     markdown = (out / "report.md").read_text()
-    assert "| attention\\[kernels:never_causal\\] | device | 2 passed | 2 failed |" in markdown
+    assert "| attention\\[kernels:never_causal\\] | CPU, jax " in markdown
+    assert " | 2 passed | 2 failed |" in markdown
     prose = "".join(markdown.split("````")[::2])
     assert MARKUP in markdown and "<script>" not in prose
 
