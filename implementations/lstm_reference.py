@@ -42,11 +42,14 @@ def lstm(
     def scan(
         x: Array, h: Array, c: Array, W: Array, U: Array, b: Array | None, reverse: bool
     ) -> Results:
+        def project(x: Array) -> Array:
+            return x @ W if b is None else x @ W + jnp.expand_dims(b, tuple(range(x.ndim - 1)))
+
         def step(
             state: tuple[Array, Array], inputs: tuple[Array, Any]
         ) -> tuple[tuple[Array, Array], Array]:
-            (h, c), (projected, valid) = state, inputs
-            i, f, g, o = jnp.split(projected + h @ U, 4, axis=-1)
+            (h, c), (x_t, valid) = state, inputs
+            i, f, g, o = jnp.split((x_t if hoist else project(x_t)) + h @ U, 4, axis=-1)
             new_c = recurrent_activation(f) * c + recurrent_activation(i) * activation(g)
             new_h = recurrent_activation(o) * activation(new_c)
             if valid is None:
@@ -55,12 +58,12 @@ def lstm(
                 valid, new_h, 0
             )
 
-        # The input's share of the gates needs no state, so one large matmul does all steps.
-        projected = x.swapaxes(0, 1) @ W
-        if b is not None:
-            projected += b[None, None]
+        # The input's share of the gates needs no state, so one large matmul can do all steps.
+        # On a CPU that is slower than projecting each step.
+        hoist = jax.default_backend() != "cpu"
+        steps = project(x.swapaxes(0, 1)) if hoist else x.swapaxes(0, 1)
         valid = None if mask is None else mask.T[..., None]
-        (h, c), y = jax.lax.scan(step, (h, c), (projected, valid), reverse=reverse, unroll=unroll)
+        (h, c), y = jax.lax.scan(step, (h, c), (steps, valid), reverse=reverse, unroll=unroll)
         return y.swapaxes(0, 1), h, c
 
     if h0.ndim == 2:
