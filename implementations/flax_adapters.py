@@ -52,6 +52,14 @@ def linen_attention(
             match="Incompatible types for broadcasting",
             reason="with dropout, is_causal beside a mask that broadcasts over the queries raises",
         ),
+        KnownFailure(
+            when="float16+!dropout+!eager",
+            kinds=["raised"],
+            match="F16_F16_F32",
+            versions={"jax": "<0.12.1"},
+            targets=["cpu"],
+            reason="nnx calls jax.nn, whose float16 raises under jit on the CPU",
+        ),
     ],
 )
 def nnx_attention(

@@ -29,19 +29,34 @@ def _wrong(reason: str, *patterns: str) -> list[KnownFailure]:
     return [KnownFailure(when=w, kinds=["values", "gradient"], reason=reason) for w in patterns]
 
 
+def _float16(when: str, jax: str = "", **limits: Any) -> KnownFailure:
+    return KnownFailure(
+        when=f"float16+{when}",
+        kinds=["raised"],
+        match="F16_F16_F32",
+        versions={"jax": jax or "<0.12.1"},
+        reason="Keras calls jax.nn, whose float16 raises under jit on the CPU",
+        **limits,
+    )
+
+
 def _leaves(kernel: str, why: str, match: str, *patterns: str, jax: str = "") -> list[KnownFailure]:
+    """Silent fallbacks. In a simulation the fallback runs on the CPU, with the CPU's faults."""
+    versions = {"jax": jax} if jax else {}
+    reason = f"flash_attention=True leaves {kernel} without raising {why}"
     return [
-        KnownFailure(
-            when=when,
-            kinds=["fell-back"],
-            match=match,
-            versions={"jax": jax} if jax else {},
-            reason=f"flash_attention=True leaves {kernel} without raising {why}",
-        )
+        entry
         for when in patterns
+        for entry in (
+            KnownFailure(
+                when=when, kinds=["fell-back"], match=match, versions=versions, reason=reason
+            ),
+            _float16(when, jax, evidence=SIMULATED),
+        )
     ]
 
 
+SIMULATED = ["simulated", "compiled"]
 ROUNDED_BIAS = "Keras rounds a float32 bias to the dtype of the inputs"
 
 # JAX adds the mask to the bias, so what cuDNN takes depends on the axes that their sum has.
@@ -52,7 +67,6 @@ ON_GPU = {
     "dtypes": ["bfloat16", "float16"],
     "seq_multiple": 2,
     "strict": [],
-    "shapes": [],
     "known_failures": [
         *_wrong(ROUNDED_BIAS, "bias-float32"),
         KnownFailure(
@@ -92,6 +106,14 @@ ON_GPU = {
             f"vmap-query|vmap-grad+bias|mask+{NO_HEADS}+!batched",
             f"vmap-query|vmap-grad+bias-per-example|mask-per-example|mask-keys+{NO_HEADS}",
         ),
+        *_leaves(
+            "cuDNN",
+            "under vmap with an unmapped operand",
+            "",
+            "vmap-query|vmap-options",
+            "vmap-grad+batched+!mask+bias-full",
+            jax="<0.11.1",
+        ),
     ],
 }
 
@@ -115,7 +137,9 @@ ON_TPU = {
         {**SQUARE, "H": 32, "options": "eager+causal+scale-custom"},
     ],
     "known_failures": [
+        # With no mask and at these sizes, XLA's excess precision skips the cast.
         *_wrong(ROUNDED_BIAS, "bias-float32+mask"),
+        _float16("!square", evidence=SIMULATED),
         KnownFailure(
             when="causal+mask-full|mask-per-example|mask-keys+!square",
             kinds=["raised"],
@@ -141,9 +165,7 @@ ON_TPU = {
 @attention_impl(
     unsupported=["unbatched", "softcap"],
     strict=["jvp"],
-    # Under jit and with no mask, XLA on the CPU skips the cast to bfloat16.
-    shapes=[dict(B=2, T=10, S=14, N=3, K=3, H=32, options="eager+bfloat16+bias-float32")],
-    known_failures=_wrong(ROUNDED_BIAS, "bias-float32+eager|mask"),
+    known_failures=[*_wrong(ROUNDED_BIAS, "bias-float32"), _float16("!eager")],
     on={"gpu": ON_GPU, "tpu": ON_TPU},
 )
 def attention(

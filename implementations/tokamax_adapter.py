@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import tokamax
+from absl import flags
 from jax import Array
 
 from pytest_attn_conformance import KnownFailure, attention_impl
@@ -23,6 +24,14 @@ from pytest_attn_conformance import KnownFailure, attention_impl
             versions={"tokamax": "<0.0.18"},
             reason="rows past the query length hold the mean of the values, not zero",
         ),
+        KnownFailure(
+            when="float16+!eager",
+            kinds=["raised"],
+            match="F16_F16_F32",
+            versions={"jax": "<0.12.1"},
+            targets=["cpu"],
+            reason="on the CPU, XLA refuses tokamax's precision for float16",
+        ),
     ],
 )
 def attention(
@@ -39,6 +48,8 @@ def attention(
     local_window_size: int | tuple[int, int] | None = None,
     logit_softcap: float | None = None,
 ) -> Array:
+    # Else tokamax 0.0.12 parses pytest's command line as its own, and raises.
+    flags.FLAGS.mark_as_parsed()
     # tokamax's signature asks for every axis of a bias or a mask, even those that broadcast.
     bias, mask = (None if x is None else jnp.array(x, ndmin=query.ndim) for x in (bias, mask))
     return tokamax.dot_product_attention(
