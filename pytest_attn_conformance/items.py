@@ -12,6 +12,7 @@ import pytest
 from .known_failures import KnownFailure
 from .operators import ID_PREFIX, Registration
 from .planning.axes import Case
+from .reporting.record import SuiteInfo
 from .running import outcome, script
 from .running.runner import Runner
 from .settings import Settings
@@ -30,8 +31,8 @@ class Subject:
     known: Sequence[KnownFailure]
 
     @cached_property
-    def info(self) -> dict[str, Any]:
-        return asdict(outcome.suite_info(self.runner, self.known))
+    def info(self) -> SuiteInfo:
+        return outcome.suite_info(self.runner, self.known)
 
 
 class SuiteCollector(pytest.Collector):
@@ -90,7 +91,7 @@ class CaseItem(pytest.Function, _IdFromText):
         """Sent before the case runs, so that it is named even if it takes its process down."""
         runner = self.subject.runner
         pending = replace(outcome.pending(runner.suite.label, self.case), again=self._again())
-        return {"suite": self.subject.info, "case": asdict(pending)}
+        return {"suite": asdict(self.subject.info), "case": asdict(pending)}
 
     def runtest(self) -> None:
         subject, runner = self.subject, self.subject.runner

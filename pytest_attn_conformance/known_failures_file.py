@@ -53,7 +53,9 @@ def read(path: Path) -> list[Entry]:
 
     version = document.get("version")
     if type(version) is not int or version < 1:
-        raise fail(f"the file must begin with `version = {VERSION}`", r"^\s*version\b")
+        raise fail(
+            f"the file must begin with `version = {VERSION}`, a plain number", r"^\s*version\b"
+        )
     if version > VERSION:
         newer = f"version {version} is from a newer release; this one reads version {VERSION}"
         raise fail(newer, r"^\s*version\b")

@@ -163,11 +163,7 @@ class SuiteSession:
         )
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return [
-            f"{subject.runner.suite.label}: {len(subject.runner.suite.plan.cases)} cases planned; "
-            f"evidence: {subject.runner.evidence.description}"
-            for subject in self._subjects
-        ]
+        return [subject.info.header for subject in self._subjects]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """A worker does not look ahead: its cores are busy, and a crash must hit its own case."""

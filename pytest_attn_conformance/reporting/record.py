@@ -98,6 +98,10 @@ class SuiteInfo:
     unclaimed: list[str]
     unmatched_known_failures: list[str]
 
+    @property
+    def header(self) -> str:
+        return f"{self.label}: {self.planned} cases planned; evidence: {self.evidence_description}"
+
 
 @dataclass(frozen=True)
 class SuiteResult:

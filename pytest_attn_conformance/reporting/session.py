@@ -3,6 +3,7 @@
 import importlib
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -25,6 +26,7 @@ class ReportSession:
 
     def __init__(self, config: pytest.Config, settings: Settings, audit: Any) -> None:
         self._settings = settings
+        self._plugins = config.pluginmanager
         self._audit = audit
         self._update = config.getoption("attn_known_failures_update")
         self._paths = paths(config, "report")
@@ -48,7 +50,7 @@ class ReportSession:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         payload = getattr(report, PAYLOAD, {})
         if "suite" in payload:
-            self._suites[payload["suite"]["label"]] = SuiteInfo(**payload["suite"])
+            self._note_suite(SuiteInfo(**payload["suite"]))
             self._running[report.nodeid] = CaseResult.from_json(payload["case"]), time.monotonic()
         if report.nodeid not in self._running or (report.when != "call" and report.passed):
             return
@@ -109,7 +111,15 @@ class ReportSession:
         for note in dict.fromkeys(self._notes):
             terminalreporter.line(note)
 
-    def _write(self, path: Any, text: str, what: str) -> bool:
+    def _note_suite(self, info: SuiteInfo) -> None:
+        """xdist's controller collects nothing, so its header waits for a suite's first report."""
+        if info.label not in self._suites and self._plugins.has_plugin("dsession"):
+            reporter: Any = self._plugins.get_plugin("terminalreporter")
+            if reporter:
+                reporter.write_line(info.header)
+        self._suites[info.label] = info
+
+    def _write(self, path: Path, text: str, what: str) -> bool:
         try:
             write_atomically(path, text)
         except OSError as error:

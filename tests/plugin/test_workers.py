@@ -40,6 +40,7 @@ def test_serial_local_and_socket_workers_give_the_same_report(host):
         for name, args in ways.items():
             result = host.suite("never_causal", f"--attn-report={name}.json", *args)
             result.assert_outcomes(passed=3, failed=2)
+            assert sum("5 cases planned; evidence: CPU" in line for line in result.outlines) == 1
             assert sum("= attn-conformance:" in line for line in result.outlines) == 1
     finally:
         server.kill()

@@ -1,0 +1,53 @@
+"""The memory case: on the CPU's compiler every day, and on the real ones under `.ci/compilers`."""
+
+import os
+from functools import partial
+
+import jax
+import pytest
+
+from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance.backends.evidence import resolve
+from pytest_attn_conformance.operators import REGISTRATIONS
+from pytest_attn_conformance.running import memory, suite
+from pytest_attn_conformance.running.programs import Programs
+from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.settings import Settings
+
+QUADRATIC = "temporary memory grows as length ** 2.0"
+
+
+def memory_case(function):
+    declared = attention_impl(function, backend="cudnn", dtypes=["bfloat16"], seq_multiple=2)
+    built = suite.build(REGISTRATIONS[0], "mine", declared, Settings())
+    return built, next(case for case in built.plan.cases if case.has("memory"))
+
+
+def test_a_t_by_s_matrix_fails_and_linear_temporaries_pass():
+    def findings(function):
+        built, case = memory_case(function)
+        cpu = resolve(None, None, None)
+        return memory.check(built, case, Programs(built, cpu, None), cpu)
+
+    (finding,) = findings(jax.nn.dot_product_attention)
+    assert finding.text.startswith(QUADRATIC)
+    assert findings(lambda q, k, v: q * (k * v).mean(1, keepdims=True)) == []
+
+
+def test_a_simulation_does_not_pass_it(monkeypatch):
+    monkeypatch.setenv("ATTN_NO_COMPILER", "1")
+    built, case = memory_case(jax.nn.dot_product_attention)
+    assert (
+        "needs compiled or device evidence" in Runner(built, Settings()).verdict(case).unsupported
+    )
+
+
+@pytest.mark.skipif(
+    os.environ.get("ATTN_TEST_COMPILER") != "gpu", reason="run by `.ci/compilers gpu`"
+)
+@pytest.mark.parametrize(("implementation", "texts"), [("cudnn", []), ("xla", [QUADRATIC])])
+def test_on_the_gpu_compiler(implementation, texts):
+    built, case = memory_case(partial(jax.nn.dot_product_attention, implementation=implementation))
+    verdict = Runner(built, Settings(require="compiled")).verdict(case)
+    assert verdict.unsupported is None
+    assert [finding.text.partition(":")[0] for finding in verdict.findings] == texts
