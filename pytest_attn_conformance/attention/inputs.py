@@ -163,7 +163,7 @@ def _restrictions(
     ):
         if case.has(value):
             if case.has("block-lengths"):
-                choices = [BLOCK, BLOCK + 1]
+                choices = [BLOCK + 1, BLOCK]
             choices = [min(max(length, 1), whole) for length in choices]
             if case.has("zero-length"):
                 choices[1] = 0

@@ -8,6 +8,8 @@ import numpy as np
 
 from ..running.diagnosis import ignoring
 from ..running.operator import Call
+from .bounds import batched
+from .visibility import visible
 
 FAR = 10**6
 
@@ -25,6 +27,15 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     def with_arrays(**changes: np.ndarray) -> Call:
         return replace(call, arrays={**arrays, **changes})
 
+    def with_mask_for(name: str, mask: np.ndarray) -> Call:
+        """One restriction read in another way, and the others as they are."""
+        others = {key: value for key, value in options.items() if key != name}
+        mask = (mask if arrays["query"].ndim == 4 else mask[0]) & arrays.get("mask", True)
+        return replace(call, arrays={**arrays, "mask": mask}, options=others)
+
+    def seen(**restrictions: Any) -> np.ndarray:
+        return visible(batched(call)[0], restrictions)
+
     yield from ignoring(
         call, ("bias", "mask", "query_seq_lengths", "key_value_seq_lengths", "sinks")
     )
@@ -39,11 +50,15 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
             yield "the logits are divided by scale", with_options(scale=1 / scale)
 
     offset = options.get("query_offset", 0)
+    alignment = {**call.reading, **options}["causal_alignment"]
     if options.get("is_causal"):
         yield "causal is aligned bottom-right", with_options(query_offset=offset + S - T)
-        if "local_window_size" not in options:
-            yield "causal hides the diagonal", with_options(query_offset=offset - 1)
-            yield "causal shows one future key", with_options(query_offset=offset + 1)
+        shifts = {"hides the diagonal": -1, "shows one future key": 1}
+        if "local_window_size" in options:
+            shifts["is aligned bottom-right and the window is not"] = S - T
+        for text, shift in shifts.items():
+            past = seen(is_causal=True, causal_alignment=alignment, query_offset=offset + shift)
+            yield f"causal {text}", with_mask_for("is_causal", past)
     else:
         yield "the call is causal", with_options(is_causal=True)
 
@@ -60,6 +75,11 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
             ("is one too long on the right", (left, right + 1)),
         ):
             yield f"the window {text}", with_options(local_window_size=window)
+        if isinstance(options["local_window_size"], int):
+            yield "an int window has no right side", with_options(local_window_size=(left, 0))
+        if offset or alignment == "bottom-right":
+            unmoved = with_mask_for("local_window_size", seen(local_window_size=(left, right)))
+            yield "the window ignores the queries' offset or alignment", unmoved
 
     if "bias" in arrays and scale > 0:
         yield "the bias is scaled too", with_arrays(bias=arrays["bias"].astype(np.float64) * scale)
