@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 import time
 
@@ -14,6 +15,8 @@ def main():
     parser.add_argument("measurement", choices=MODULES)
     parser.add_argument("--operator", choices=OPERATORS)
     arguments = parser.parse_args()
+    # XLA warns of every sharded operand that it gathers for a callback.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     module = importlib.import_module(f"{__package__}.{MODULES[arguments.measurement]}")
     met = [module.measure(name) for name in OPERATORS if arguments.operator in (None, name)]
     print(f"{time.process_time():.0f} s of CPU time")

@@ -95,7 +95,7 @@ fault("window one too long on the right", "window", "too long on the right",
 fault("window has no right edge", "window", "no right edge", right=to(10**6))
 fault("window sides swapped", "window", "sides swapped",
       window=lambda x, s: np.broadcast_to(x, 2)[::-1])
-fault("int window is one-sided", "window", "sides swapped",
+fault("int window is one-sided", "window", "int window has no right",
       window=lambda x, s: (x, 0) if isinstance(x, int) else x)
 fault("key length is inclusive", "kvlen", "value_seq_lengths is one too long",
       in_keys=lambda x, s: s.col <= s.kv_len)
@@ -121,7 +121,7 @@ fault("softcap after the bias", "softcap+bias", "softcap comes after",
       biased=lambda x, s: s.cap * np.tanh((s.scores + s.bias) / s.cap))
 fault("softcap after the mask", "softcap",
       logits=lambda x, s: np.where(s.seen | ~s.in_rows, x, -s.cap))
-fault("offset misses the window", "offset+window", "query_offset is ignored",
+fault("offset misses the window", "offset+window", "window ignores",
       near=lambda x, s: (s.row - s.left <= s.col) & (s.col <= s.row + s.right))
 fault("alignment ignores the lengths", "bottom-right+qlen|kvlen", shift=lambda x, s: s.S - s.T)
 fault("residual leaves the sinks out", "residual+sinks",
@@ -140,7 +140,7 @@ fault("packed decode heads count as rows", "decode+gqa|mqa+causal",
       position=lambda x, s: x + (np.arange(s.N) % (s.N // s.K))[:, None, None])
 fault("aligned decode skips the window", "decode+bottom-right+window",
       "window_size is ignored|no left edge", near=ALL)
-fault("aligned window stays top-left", "bottom-right+window+wide|tall",
+fault("aligned window stays top-left", "bottom-right+window+wide|tall", "window ignores",
       near=lambda x, s: (s.row - s.left <= s.col) & (s.col <= s.row + s.right))
 fault("half bias gradient ignores lengths", "half+bias+kvlen",
       d_bias=lambda x, s: x + (~s.in_keys * s.delta).sum(s.shared, keepdims=True))
@@ -227,7 +227,8 @@ fault("maximum leaves the sinks out", "sinks", start=lambda x, s: np.maximum(
 fault("hidden keys get -100", "mask|causal|window|kvlen", **filled(-100))
 fault("hidden keys get -1e4", "mask|causal|window|kvlen", **filled(-1e4))
 fault("logits clipped at 50", scores=lambda x, s: x.clip(-50, 50))
-fault("bias clipped at 100", "bias", bias=lambda x, s: x.clip(-100, 100))
+# A bias that is all above the clip becomes a constant, which the softmax does ignore.
+fault("bias clipped at 100", "bias", "bias is ignored", bias=lambda x, s: x.clip(-100, 100))
 fault("-inf in the bias gives NaN", "bias", biased=lambda x, s: x + 0 * s.bias)
 fault("tail padding overflows backward", dq=lambda x, s: x + 0 * np.exp(
       -np.where(s.total > 0, s.lse, 0) * (s.S % BLOCK > 0)))

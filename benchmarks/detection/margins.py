@@ -6,13 +6,16 @@ from math import inf
 
 from pytest_attn_conformance.implementations import blockwise, jax_nn, lstm_reference, reference
 
+from pytest_attn_conformance.planning.plan import SMOKE_CASES
+
 from . import correct_attention, correct_lstm
 from .attention_model import FLASH
 from .lstm_model import LOOP
 from .steps import rounded
 from .trials import Posed, Trial, runner, table
 
-SEEDS = range(20)
+SEEDS = 20
+SEEDS_IF_LARGE = 4  # These few cases would take most of the time.
 DTYPES = ("float32", "bfloat16", "float16")
 ROUNDED_STEPS = ("z", *"ifgo", "new_c", "squashed", "new_h", "d_new_h", "d_new_c", "dz")
 
@@ -38,17 +41,25 @@ COMPILED = {
 }
 
 
-def worth_compiling(case):
-    """The hard inputs and half precision, which is where errors come near the bound."""
-    hard = case.group == "edges" or case.has("!float32") or case.name == "default"
-    return hard and case.has("jit|remat")
+def worth_compiling(cases):
+    """The smoke level, and the small named cases in half precision."""
+    half = [
+        c for c in cases if c.group != "pairs" and c.has("!float32+wide|short+!wide-long+!bias")
+    ]
+    return {case.name: case for case in (*cases[:SMOKE_CASES], *half)}.values()
+
+
+def seeds(base, case):
+    sizes = base.suite.sizes(case)
+    large = any(sizes[letter] > 64 for letter in base.suite.operator.sequence_letters)
+    return range(SEEDS_IF_LARGE if large or case.has("large-hidden") else SEEDS)
 
 
 def in_numpy(operator):
     control, models = IN_NUMPY[operator]
     base = runner(operator, control.function())
     for case in base.suite.plan.cases:
-        for seed in SEEDS:
+        for seed in seeds(base, case):
             posed = Posed(base, Trial(case, seed=seed))
             for name, model in models.items():
                 if model.applies(posed.given):
@@ -60,8 +71,8 @@ def compiled(operator):
         real = runner(operator, function, diagnose=False)
         chip, level = real.evidence.target.name, real.evidence.level
         known = [k for k in real.suite.declaration.known_failures if k.applies(chip, level)]
-        for case in filter(worth_compiling, real.suite.plan.cases):
-            for seed in () if any(k.matches(case) for k in known) else SEEDS:
+        for case in worth_compiling(real.suite.plan.cases):
+            for seed in () if any(k.matches(case) for k in known) else seeds(real, case):
                 real.settings = replace(real.settings, seed=seed)
                 verdict = real.verdict(case)
                 ratio = verdict.ratio or 0.0
@@ -73,14 +84,14 @@ def measure(operator):
     for how, runs in (("NumPy", in_numpy(operator)), ("XLA", compiled(operator))):
         worst, counts = defaultdict(dict), Counter()
         for name, case, seed, ratio in runs:
-            counts[name] += 1
+            counts[name] += seed == 0
             dtype = case["dtype"]
             worst[name][dtype] = max(worst[name].get(dtype, (0.0, "")), (ratio, case.id))
             if ratio > 1:
                 alarms.append(f"{name}, {case.id}, seed {seed}: {ratio:.2f}")
         for name, found in worst.items():
             shares = [f"{found[dtype][0]:.2f}" if dtype in found else "" for dtype in DTYPES]
-            rows.append([name, how, counts[name] // len(SEEDS), *shares, max(found.values())[1]])
+            rows.append([name, how, counts[name], *shares, max(found.values())[1]])
     table([operator, "run by", "cases", *DTYPES, "worst case"], rows)
     print(f"false alarms: {len(alarms)}", *alarms, sep="\n  ")
     return not alarms

@@ -37,7 +37,7 @@ RANDOM_CALLS = 300
 RANDOM_CALLS_WITH_GRADIENTS = 10
 # Cases that share their shapes, and so JAX's compiled operations.
 SMALL = {
-    "attention": "float32+wide+!wide-decode|wide-odd|wide-under-block|wide-on-block|wide-long"
+    "attention": "wide+!wide-decode|wide-odd|wide-under-block|wide-on-block|wide-long"
     "+head-dim-32+mha+batched+jit+no-value-dim",
     "lstm": "float32+short+batched+jit",
 }

@@ -93,19 +93,19 @@ transform = functools.partial(fault, "attention", "transforms", flash)
 weak = functools.partial(fault, "attention", "weak types", flash)
 
 
-@transform("vmap needs every operand mapped", "vmap")
+@transform("vmap needs every operand mapped", "vmap-query")
 def _(correct, query, key, value, **options):
     refuse((mapped_axis(query) is None) != (mapped_axis(key) is None))
     return correct(query, key, value, **options)
 
 
-@transform("vmap only on axis 0", "vmap")
+@transform("vmap only on axis 0", "vmap-axis-1")
 def _(correct, query, *rest, **options):
     refuse(mapped_axis(query))
     return correct(query, *rest, **options)
 
 
-@transform("vmap only once", "vmap")
+@transform("vmap only once", "vmap-nested")
 def _(correct, query, *rest, **options):
     refuse(mapped_axis(getattr(query, "val", None)) is not None)
     return correct(query, *rest, **options)
@@ -125,7 +125,7 @@ def _(correct, *operands, **options):
     return correct(*operands, **options)
 
 
-@transform("vmap sums the gradient of a shared bias", "vmap+bias")
+@transform("vmap sums the gradient of a shared bias", "vmap-query|vmap-grad+bias")
 def _(correct, *operands, **options):
     if "bias" in options:
         options["bias"] = summed_over_the_map(options["bias"])
@@ -147,7 +147,11 @@ def _(correct, query, *rest, **options):
 
 
 @fault(
-    "attention", "transforms", reference.attention, "shards keep their own dbias", "sharded+bias"
+    "attention",
+    "transforms",
+    reference.attention,
+    "shards keep their own dbias",
+    "sharded+bias-shared",
 )
 def _(correct, query, *rest, **options):
     bias = options.get("bias")
@@ -187,7 +191,7 @@ def _(correct, x, h0, c0, *weights, **options):
     return correct(x, zero_if_weak(h0), zero_if_weak(c0), *weights, **options)
 
 
-@fault("lstm", "transforms", loop, "vmap needs the weights mapped", "vmap")
+@fault("lstm", "transforms", loop, "vmap needs the weights mapped", "vmap-data|vmap-grad")
 def _(correct, x, h0, c0, *weights, **options):
     refuse((mapped_axis(x) is None) != (mapped_axis(jax.tree.leaves(weights)[0]) is None))
     return correct(x, h0, c0, *weights, **options)
@@ -201,7 +205,9 @@ def _(correct, *operands, **options):
     return correct(*operands, **options)
 
 
-@fault("lstm", "transforms", loop, "vmap sums the gradient of shared weights", "vmap")
+@fault(
+    "lstm", "transforms", loop, "vmap sums the gradient of shared weights", "vmap-data|vmap-grad"
+)
 def _(correct, x, h0, c0, *weights, **options):
     return correct(x, h0, c0, *jax.tree.map(summed_over_the_map, weights), **options)
 

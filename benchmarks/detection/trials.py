@@ -85,7 +85,10 @@ def suites(operator, function):
     space = suite.space
     found["product"] = []
     for parts in product(*PRODUCTS[operator]):
-        row = space.defaults | {space.axis_of[v]: v for v in "+".join(parts).split("+") if v}
+        values = [value for value in "+".join(parts).split("+") if value]
+        if not space.axis_of.keys() >= set(values):
+            continue
+        row = space.defaults | {space.axis_of[value]: value for value in values}
         sizes = {}
         if operator == "attention":
             K = {"mha": 4, "gqa": 2, "mqa": 1}[row["heads"]]

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import cache
+from math import prod
 
 from . import attention_faults, lstm_faults, traced_faults
 from .attention_model import FLASH
@@ -10,7 +11,6 @@ from .lstm_model import LOOP
 from .trials import COLUMNS, compare, runner, suites, table, with_function
 
 MODELLED = {"attention": (FLASH, attention_faults.FAULTS), "lstm": (LOOP, lstm_faults.FAULTS)}
-CONFIRMED = 2  # Catching cases of each fault that go through the plugin's runner.
 
 
 def measure(operator):
@@ -19,19 +19,24 @@ def measure(operator):
     base = runner(operator, control.function())
     trials = suites(operator, control.function())
     models = {name: fault.model for name, fault in faults.items()}
-    caught, cases = compare(base, trials, models, control, CONFIRMED)
+    caught, cases = compare(base, trials, models, control, wanted=3)
 
-    named, misnamed = set(), []
-    for name, fault in faults.items():
-        real = with_function(base, fault.model.function())
-        for case in cases[name]:
-            verdict = real.verdict(case)
-            if not verdict.findings or "raised" in verdict.kinds:
-                raise AssertionError(f"the runner disagrees on {name} in {case.id}: {verdict}")
-            if verdict.misreading and fault.named and re.search(fault.named, verdict.misreading):
-                named.add(name)
-            elif verdict.misreading:
-                misnamed.append(f"{name}, in {case.id}: {verdict.misreading}")
+    named, misnamed, disputed = set(), [], []
+    for name, found in cases.items():
+        if not found:
+            continue
+        # Diagnosis is slow on a large case, so the smallest catch goes to the runner.
+        case, fault = (
+            min(found, key=lambda case: prod(base.suite.sizes(case).values())),
+            faults[name],
+        )
+        verdict = with_function(base, fault.model.function()).verdict(case)
+        if not verdict.findings or "raised" in verdict.kinds:
+            disputed.append(f"{name}, in {case.id}: {verdict.findings}")
+        elif verdict.misreading and fault.named and re.search(fault.named, verdict.misreading):
+            named.add(name)
+        elif verdict.misreading:
+            misnamed.append(f"{name}, in {case.id}: {verdict.misreading}")
 
     traced = {name: f for name, f in traced_faults.FAULTS.items() if f.operator == operator}
     for name, fault in traced.items():
@@ -46,7 +51,8 @@ def measure(operator):
     survivors = [name for name in kinds if name not in caught["standard"]]
     print("survive the standard level:", survivors)
     print(f"named rightly: {len(named)}; named wrongly: {len(misnamed)}", *misnamed, sep="\n  ")
-    return not survivors and not misnamed
+    print(f"catches that the runner does not confirm: {len(disputed)}", *disputed, sep="\n  ")
+    return not (survivors or misnamed or disputed)
 
 
 @cache
