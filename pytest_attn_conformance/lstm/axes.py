@@ -79,11 +79,10 @@ BASE = Tier(
 # Hard inputs that combine the values of the earlier tier.
 COMBINED = Tier(
     named={
-        "edges": (
-            "lengths+stacked-both|stacked-bidi+zero-length",
-            "long+float16+counting",
-        )
-    }
+        # With one step all lengths are 1, so a row of pairs may hold this pair and not test it.
+        "transforms": ("lengths+vmap-data|vmap-all",),
+        "edges": ("lengths+stacked-both|stacked-bidi+zero-length", "long+float16+counting"),
+    },
 )
 
 SPACE = Space(
