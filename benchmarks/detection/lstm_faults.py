@@ -72,7 +72,7 @@ fault("state reset every 64 steps", next_c=every(64, zero))
 fault("steps past the last chunk of 8 dropped",
       valid=lambda x, s: x & (np.arange(s.T) < max(s.T // 8 * 8, 8)))
 fault("lengths held in 8 bits", "lengths", lengths=lambda x, s: x.astype(np.int8))
-fault("one step skips the recurrence", U=lambda x, s: x * (s.T > 1))
+fault("one step skips the recurrence", named="h0 is ignored", U=lambda x, s: x * (s.T > 1))
 fault("a batch of one is squeezed", results=lambda x, s: x | {"h_n": x["h_n"].squeeze()})
 
 fault = faults_of(LOOP, "direction and packing", FAULTS)

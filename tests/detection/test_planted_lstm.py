@@ -64,6 +64,7 @@ def test_a_fault_in_the_values_is_caught(caught, fault, case, kind):
     [
         ("a weak state is taken for no state", "weak-state", "values"),
         ("vmap sums the gradient of shared weights", "vmap-grad", "gradient"),
+        ("vmap takes the first lengths", "lengths+vmap-data", "values"),
         ("always takes the scan", "default", "fell-back"),
         ("takes the scan backward", "default", "fell-back"),
     ],
