@@ -14,8 +14,7 @@ from .lstm_model import LOOP
 from .steps import rounded
 from .trials import Posed, Trial, runner, table
 
-SEEDS = 20
-SEEDS_IF_LARGE = 4  # These few cases would take most of the time.
+SEEDS = range(20)
 DTYPES = ("float32", "bfloat16", "float16")
 ROUNDED_STEPS = ("z", *"ifgo", "new_c", "squashed", "new_h", "d_new_h", "d_new_c", "dz")
 
@@ -49,17 +48,11 @@ def worth_compiling(cases):
     return {case.name: case for case in (*cases[:SMOKE_CASES], *half)}.values()
 
 
-def seeds(base, case):
-    sizes = base.suite.sizes(case)
-    large = any(sizes[letter] > 64 for letter in base.suite.operator.sequence_letters)
-    return range(SEEDS_IF_LARGE if large or case.has("large-hidden") else SEEDS)
-
-
 def in_numpy(operator):
     control, models = IN_NUMPY[operator]
     base = runner(operator, control.function())
     for case in base.suite.plan.cases:
-        for seed in seeds(base, case):
+        for seed in SEEDS:
             posed = Posed(base, Trial(case, seed=seed))
             for name, model in models.items():
                 if model.applies(posed.given):
@@ -72,7 +65,7 @@ def compiled(operator):
         chip, level = real.evidence.target.name, real.evidence.level
         known = [k for k in real.suite.declaration.known_failures if k.applies(chip, level)]
         for case in worth_compiling(real.suite.plan.cases):
-            for seed in () if any(k.matches(case) for k in known) else seeds(real, case):
+            for seed in () if any(k.matches(case) for k in known) else SEEDS:
                 real.settings = replace(real.settings, seed=seed)
                 verdict = real.verdict(case)
                 ratio = verdict.ratio or 0.0
