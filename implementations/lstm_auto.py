@@ -76,7 +76,7 @@ def lstm(
     unroll: int | bool = 1,
 ) -> tuple[Array, Array, Array]:
     """An activation is a function, or the name of one in `jax.nn`."""
-    operands: Any = (x, h0, c0, kernel, recurrent_kernel, bias)
+    operands = (x, h0, c0, kernel, recurrent_kernel, bias)
     options: dict[str, Any] = {
         "seq_lengths": seq_lengths,
         "reverse": reverse,
@@ -89,7 +89,7 @@ def lstm(
     }
 
     def scan() -> tuple[Array, Array, Array]:
-        return lstm_reference.lstm(*operands, mask=mask, **options, **cell)
+        return lstm_reference.lstm(*operands, mask=mask, **(options | cell))
 
     def cudnn() -> tuple[Array, Array, Array]:
         return lstm_cudnn.lstm(*operands, mask=mask, **options)

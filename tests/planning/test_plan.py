@@ -43,14 +43,18 @@ def test_sizes():
 
 
 @pytest.mark.jax_version
-def test_the_ids_are_the_stored_ones_under_any_hash_seed():
+def test_the_ids_are_the_stored_ones_under_any_hash_seed(tmp_path):
     """Users keep ids in known-failure files, so a change here is a change of format."""
     flags = ["--attn-impl=reference", "--lstm-impl=reference", "--attn-only", "--co", "-q"]
     stored = Path(__file__).with_name("case_ids.txt").read_text().split()
     for seed in "12":
         env = os.environ | {"PYTHONHASHSEED": seed}
         listed = subprocess.run(
-            [sys.executable, "-m", "pytest", *flags], env=env, capture_output=True, text=True
+            [sys.executable, "-m", "pytest", *flags],
+            env=env,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
         )
         assert sorted(line for line in listed.stdout.split() if "::" in line) == stored
 
