@@ -157,10 +157,13 @@ def _pallas_rule() -> None:
 
     def lower(ctx: Any, *args: Any, interpret: Any, **params: Any) -> Any:
         results = list(jax_rule(ctx, *args, interpret=interpret or True, **params))
-        if not interpret and results and host_call.can_pass(ctx.avals_out[0].dtype):
-            counter = ir.Operation.create("stablehlo.custom_call", [results[0].type], results[:1])
-            host_call.redirect(counter, "count_pallas", {})
-            results[0] = counter.results[0]
+        # Behind every result, since XLA drops the count with one that goes unused, such as scratch.
+        for index, aval in enumerate(ctx.avals_out):
+            if not interpret and host_call.can_pass(aval.dtype):
+                result = results[index]
+                counter = ir.Operation.create("stablehlo.custom_call", [result.type], [result])
+                host_call.redirect(counter, "count_pallas", {})
+                results[index] = counter.results[0]
         return results
 
     host_call.ROUTINES["count_pallas"] = count

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import default_backend
+from jax.experimental import pallas, rnn
 from jax.experimental import pallas as pl
-from jax.experimental import rnn
 from jax.lax import platform_dependent
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
-from pytest_attn_conformance.backends import attention_model, sites
+from pytest_attn_conformance.backends import attention_model, rules, sites
 from pytest_attn_conformance.backends.calls import CustomCall, NotModelled, Refused, Tensor
 from pytest_attn_conformance.backends.devices import sharding_devices
 from pytest_attn_conformance.backends.disguise import CUDNN_ATTENTION
@@ -201,3 +201,15 @@ def test_what_the_tpu_lowering_refuses_is_raised():
 
     with pytest.raises(ValueError, match="divisible"):
         assert_fused(misaligned, np.ones((8, 128), np.float32), backend="pallas")
+
+
+def test_a_pallas_kernel_counts_as_run_although_its_first_result_is_unused():
+    def kernel(x, scratch, out):
+        scratch[...], out[...] = x[...], 2 * x[...]
+
+    x = np.ones((8, 128), np.float32)
+    call = pallas.pallas_call(kernel, out_shape=[jax.ShapeDtypeStruct(x.shape, x.dtype)] * 2)
+    before = rules.executions["pallas"]
+    with target("tpu-v5e"):
+        np.testing.assert_array_equal(jax.jit(lambda x: call(x)[1])(x), 2 * x)
+    assert rules.executions["pallas"] == before + 1
