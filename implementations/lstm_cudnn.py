@@ -80,6 +80,8 @@ def _forward(static: tuple[Any, ...], *operands: Array) -> tuple[Results, Any]:
 
 
 def _backward(static: tuple[Any, ...], saved: Any, cotangents: Results) -> tuple[Any, ...]:
+    # Under vmap, a `cond` runs the branch that is not taken too, with zeros for what it saved.
+    saved = (*saved[:4], jnp.maximum(saved[4], 1), *saved[5:])
     gradients = sequential_vmap(lambda *both: rnn.lstm_bwd(*static, *both)[:4])(saved, cotangents)
     return *gradients, None
 

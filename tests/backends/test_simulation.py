@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import default_backend
-from jax.experimental import pallas, rnn
 from jax.experimental import pallas as pl
+from jax.experimental import rnn
 from jax.lax import platform_dependent
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
@@ -208,7 +208,7 @@ def test_a_pallas_kernel_counts_as_run_although_its_first_result_is_unused():
         scratch[...], out[...] = x[...], 2 * x[...]
 
     x = np.ones((8, 128), np.float32)
-    call = pallas.pallas_call(kernel, out_shape=[jax.ShapeDtypeStruct(x.shape, x.dtype)] * 2)
+    call = pl.pallas_call(kernel, out_shape=[jax.ShapeDtypeStruct(x.shape, x.dtype)] * 2)
     before = rules.executions["pallas"]
     with target("tpu-v5e"):
         np.testing.assert_array_equal(jax.jit(lambda x: call(x)[1])(x), 2 * x)

@@ -114,3 +114,15 @@ def test_auto_says_why_it_takes_the_scan(change, options, reason):
 
 def test_auto_needs_a_gpu():
     assert lstm_auto.why_not(*operands()) == "the backend is cpu, not a GPU"
+
+
+def test_per_example_gradients_where_only_some_masks_suit_cudnn():
+    x, *rest = operands()
+
+    def gradients(lstm):
+        of_one = jax.grad(lambda x, mask: lstm(x, *rest, mask=mask)[2].sum())
+        return jax.jit(jax.vmap(of_one, (None, 0)))(x, np.stack([RIGHT, HOLES]))
+
+    with target("h100"):
+        got = gradients(lstm_auto.lstm)
+    np.testing.assert_allclose(got, gradients(lstm_reference.lstm), atol=1e-5)
