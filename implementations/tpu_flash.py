@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.pallas.ops.tpu.flash_attention import BlockSizes, SegmentIds, flash_attention
 
-from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance import KnownFailure, attention_impl
 
 from .splash import block_size
 
@@ -18,6 +18,13 @@ from .splash import block_size
     layout="BNTH",
     # XLA cannot partition a Pallas kernel, and a bias cannot be divided by a scale of zero.
     unsupported=["gqa", "mqa", "unbatched", "sharded", "bias+scale-zero"],
+    known_failures=[
+        KnownFailure(
+            when="infinite-bias",
+            kinds=["not-finite"],
+            reason="a row whose first block of keys has a bias of -inf throughout is NaN",
+        )
+    ],
 )
 def attention(
     query: jax.Array,

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.pallas.ops.tpu.flash_attention import flash_attention
 from packaging.version import Version
 
 from pytest_attn_conformance import target
@@ -95,3 +96,11 @@ def test_cudnn_raises_where_xla_answers(h100, call, text):
 def test_an_unmapped_operand_raises_before_0_11_1(h100):
     call = partial(jax.vmap(cudnn, (0, None, None)), X, X[0], X[0])
     assert raises(call, "cannot reshape") == (Version("0.11.1") > JAX)
+
+
+def test_tpu_flash_gives_nan_when_the_first_key_block_has_an_infinite_bias():
+    x, bias = np.ones((1, 1, 256, 128), np.float32), np.zeros((1, 1, 256, 256), np.float32)
+    bias[..., 0, :128] = bias[..., 1, 128:] = -np.inf
+    with target("tpu-v5e"):
+        output = np.asarray(flash_attention(x, x, x, bias))[0, 0]
+    assert np.isnan(output[0]).all() and close(output[1:], 1)
