@@ -19,7 +19,7 @@ from pytest_attn_conformance import KnownFailure, attention_impl
             reason="a window is laid out over the keys, not the queries, and raises if T != S",
         ),
         KnownFailure(
-            when="q-lengths",
+            when="q-lengths+!wide-decode",  # A single query is never padded.
             kinds=["values", "gradient"],
             versions={"tokamax": "<0.0.18"},
             reason="rows past the query length hold the mean of the values, not zero",
