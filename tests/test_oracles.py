@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pytest_attn_conformance.implementations import lstm_reference, reference
+from pytest_attn_conformance.implementations import jax_nn, lstm_reference, reference
 
 from pytest_attn_conformance.attention import oracle as attention
 from pytest_attn_conformance.attention.bounds import batched
+from pytest_attn_conformance.attention.visibility import visible
 from pytest_attn_conformance.lstm import oracle as lstm
 from pytest_attn_conformance.operators import REGISTRATIONS
 from pytest_attn_conformance.running import judge, suite
@@ -127,3 +128,15 @@ def test_the_judge_asks_only_what_the_bound_says():
     expected = Expected(np.ones(5), np.array([0.1, 0.1, np.inf, np.inf, np.nan]))
     ratios = judge.ratios(np.array([1.05, np.nan, 99, np.inf, np.nan]), expected)
     np.testing.assert_allclose(ratios, [0.5, np.inf, 0, np.inf, 0])
+
+
+@pytest.mark.parametrize("function", [reference.attention, jax_nn.cudnn], ids=["all", "cudnn"])
+def test_no_case_hides_every_key(function):
+    """Such a case would pass whatever the function did."""
+    runner = Runner(suite.build(REGISTRATIONS[0], "mine", function, Settings()), Settings())
+
+    def sees_a_key(call):
+        return visible(batched(call)[0], {**call.reading, **call.options}).any()
+
+    cases = runner.suite.plan.cases
+    assert [case.id for case in cases if not any(map(sees_a_key, runner.pose(case).calls))] == []

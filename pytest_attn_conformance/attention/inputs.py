@@ -172,7 +172,9 @@ def _restrictions(
         # Three runs whose ids are not sorted and include 0, which is no padding here.
         cuts = np.sort(draws.structure("query_segment_ids").uniform(0.15, 0.85, (B, 2, 1)), axis=1)
         for name, length in (("query_segment_ids", T), ("key_value_segment_ids", S)):
-            run = (np.arange(length) >= cuts * min(T, S)).sum(1)
+            # The runs follow the diagonal, or a window along it would meet no key of its segment.
+            shift = length - min(T, S) if case.has("bottom-right") else 0
+            run = (np.arange(length) - shift >= cuts * min(T, S)).sum(1)
             arrays[name] = np.array([2, 0, 5], np.int32)[run]
     return arrays
 

@@ -15,13 +15,18 @@ def in_family(value: str, word: str) -> bool:
     return value == word or value.startswith(word + "-")
 
 
+@cache
+def _in_any_family(value: str, words: tuple[str, ...]) -> bool:
+    return any(in_family(value, word) for word in words)
+
+
 @dataclass(frozen=True)
 class Term:
     words: tuple[str, ...]
     negated: bool
 
     def names(self, value: str) -> bool:
-        return any(in_family(value, word) for word in self.words)
+        return _in_any_family(value, self.words)
 
 
 @dataclass(frozen=True)

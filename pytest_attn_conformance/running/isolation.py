@@ -1,5 +1,6 @@
 """The settings that cases run under, whatever the host or the implementation sets."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -46,6 +47,18 @@ def one_blas_thread() -> Iterator[None]:
     """NumPy's matmuls here are small and XLA's compiler has the cores, so more only spin."""
     with _thread_pools().limit(limits=1, user_api="blas"):
         yield
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Tracing makes many short-lived objects, and each collection would walk pytest's heap too."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -26,7 +27,7 @@ class Problem:
     mapped_shape: tuple[int, ...]
     in_axes: Mapping[str, int | None]
 
-    @property
+    @cached_property
     def arrays(self) -> Arrays:
         return {
             name: self.calls[0].arrays[name]
@@ -35,7 +36,7 @@ class Problem:
             for name, axis in self.in_axes.items()
         }
 
-    @property
+    @cached_property
     def cotangents(self) -> Arrays:
         names = self.calls[0].cotangents
         return {
@@ -62,7 +63,7 @@ class Problem:
             },
         }
 
-    @property
+    @cached_property
     def signature(self) -> str:
         """Cases with the same signature differ only in array values, and share a program."""
         call = self.calls[0]

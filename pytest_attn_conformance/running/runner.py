@@ -16,7 +16,7 @@ from ..planning.axes import Case
 from ..reporting.record import Picture
 from ..settings import Settings
 from . import diagnosis, judge, memory
-from .isolation import isolated, one_blas_thread, restoring_config
+from .isolation import collector_paused, isolated, one_blas_thread, restoring_config
 from .loading import describe
 from .operator import Arrays, Call, Finding, Precision
 from .problem import SHARDED_LETTERS, Problem, pose
@@ -50,7 +50,7 @@ class Runner:
         self.evidence = evidence.resolve(suite.backend, suite.target, settings.require)
         self._programs = Programs(suite, self.evidence, cache_folder)
         self._verdicts: dict[str, Verdict] = {}
-        self._started: set[str] = set()
+        self._started: dict[str, Problem] = {}
 
     def verdict(self, case: Case, upcoming: Sequence[Case] = ()) -> Verdict:
         """`upcoming` cases are traced now, so that they compile while this one is judged."""
@@ -103,13 +103,14 @@ class Runner:
             yield
 
     @one_blas_thread()
+    @collector_paused()
     def _run(self, case: Case, upcoming: Sequence[Case]) -> Verdict:
         suite, programs = self.suite, self._programs
         if case.has("memory"):
             with self._inside():
                 return Verdict(memory.check(suite, case, programs, self.evidence))
 
-        problem, check = self.pose(case), suite.promises(case)
+        problem, check = self._started.pop(case.name, None) or self.pose(case), suite.promises(case)
         eager = case.has("eager")
         if check or not eager:
             with self._inside():
@@ -167,7 +168,7 @@ class Runner:
         sharded_kernel = case["transform"] in SHARDED_LETTERS and self.evidence.level != "device"
         if case.name in self._started or case.has("memory|eager") or sharded_kernel:
             return
-        self._started.add(case.name)
+        self._started[case.name] = problem = self.pose(case)
         # A failure here belongs to that case, which will meet it again in its own turn.
         with suppress(*_FAULTS, pytest.skip.Exception), self._inside():
-            self._programs.start(self.pose(case), self.suite.promises(case))
+            self._programs.start(problem, self.suite.promises(case))
