@@ -89,7 +89,11 @@ def test_a_bias_for_each_example_gets_no_gradient_before_0_8(h100):
     ids=["key-mask", "vmap-mask", "vmap-axis-1", "right-window"],
 )
 def test_cudnn_raises_where_xla_answers(h100, call, text):
-    assert np.isfinite(call(xla)).all()
+    # In float32: for bfloat16 at these sizes, LLVM aborts on some CPUs under jax 0.12.1.
+    def control(*qkv, **options):
+        return xla(*(x.astype("float32") for x in qkv), **options)
+
+    assert np.isfinite(call(control)).all()
     assert raises(lambda: call(cudnn), text)
 
 
