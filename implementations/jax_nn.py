@@ -38,6 +38,13 @@ def _raises(reason: str, match: str, *patterns: str, jax: str = "") -> list[Know
     ]
 
 
+_summed_gradients = partial(
+    KnownFailure,
+    kinds=["gradient"],
+    match="dbias",
+    reason="vmap(grad) gives every example the sum of all examples' bias gradients",
+)
+
 # JAX adds the mask to the bias, so most faults depend on the axes that their sum has.
 _NO_HEADS = "!bias-full|bias-shared|bias-3d|bias-float32|mask-full|mask-shared|mask-3d"
 _PER_EXAMPLE = "bias-per-example|bias-keys|mask-per-example|mask-keys"
@@ -60,12 +67,8 @@ cudnn = attention_impl(
             kinds=["values", "gradient"],
             reason="a window (L, 0) attends to the future unless the call is causal",
         ),
-        KnownFailure(
-            when=f"vmap-grad+bias+!mask+{_NO_BATCH}",
-            kinds=["gradient"],
-            match="dbias",
-            reason="vmap(grad) gives every example the sum of all examples' bias gradients",
-        ),
+        _summed_gradients(when=f"vmap-grad+bias+!mask+{_NO_BATCH}"),
+        _summed_gradients(when="vmap-grad+bias+!mask+!batched", versions={"jax": "<0.11.1"}),
         KnownFailure(
             when="bias-float32|weak-bias",
             kinds=["gradient", "not-finite"],
