@@ -103,6 +103,8 @@ def _load_cuda_driver() -> bool:
 @functools.cache
 def prepare() -> None:
     """What has to happen before JAX starts its backends, which loads any vendor's plugin."""
+    # Else JAX takes most of a GPU for each process.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if _has_libtpu() and not _tpu_exists():
         os.environ["TPU_SKIP_MDS_QUERY"] = "1"
         for name, value in _OFFLINE_LIBTPU.items():

@@ -38,7 +38,6 @@ class Evidence:
 
 def attached_platform() -> Platform:
     """The platform that JAX really runs on. This starts JAX's backends."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     compilers.prepare()
     try:
         platform = jax.default_backend()

@@ -43,9 +43,7 @@ def locate(registration: Registration, spec: str) -> tuple[str, str]:
 def load(registration: Registration, spec: str, folders: Sequence[Path]) -> Callable[..., Any]:
     """Files and uninstalled modules are looked for in `folders`, in order."""
     source, attribute = locate(registration, spec)
-    # Importing the module may start JAX, which would then take most of a GPU for this process.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    compilers.prepare()
+    compilers.prepare()  # Importing the module may start JAX.
     with warnings.catch_warnings():
         # Under `filterwarnings = error`, a library's import warning would read as a broken module.
         warnings.simplefilter("default")
