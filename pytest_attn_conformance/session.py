@@ -172,6 +172,8 @@ class SuiteSession:
         from .items import LOOK_AHEAD
 
         items: list[Any] = session.items
+        for subject in self._subjects:
+            subject.runner.expect([i.case for i in items if _is_case(i) and i.subject is subject])
         for index, item in enumerate(items):
             if _is_case(item):
                 later = items[index + 1 : index + 1 + LOOK_AHEAD]

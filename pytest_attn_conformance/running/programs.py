@@ -1,22 +1,33 @@
 """Traces each distinct program once, and compiles it in the background."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import pytest
 
 from ..backends.devices import sharding_devices
 from ..backends.evidence import Evidence
 from ..backends.program import Program, trace
 from . import cache, transforms
+from .bundles import Bundle
+from .isolation import restoring_config
 from .problem import SHARDED_LETTERS, Problem
 from .suite import Suite
 
 KEPT = 64
 """Programs held in memory. Past this, a long plan's memory would grow with its length."""
+
+# What an implementation may raise, short of Ctrl-C.
+FAULTS = (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception)
+
+Started = tuple[Program | None, Callable[..., Any]]
+"""A program, if it was traced alone, and a function that waits for its executable and runs it."""
 
 
 class Programs:
@@ -26,7 +37,8 @@ class Programs:
         self._suite = suite
         self._evidence = evidence
         self._folder = cache_folder
-        self._traced: OrderedDict[tuple[str, bool], tuple[Program, Future[Any]]] = OrderedDict()
+        self._traced: OrderedDict[tuple[str, bool], Started] = OrderedDict()
+        self._pending: set[Future[Any]] = set()
         self._pool = ThreadPoolExecutor(2, thread_name_prefix="attn-compile")
 
     def function(self, problem: Problem) -> Callable[..., Any]:
@@ -44,33 +56,67 @@ class Programs:
             transforms.place(problem.cotangents, form, devices),
         )
 
-    def start(self, problem: Problem, check: bool) -> tuple[Program, Future[Any]]:
-        """The traced program, and its executable to come."""
+    def start(self, problem: Problem, check: bool, keep: bool = True) -> Started:
+        """`keep` says that another case may want the same program."""
         key = (problem.signature, check)
-        if key not in self._traced:
-            program = trace(
-                self.function(problem), self.arguments(problem), self._evidence, check=check
-            )
-            devices = self._devices(problem)
-            text = program.lowered.as_text()
-            entry = cache.entry(self._folder, text, problem.signature)
-            job = (program.lowered, entry, devices or jax.local_devices()[:1])
-            if "CustomSPMDPartitioning" in text:
-                # Partitioning calls back into the simulation, which only this thread is inside.
-                executable: Future[Any] = Future()
-                executable.set_result(cache.compiled(*job))
-            else:
-                executable = self._pool.submit(cache.compiled, *job)
-            self._traced[key] = program, executable
-            if len(self._traced) > KEPT:
-                self._traced.popitem(last=False)
-        self._traced.move_to_end(key)
-        return self._traced[key]
+        started = self._traced.get(key) or self._start_alone(problem, check)
+        return self._keep(key, started) if keep else started
+
+    def start_together(self, problems: Iterable[Problem]) -> dict[str, Started]:
+        """By signature. What fails here is left out, for its own case to meet again."""
+        bundle, members = Bundle(), {}
+        for signature, problem in {p.signature: p for p in problems}.items():
+            with suppress(*FAULTS), restoring_config():
+                index = bundle.add(self.function(problem), self.arguments(problem))
+                members[signature] = problem, index
+
+        def run(problem: Problem, index: int, *args: Any) -> Any:
+            if executable.exception():
+                return self._start_alone(problem, False)[1](*args)
+            return bundle.call(executable.result(), index, *args)
+
+        if len(members) > 1:
+            with suppress(*FAULTS):
+                executable = self._compile(bundle.lower(), repr(list(members)), None)
+                return {
+                    signature: self._keep((signature, False), (None, partial(run, *member)))
+                    for signature, member in members.items()
+                }
+        return {}
 
     def release(self) -> None:
-        for _, executable in self._traced.values():
+        for executable in list(self._pending):
             executable.cancel()
         self._traced.clear()
+
+    def _start_alone(self, problem: Problem, check: bool) -> Started:
+        args = self.arguments(problem)
+        program = trace(self.function(problem), args, self._evidence, check=check)
+        executable = self._compile(program.lowered, problem.signature, self._devices(problem))
+        return program, lambda *args: executable.result()(*args)
+
+    def _compile(
+        self, lowered: jax.stages.Lowered, signature: str, devices: list[Any] | None
+    ) -> Future[Any]:
+        text = lowered.as_text()
+        entry = cache.entry(self._folder, text, signature)
+        job = (lowered, entry, devices or jax.local_devices()[:1])
+        if "CustomSPMDPartitioning" in text:
+            # Partitioning calls back into the simulation, which only this thread is inside.
+            executable: Future[Any] = Future()
+            executable.set_result(cache.compiled(*job))
+            return executable
+        executable = self._pool.submit(cache.compiled, *job)
+        self._pending.add(executable)
+        executable.add_done_callback(self._pending.discard)
+        return executable
+
+    def _keep(self, key: tuple[str, bool], started: Started) -> Started:
+        self._traced[key] = started
+        self._traced.move_to_end(key)
+        if len(self._traced) > KEPT:
+            self._traced.popitem(last=False)
+        return started
 
     def _devices(self, problem: Problem) -> list[Any] | None:
         return sharding_devices(2) if problem.transform in SHARDED_LETTERS else None

@@ -15,17 +15,14 @@ from ..errors import SetupError, Unsupported
 from ..planning.axes import Case
 from ..reporting.record import Picture
 from ..settings import Settings
-from . import diagnosis, judge, memory
+from . import bundles, diagnosis, judge, memory
 from .isolation import collector_paused, isolated, one_blas_thread, restoring_config
 from .loading import describe
 from .operator import Arrays, Call, Finding, Precision
-from .problem import SHARDED_LETTERS, Problem, pose
-from .programs import Programs
+from .problem import Problem, pose
+from .programs import FAULTS, Programs, Started
 from .suite import Suite
 from .transforms import WrongResult
-
-# What an implementation may raise, short of Ctrl-C.
-_FAULTS = (Exception, SystemExit, pytest.fail.Exception)
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,14 @@ class Runner:
         self.evidence = evidence.resolve(suite.backend, suite.target, settings.require)
         self._programs = Programs(suite, self.evidence, cache_folder)
         self._verdicts: dict[str, Verdict] = {}
-        self._started: dict[str, Problem] = {}
+        self._started: dict[str, tuple[Problem, Started | None]] = {}
+        self._bundles: dict[str, Sequence[Case]] = {}
+
+    def expect(self, cases: Sequence[Case]) -> None:
+        """These cases will all run here, so they may be compiled together."""
+        if self.evidence.target.platform == "cpu":
+            arranged = bundles.arrange(self.suite, cases)
+            self._bundles = {case.name: bundle for bundle in arranged for case in bundle}
 
     def verdict(self, case: Case, upcoming: Sequence[Case] = ()) -> Verdict:
         """`upcoming` cases are traced now, so that they compile while this one is judged."""
@@ -62,7 +66,7 @@ class Runner:
             verdict = Verdict([Finding(*wrong.args)])
         except SetupError as error:
             verdict = Verdict([Finding("raised", str(error))])
-        except _FAULTS as error:
+        except FAULTS as error:
             verdict = Verdict([Finding("raised", f"raised {describe(error)}")])
         self._verdicts[case.name] = verdict
         return verdict
@@ -110,16 +114,16 @@ class Runner:
             with self._inside():
                 return Verdict(memory.check(suite, case, programs, self.evidence))
 
-        problem, check = self._started.pop(case.name, None) or self.pose(case), suite.promises(case)
-        eager = case.has("eager")
+        self._start_bundle(case)
+        problem, started = self._started.pop(case.name, None) or (self.pose(case), None)
+        check, eager = suite.promises(case), case.has("eager")
         if check or not eager:
-            with self._inside():
-                program, executable = programs.start(problem, check)
+            program, executable = started or self._start(case, problem)
         for later in upcoming:
             self._start_early(later)
 
         def compiled(problem: Problem) -> Any:
-            return executable.result()(*programs.arguments(problem))
+            return executable(*programs.arguments(problem))
 
         def uncompiled(problem: Problem) -> Any:
             return programs.function(problem)(*programs.arguments(problem))
@@ -135,7 +139,7 @@ class Runner:
         findings += judged.findings
 
         fused = None
-        if check:
+        if check and program:
             with self._inside():
                 report = program.check(
                     lambda: compiled(problem),
@@ -164,11 +168,25 @@ class Runner:
         calls, findings = self.suite.operator.observe(problem.calls, run)
         return replace(problem, calls=calls), findings
 
+    def _start(self, case: Case, problem: Problem) -> Started:
+        with self._inside():
+            return self._programs.start(problem, self.suite.promises(case), case.group != "pairs")
+
+    def _start_bundle(self, case: Case) -> None:
+        if members := self._bundles.get(case.name):
+            problems = {member.name: self.pose(member) for member in members}
+            with self._inside():
+                started = self._programs.start_together(problems.values())
+            for name, problem in problems.items():
+                del self._bundles[name]
+                self._started[name] = problem, started.get(problem.signature)
+
     def _start_early(self, case: Case) -> None:
-        sharded_kernel = case["transform"] in SHARDED_LETTERS and self.evidence.level != "device"
-        if case.name in self._started or case.has("memory|eager") or sharded_kernel:
+        self._start_bundle(case)
+        if case.name in self._started or case.has("memory|eager"):
             return
-        self._started[case.name] = problem = self.pose(case)
+        problem, started = self.pose(case), None
         # A failure here belongs to that case, which will meet it again in its own turn.
-        with suppress(*_FAULTS, pytest.skip.Exception), self._inside():
-            self._programs.start(problem, self.suite.promises(case))
+        with suppress(*FAULTS):
+            started = self._start(case, problem)
+        self._started[case.name] = problem, started
