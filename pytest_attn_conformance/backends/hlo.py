@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import jax
 from jaxlib.mlir import ir
 
 from .sites import FusedCall
@@ -42,3 +43,9 @@ def matches(target: str, call: FusedCall) -> bool:
         return bool(_PALLAS.match(target))
     found = _CUDNN[call.kernel].fullmatch(target)
     return found is not None and bool(found[1]) == (call.direction == "backward")
+
+
+def hoisted_constants(lowered: jax.stages.Lowered, text: str) -> list[Any]:
+    """The closed-over arrays that JAX passes as arguments, so that the text lacks their values."""
+    lowering: Any = lowered._lowering
+    return list(lowering.const_args) if "jax.const = true" in text else []

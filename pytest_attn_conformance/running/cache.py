@@ -1,7 +1,7 @@
 """Compiled programs on disk, apart from JAX's own cache so that the host's is never touched.
 
-The implementation is traced and lowered on every run and the key is the lowered program, so a
-changed implementation cannot meet an old executable.
+The implementation is traced and lowered on every run and the key is the lowered program with its
+constants, so a changed implementation cannot meet an old executable.
 """
 
 import contextlib
@@ -9,15 +9,17 @@ import hashlib
 import os
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jax
 import jaxlib
+import numpy as np
 from jax.experimental import serialize_executable
 
+from ..backends import compile_hook, hlo
 from ..files import write_atomically
 
 LIMIT_BYTES = 512 * 2**20
@@ -26,29 +28,61 @@ LIMIT_BYTES = 512 * 2**20
 _NOT_IN_THE_TEXT = ("callback", "CustomSPMDPartitioning", "__elided__")
 
 
-def entry(folder: Path | None, text: str, signature: str) -> Path | None:
-    """Where the program with this lowered text is kept, or None if it must be compiled afresh."""
+def entry(
+    folder: Path | None, lowered: jax.stages.Lowered, text: str, signature: str
+) -> Path | None:
+    """Where this program is kept, or None if it must be compiled afresh."""
+    try:
+        # A stored executable carries these with it.
+        constants = [np.asarray(x).tobytes() for x in hlo.hoisted_constants(lowered, text)]
+    except (AttributeError, TypeError):
+        return None
+    return _entry(folder, text, signature, *(hashlib.sha256(x).hexdigest() for x in constants))
+
+
+def _entry(folder: Path | None, text: str, *more: str) -> Path | None:
     if folder is None or any(mark in text for mark in _NOT_IN_THE_TEXT):
         return None
     settings = {k: v for k, v in jax.config.values.items() if isinstance(v, str | int | float)}
-    key = (_machine(), os.environ.get("XLA_FLAGS"), sorted(settings.items()), signature, text)
+    key = (_machine(), os.environ.get("XLA_FLAGS"), sorted(settings.items()), more, text)
     return folder / hashlib.sha256(repr(key).encode()).hexdigest()
 
 
 def compiled(lowered: jax.stages.Lowered, path: Path | None, devices: Sequence[Any]) -> Any:
+    return _obtain(
+        path,
+        lowered.compile,
+        lambda executable: serialize_executable.serialize(executable)[0],
+        lambda stored: serialize_executable.deserialize_and_load(
+            stored, lowered.in_tree, lowered.out_tree, devices[0].client, devices
+        ),
+    )
+
+
+def for_eager_calls(folder: Path | None) -> contextlib.AbstractContextManager[None]:
+    """Inside, the small program that JAX compiles for each operation is kept too."""
+    if folder is None:
+        return contextlib.nullcontext()
+    return compile_hook.obtaining(lambda text, *means: _obtain(_entry(folder, text), *means))
+
+
+def _obtain(
+    path: Path | None,
+    compile: Callable[[], Any],
+    dump: Callable[[Any], bytes],
+    load: Callable[[bytes], Any],
+) -> Any:
     """The executable. Any fault of the cache costs a compile and nothing more."""
     if path is None:
-        return lowered.compile()
+        return compile()
     with contextlib.suppress(Exception):
         stored = path.read_bytes()
         if hashlib.sha256(path.name.encode() + stored[32:]).digest() == stored[:32]:
             path.touch()
-            return serialize_executable.deserialize_and_load(
-                stored[32:], lowered.in_tree, lowered.out_tree, devices[0].client, devices
-            )
-    executable = lowered.compile()
+            return load(stored[32:])
+    executable = compile()
     with contextlib.suppress(Exception):
-        payload = serialize_executable.serialize(executable)[0]
+        payload = dump(executable)
         write_atomically(path, hashlib.sha256(path.name.encode() + payload).digest() + payload)
     return executable
 

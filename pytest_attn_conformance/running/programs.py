@@ -51,10 +51,16 @@ class Programs:
 
     def arguments(self, problem: Problem) -> tuple[Any, Any]:
         form, devices = problem.form, self._devices(problem)
-        return (
-            transforms.place(problem.arrays, form, devices),
-            transforms.place(problem.cotangents, form, devices),
-        )
+        with cache.for_eager_calls(self._folder):
+            return (
+                transforms.place(problem.arrays, form, devices),
+                transforms.place(problem.cotangents, form, devices),
+            )
+
+    def eagerly(self, problem: Problem) -> Any:
+        args = self.arguments(problem)
+        with cache.for_eager_calls(self._folder):
+            return self.function(problem)(*args)
 
     def start(self, problem: Problem, check: bool, keep: bool = True) -> Started:
         """`keep` says that another case may want the same program."""
@@ -99,7 +105,7 @@ class Programs:
         self, lowered: jax.stages.Lowered, signature: str, devices: list[Any] | None
     ) -> Future[Any]:
         text = lowered.as_text()
-        entry = cache.entry(self._folder, text, signature)
+        entry = cache.entry(self._folder, lowered, text, signature)
         job = (lowered, entry, devices or jax.local_devices()[:1])
         if "CustomSPMDPartitioning" in text:
             # Partitioning calls back into the simulation, which only this thread is inside.

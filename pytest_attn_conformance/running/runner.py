@@ -126,7 +126,7 @@ class Runner:
             return executable(*programs.arguments(problem))
 
         def uncompiled(problem: Problem) -> Any:
-            return programs.function(problem)(*programs.arguments(problem))
+            return programs.eagerly(problem)
 
         def values(problem: Problem) -> Any:
             with self._inside():

@@ -1,4 +1,5 @@
 import jax
+import numpy as np
 import pytest
 
 from pytest_attn_conformance import attention_impl
@@ -38,6 +39,17 @@ def test_a_second_run_compiles_nothing_and_a_changed_constant_is_seen(tmp_path, 
     assert kinds(scaled_by(1.0), tmp_path, *names) == []
     assert len(compiles) == 2
     assert "values" in kinds(scaled_by(1.01), tmp_path)
+
+
+@pytest.mark.parametrize("as_array", [np.asarray, jax.numpy.asarray], ids=["numpy", "jax"])
+def test_a_change_in_a_large_closed_over_array_is_seen(tmp_path, compiles, as_array):
+    right, wrong = np.ones((2, 4, 10, 6, 32), "float32")
+    right[0, 0, 0, 0] = wrong[0, 0, 0, 0] = 1 + 2**-23  # Or it could be stored as one number.
+    wrong[1] = 2.0
+    for _ in range(2):
+        assert kinds(scaled_by(as_array(right)), tmp_path) == []
+        assert "values" in kinds(scaled_by(as_array(wrong)), tmp_path)
+    assert len(compiles) == 2
 
 
 def test_programs_that_differ_only_in_which_argument_they_drop_have_their_own_entries(tmp_path):
@@ -80,6 +92,25 @@ def test_a_corrupt_entry_is_rebuilt(tmp_path, compiles):
     entry.write_bytes(entry.read_bytes()[:-200] + bytes(200))
     assert kinds(scaled_by(1.0), tmp_path) == kinds(scaled_by(1.0), tmp_path) == []
     assert len(compiles) == 2
+
+
+def test_an_eager_calls_operations_are_kept_and_a_change_in_them_is_seen(tmp_path, monkeypatch):
+    from jax._src import compiler
+
+    calls, compile = [], compiler.backend_compile_and_load
+    monkeypatch.setattr(
+        compiler, "backend_compile_and_load", spy := lambda *a: calls.append(a) or compile(*a)
+    )
+
+    def run(factor):
+        jax.clear_caches()
+        calls.clear()
+        function = jax.jit(scaled_by(factor))
+        return kinds(lambda q, k, v: function(q, k, v), tmp_path, "eager"), bool(calls)
+
+    assert [run(1.0), run(1.0)] == [([], True), ([], False)]
+    assert "values" in run(1.01)[0]
+    assert compiler.backend_compile_and_load is spy
 
 
 def test_pruning_keeps_the_folder_under_its_limit(tmp_path, monkeypatch):
