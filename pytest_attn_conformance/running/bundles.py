@@ -18,7 +18,7 @@ from ..planning.axes import Case
 from .problem import SHARDED_LETTERS, mapped_shape
 from .suite import Suite
 
-MOST = 16
+MOST = 20
 """Programs in a bundle. More would save little, and one case waits for all of them."""
 
 Slot = tuple[tuple[int, ...], Any, bool, int]

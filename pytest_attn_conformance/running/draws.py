@@ -3,9 +3,13 @@
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
 
 import jax.numpy as jnp
 import numpy as np
+
+_MOST_KEPT = 2**18  # Numbers of one stream.
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,10 @@ class Draws:
         return self.index if self.mapped is None or name in self.mapped else 0
 
     def normal(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        return _stream(self.seed, name, self.position(name)).standard_normal(shape)
+        return _normal(shape, self.seed, name, self.position(name))
 
     def cotangent(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        return _stream(self.seed, "cotangent", name, self.index).standard_normal(shape)
+        return _normal(shape, self.seed, "cotangent", name, self.index)
 
     def structure(self, name: str) -> np.random.RandomState:
         """For masks and the like. It ignores the seed: which rows are empty is part of the case,
@@ -39,6 +43,22 @@ class Draws:
 
 def rounded(array: np.ndarray, dtype: str) -> np.ndarray:
     return np.asarray(array).astype(jnp.dtype(dtype))
+
+
+def _normal(shape: tuple[int, ...], *key: object) -> np.ndarray:
+    """A smaller array is the start of a larger one, so most cases need not draw again."""
+    size = prod(shape)
+    if size > _MOST_KEPT:
+        return _stream(*key).standard_normal(shape)
+    stream, drawn = _kept(key)
+    if size > len(drawn[0]):
+        drawn[0] = np.append(drawn[0], stream.standard_normal(size - len(drawn[0])))
+    return drawn[0][:size].reshape(shape).copy()
+
+
+@lru_cache(32)
+def _kept(key: tuple[object, ...]) -> tuple[np.random.RandomState, list[np.ndarray]]:
+    return _stream(*key), [np.empty(0)]
 
 
 def _stream(*key: object) -> np.random.RandomState:
