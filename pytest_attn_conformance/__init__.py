@@ -1,9 +1,12 @@
 """Conformance suites for attention and LSTM kernels in JAX.
 
 pytest imports this package on every start, so the public names load on first use.
+PYTEST_DONT_REWRITE
 """
 
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -43,3 +46,15 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_HOMES})
+
+
+class _AsInstalled:
+    """Finds our modules before pytest does, which would compile each anew to rewrite its asserts:
+    on the first start of every CI job, and on each start where no bytecode is written."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith(f"{__name__}.") else None
+
+
+sys.meta_path.insert(0, _AsInstalled)

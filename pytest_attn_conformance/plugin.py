@@ -1,4 +1,7 @@
-"""Options and hooks only. Without a flag it adds no test and imports neither jax nor numpy."""
+"""Options and hooks only. Without a flag it adds no test and imports neither jax nor numpy.
+
+PYTEST_DONT_REWRITE
+"""
 
 from typing import Any
 

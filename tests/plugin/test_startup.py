@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_without_a_flag_it_adds_no_test_and_imports_neither_jax_nor_numpy(host):
     host.pytester.makepyfile(
         test_host="""
@@ -11,6 +14,20 @@ def test_without_a_flag_it_adds_no_test_and_imports_neither_jax_nor_numpy(host):
     result = host.run("--strict-markers", "-m", "not attn_conformance")
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("attn-conformance*")
+
+
+@pytest.mark.parametrize("flags", [[], ["-p", "pytest_attn_conformance.plugin"]], ids=["", "named"])
+def test_pytest_rewrites_the_hosts_asserts_and_not_the_plugins_modules(host, flags):
+    host.pytester.makepyfile(
+        test_host="""
+        from pytest_attn_conformance import errors
+
+        def test_loaders():
+            assert type(__loader__).__name__ == "AssertionRewritingHook"
+            assert type(errors.__loader__).__name__ == "SourceFileLoader"
+        """
+    )
+    host.run("-W", "error", *flags).assert_outcomes(passed=1)
 
 
 def test_no_backend_starts_before_the_hosts_collection_hook(host):
