@@ -92,4 +92,4 @@ def _slots(tree: Any) -> dict[Slot, Any]:
 def _filled(tree: Any, slots: dict[Slot, Any], values: Sequence[Any]) -> Any:
     """The tree, with each leaf taken from its slot among the values."""
     by_slot = dict(zip(slots, values, strict=True))
-    return jax.tree.structure(tree).unflatten(by_slot[slot] for slot in _slots(tree))
+    return jax.tree.unflatten(jax.tree.structure(tree), [by_slot[slot] for slot in _slots(tree)])

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import pytest
@@ -20,14 +20,22 @@ from .isolation import restoring_config
 from .problem import SHARDED_LETTERS, Problem
 from .suite import Suite
 
-KEPT = 64
-"""Programs held in memory. Past this, a long plan's memory would grow with its length."""
+# A program takes 100 to 200 times the size of its lowered text in memory.
+KEPT = 3_000_000
+"""The text of the programs held for later cases."""
+CLEAR_AFTER = 1_500_000
+"""JAX's own caches hold on to every program, so they are cleared after this much new text."""
 
 # What an implementation may raise, short of Ctrl-C.
 FAULTS = (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception)
 
-Started = tuple[Program | None, Callable[..., Any]]
-"""A program, if it was traced alone, and a function that waits for its executable and runs it."""
+
+class Started(NamedTuple):
+    program: Program | None
+    """None for a member of a bundle."""
+    run: Callable[..., Any]
+    """Waits for the executable, and calls it."""
+    size: int
 
 
 class Programs:
@@ -39,6 +47,7 @@ class Programs:
         self._folder = cache_folder
         self._traced: OrderedDict[tuple[str, bool], Started] = OrderedDict()
         self._pending: set[Future[Any]] = set()
+        self._uncleared = 0
         self._pool = ThreadPoolExecutor(2, thread_name_prefix="attn-compile")
 
     def function(self, problem: Problem) -> Callable[..., Any]:
@@ -78,14 +87,17 @@ class Programs:
 
         def run(problem: Problem, index: int, *args: Any) -> Any:
             if executable.exception():
-                return self._start_alone(problem, False)[1](*args)
+                return self._start_alone(problem, False).run(*args)
             return bundle.call(executable.result(), index, *args)
 
         if len(members) > 1:
             with suppress(*FAULTS):
-                executable = self._compile(bundle.lower(), repr(list(members)), None)
+                executable, size = self._compile(bundle.lower(), repr(list(members)), None)
                 return {
-                    signature: self._keep((signature, False), (None, partial(run, *member)))
+                    signature: self._keep(
+                        (signature, False),
+                        Started(None, partial(run, *member), size // len(members)),
+                    )
                     for signature, member in members.items()
                 }
         return {}
@@ -98,29 +110,33 @@ class Programs:
     def _start_alone(self, problem: Problem, check: bool) -> Started:
         args = self.arguments(problem)
         program = trace(self.function(problem), args, self._evidence, check=check)
-        executable = self._compile(program.lowered, problem.signature, self._devices(problem))
-        return program, lambda *args: executable.result()(*args)
+        executable, size = self._compile(program.lowered, problem.signature, self._devices(problem))
+        return Started(program, lambda *args: executable.result()(*args), size)
 
     def _compile(
         self, lowered: jax.stages.Lowered, signature: str, devices: list[Any] | None
-    ) -> Future[Any]:
+    ) -> tuple[Future[Any], int]:
         text = lowered.as_text()
+        self._uncleared += len(text)
+        if self._uncleared > CLEAR_AFTER:
+            jax.clear_caches()
+            self._uncleared = 0
         entry = cache.entry(self._folder, lowered, text, signature)
         job = (lowered, entry, devices or jax.local_devices()[:1])
         if "CustomSPMDPartitioning" in text:
             # Partitioning calls back into the simulation, which only this thread is inside.
             executable: Future[Any] = Future()
             executable.set_result(cache.compiled(*job))
-            return executable
-        executable = self._pool.submit(cache.compiled, *job)
-        self._pending.add(executable)
-        executable.add_done_callback(self._pending.discard)
-        return executable
+        else:
+            executable = self._pool.submit(cache.compiled, *job)
+            self._pending.add(executable)
+            executable.add_done_callback(self._pending.discard)
+        return executable, len(text)
 
     def _keep(self, key: tuple[str, bool], started: Started) -> Started:
         self._traced[key] = started
         self._traced.move_to_end(key)
-        if len(self._traced) > KEPT:
+        while sum(kept.size for kept in self._traced.values()) > KEPT:
             self._traced.popitem(last=False)
         return started
 

@@ -91,7 +91,7 @@ class Runner:
 
         prepared, eager = self._preparation.take(case, upcoming, oracle), case.has("eager")
         if prepared.started:
-            program, executable = prepared.started
+            program, executable, _ = prepared.started
 
         def compiled(problem: Problem) -> Any:
             return executable(*programs.arguments(problem))
