@@ -5,7 +5,8 @@
 On a machine with a GPU, JAX_PLATFORMS=cpu gives the CPU's comparison.
 
 All programs are compiled first and then take turns, in a rotating order, so that a busy machine
-slows them alike. A figure is the least wall time of its repeats.
+slows them alike. A figure is the least wall time of its repeats. The reference also runs twice, as
+two programs, and their ratio shows the noise.
 """
 
 import argparse
@@ -67,7 +68,8 @@ def least_seconds(programs: Mapping[str, Function], arrays: Any, repeats: int) -
 def compare(device: Any, rivals: list[str], repeats: int) -> None:
     """Print each rival's times as multiples of the reference's."""
     lstms = {n: import_module(f"{BUILT_INS}.{MODULES[n]}").lstm for n in ("reference", *rivals)}
-    header = ["B, T, I, H", "Pass", "`reference`, ms", *(f"`{n}` / `reference`" for n in rivals)]
+    lstms["again"] = lambda *arrays: lstms["reference"](*arrays)
+    header = ["B, T, I, H", "Pass", "`reference`, ms", *(f"`{n}`" for n in rivals), "itself"]
     print(f"\n{device.device_kind}, float32, least of {repeats}\n")
     print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
     for shape in SHAPES:
@@ -75,7 +77,7 @@ def compare(device: Any, rivals: list[str], repeats: int) -> None:
         for label, wrap in (("forward", lambda f: f), ("forward + backward", with_backward)):
             programs = {name: jax.jit(wrap(lstm)) for name, lstm in lstms.items()}
             seconds = least_seconds(programs, arrays, repeats)
-            row = [seconds[name] / seconds["reference"] for name in rivals]
+            row = [seconds[name] / seconds["reference"] for name in (*rivals, "again")]
             cells = [", ".join(map(str, shape)), label, f"{1e3 * seconds['reference']:.2f}"]
             print("|", " | ".join([*cells, *(f"{ratio:.2f}" for ratio in row)]), "|", flush=True)
 
@@ -89,7 +91,7 @@ def main() -> None:
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "flax", "keras"))
     print(f"{versions}; {os.cpu_count()} cores")
 
-    # Keras and the reference both choose their code by the default backend, so a run has one.
+    # Keras chooses its code by the default backend, so a run has one.
     rivals = ["cudnn"] if jax.default_backend() == "gpu" else ["flax", "keras"]
     compare(jax.devices()[0], rivals, repeats)
 

@@ -1,6 +1,7 @@
 """An LSTM as a readable scan. Axes: B batch, T steps, I inputs, H hidden units."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,13 @@ from jax import Array
 from pytest_attn_conformance import lstm_impl
 
 Activation = Callable[[Array], Array]
+State = tuple[Array, Array]
 Results = tuple[Array, Array, Array]
+
+
+def sigmoid(z: Array) -> Array:
+    """The logistic function, in the form that a CPU computes fastest."""
+    return 0.5 * jnp.tanh(0.5 * z) + 0.5
 
 
 @lstm_impl(stacked=True, strict=["jvp"])
@@ -27,44 +34,46 @@ def lstm(
     reverse: bool = False,
     bidirectional: bool = False,
     activation: Activation = jnp.tanh,
-    recurrent_activation: Activation = jax.nn.sigmoid,
+    recurrent_activation: Activation = sigmoid,
     unroll: int | bool = 1,
 ) -> Results:
     """Returns (y, h_n, c_n); y is zero at padded steps.
 
     In the stacked form the states are [layers * directions, B, H], and the weights are lists with
-    an array for each layer and direction.
+    an array for each layer and direction. The activations are elementwise, with nothing to learn.
     """
     if seq_lengths is not None:
         in_length = jnp.arange(x.shape[1]) < seq_lengths[:, None]
         mask = in_length if mask is None else mask & in_length
 
+    # The backward pass computes these few operations again: storing each result takes longer.
+    @partial(jax.checkpoint, prevent_cse=False)
+    def cell(gates: Array, c: Array) -> State:
+        # One pass over all four gates is faster than a pass over each of three.
+        i, f, _, o = jnp.split(recurrent_activation(gates), 4, axis=-1)
+        g = activation(jnp.split(gates, 4, axis=-1)[2])
+        new_c = f * c + i * g
+        return o * activation(new_c), new_c
+
     def scan(
         x: Array, h: Array, c: Array, W: Array, U: Array, b: Array | None, reverse: bool
     ) -> Results:
-        def project(x: Array) -> Array:
-            return x @ W if b is None else x @ W + jnp.expand_dims(b, tuple(range(x.ndim - 1)))
-
-        def step(
-            state: tuple[Array, Array], inputs: tuple[Array, Any]
-        ) -> tuple[tuple[Array, Array], Array]:
-            (h, c), (x_t, valid) = state, inputs
-            i, f, g, o = jnp.split((x_t if hoist else project(x_t)) + h @ U, 4, axis=-1)
-            new_c = recurrent_activation(f) * c + recurrent_activation(i) * activation(g)
-            new_h = recurrent_activation(o) * activation(new_c)
-            if valid is None:
+        def loop(from_x: Array, state: State, b: Any, U: Array, valid: Any) -> tuple[State, Array]:
+            def step(state: State, inputs: tuple[Array, Any]) -> tuple[State, Array]:
+                (h, c), (from_x_t, valid_t) = state, inputs
+                gates = from_x_t + h @ U
+                new_h, new_c = cell(gates if b is None else gates + b[None], c)
+                if valid_t is not None:
+                    new_h, new_c = jnp.where(valid_t, new_h, h), jnp.where(valid_t, new_c, c)
                 return (new_h, new_c), new_h
-            return (jnp.where(valid, new_h, h), jnp.where(valid, new_c, c)), jnp.where(
-                valid, new_h, 0
-            )
 
-        # The input's share of the gates needs no state, so one large matmul can do all steps.
-        # On a CPU that is slower than projecting each step.
-        hoist = jax.default_backend() != "cpu"
-        steps = project(x.swapaxes(0, 1)) if hoist else x.swapaxes(0, 1)
+            return jax.lax.scan(step, state, (from_x, valid), reverse=reverse, unroll=unroll)
+
+        # The input's share of the gates needs no state, so one large matmul does all steps.
+        from_x = _project(x.swapaxes(0, 1), W)
         valid = None if mask is None else mask.T[..., None]
-        (h, c), y = jax.lax.scan(step, (h, c), (steps, valid), reverse=reverse, unroll=unroll)
-        return y.swapaxes(0, 1), h, c
+        (h, c), y = _with_faster_gradient(loop, reverse)(from_x, (h, c), b, U, valid)
+        return (y if valid is None else jnp.where(valid, y, 0)).swapaxes(0, 1), h, c
 
     if h0.ndim == 2:
         return scan(x, h0, c0, kernel, recurrent_kernel, bias, reverse)
@@ -87,3 +96,27 @@ def lstm(
         x = jnp.concatenate([y for y, _, _ in layer], axis=-1)
         finals += layer
     return x, jnp.stack([h for _, h, _ in finals]), jnp.stack([c for _, _, c in finals])
+
+
+def _project(steps: Array, W: Array) -> Array:
+    """`steps @ W` as a product of two matrices, whose gradient XLA need not transpose."""
+    T, B, I = steps.shape
+    return (steps.reshape(T * B, I) @ W).reshape(T, B, W.shape[1])
+
+
+def _with_faster_gradient(loop: Callable[..., Any], reverse: bool) -> Callable[..., Any]:
+    """The same function, with U's gradient from one large matmul and not a sum over the steps.
+
+    A change dU moves a step's gates by `h @ dU`, which can as well be counted to `from_x`.
+    """
+
+    def jvp(primals: Any, tangents: Any) -> Any:
+        (from_x, state, b, U, valid), (d_from_x, d_state, db, dU, _) = primals, tangents
+        (last, y), linear = jax.linearize(partial(loop, U=U, valid=valid), from_x, state, b)
+        first = state[0][None]
+        before = jnp.concatenate([y, first])[1:] if reverse else jnp.concatenate([first, y])[:-1]
+        return (last, y), linear(d_from_x + _project(before, dU), d_state, db)
+
+    faster = jax.custom_jvp(loop)
+    faster.defjvp(jvp)
+    return faster

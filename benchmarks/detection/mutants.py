@@ -50,10 +50,16 @@ def _scan(step, state, inputs, reverse, unroll):
     return state, np.stack([ys[t] for t in sorted(ys)])
 
 
+class _Undifferentiated(partial):
+    def defjvp(self, rule):
+        pass
+
+
 NUMPY_AS_JNP = SimpleNamespace(**vars(np) | {"einsum": partial(np.einsum, optimize=True)})
 NUMPY_AS_JAX = SimpleNamespace(
     lax=SimpleNamespace(stop_gradient=lambda x: x, scan=_scan),
-    nn=SimpleNamespace(sigmoid=lambda z: 1 / (1 + np.exp(-z))),
+    custom_jvp=_Undifferentiated,
+    checkpoint=lambda function, **_: function,
     random=SimpleNamespace(
         bernoulli=lambda key, p, shape: (
             np.random.default_rng(jax.random.key_data(key).tolist()).random(shape) < p
