@@ -137,8 +137,8 @@ ON_TPU = {
         {**SQUARE, "H": 32, "options": "eager+causal+scale-custom"},
     ],
     "known_failures": [
-        # With no mask and at these sizes, XLA's excess precision skips the cast.
-        *_wrong(ROUNDED_BIAS, "bias-float32+mask"),
+        # Under jit, with no mask and at these sizes, XLA's excess precision skips the cast.
+        *_wrong(ROUNDED_BIAS, "bias-float32+mask", "bias-float32+eager"),
         _float16("!square", evidence=SIMULATED),
         KnownFailure(
             when="causal+mask-full|mask-per-example|mask-keys+!square",

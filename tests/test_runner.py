@@ -132,6 +132,14 @@ def test_the_implementation_gets_what_the_case_names():
         assert seen[-2:] == [expected] * 2
 
 
+def test_a_rounding_that_xla_may_skip_under_jit_shows_in_the_eager_case():
+    def rounds(q, k, v, bias=None):
+        return right(q, k, v, bias.astype(q.dtype))
+
+    assert "values" in verdict(rounds, "bfloat16+bias-float32+eager", diagnose=False).kinds
+    assert verdict(right, "bfloat16+bias-float32+eager").kinds == []
+
+
 def test_a_seed_changes_the_values_and_not_the_mask():
     posed = [
         runner.pose(cases["mask-full"]).arrays

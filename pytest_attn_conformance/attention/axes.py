@@ -211,8 +211,11 @@ COMBINED = Tier(
     },
 )
 
+# Under jit, XLA's CPU backend may skip a rounding that a chip would make.
+UNCOMPILED = Tier(named={"edges": (f"bias-float32+{HALF}+eager",)})
+
 SPACE = Space(
-    tiers=(BASE, EXTENSIONS, COMBINED),
+    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED),
     forbidden=(
         "unbatched+q-lengths|kv-lengths",  # The contract gives lengths no shape without B.
         "sharded-batch+unbatched|batch-of-one",
