@@ -1,17 +1,44 @@
 """What a run costs in time and memory, as ratios within this one run. Use an idle machine.
 
-python benchmarks/suite_speed.py [--no-thorough]
+python benchmarks/suite_speed.py [--rounds N] [--no-thorough]
+
+The runs that are compared take turns, and each figure is the median of the rounds.
 """
 
 import argparse
 import json
 import os
+import random
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
+import venv
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
+
+XLA, CLEARED = "--attn-impl=xla", "--cache-clear"
+EACH_ROUND = {
+    "cold": [XLA, CLEARED],
+    "warm": [XLA],
+    "smoke": [XLA, CLEARED, "--attn-level=smoke"],
+}
+ONCE = {
+    "cudnn": ["--attn-impl=cudnn", CLEARED],
+    "cold, -n auto": [XLA, CLEARED, "-nauto"],
+    "warm, -n auto": [XLA, "-nauto"],
+    "thorough": [XLA, CLEARED, "--attn-level=thorough"],
+}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float
+    """The peak resident memory of the largest process."""
+    cases: int = 0
 
 
 def plain_loop() -> None:
@@ -32,61 +59,97 @@ def plain_loop() -> None:
         jax.block_until_ready(jax.jit(programs.function(problem))(*programs.arguments(problem)))
 
 
-def measure(command: list[str], folder: str) -> tuple[float, float]:
-    """Wall seconds, and peak resident memory in GB."""
+def measure(command: list[str], folder: Path, env: dict[str, str] | None = None) -> Cost:
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *command], cwd=folder, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(command)} exited with {process.returncode}")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
 
 
-def run_suite(name: str, folder: str, *flags: str) -> tuple[float, float, int]:
-    command = ["-m", "pytest", "--attn-only", "--attn-report=report.json", *flags]
-    seconds, memory = measure(command, folder)
-    cases = len(json.loads(Path(folder, "report.json").read_text())["suites"][0]["cases"])
-    print(f"{name:10} {cases:4} cases {seconds:7.1f} s {memory:5.2f} GB", flush=True)
-    return seconds, memory, cases
+def run_suite(folder: Path, flags: list[str]) -> Cost:
+    command = [sys.executable, "-m", "pytest", "--attn-only", "--attn-report=report.json", *flags]
+    cost = measure(command, folder)
+    (suite,) = json.loads((folder / "report.json").read_text())["suites"]
+    return cost._replace(cases=len(suite["cases"]))
 
 
-def start_up(folder: str, repeats: int = 40) -> float:
-    """The median of paired runs of one empty test, with the plugin and with it blocked."""
-    Path(folder, "test_empty.py").write_text("def test_empty(): pass")
-    command = ["-m", "pytest", "-q"]
-    blocked = [*command, "-p", "no:pytest_attn_conformance.plugin"]
-    return median(measure(command, folder)[0] / measure(blocked, folder)[0] for _ in range(repeats))
+def twin(folder: Path, with_plugin: bool) -> str:
+    """The Python of an environment that links to this one's packages."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if with_plugin or "pytest_attn_conformance" not in entry.name:
+            (site / entry.name).symlink_to(entry)
+    return str(folder / "bin" / "python")
+
+
+def start_up(folder: Path, repeats: int = 100) -> dict[str, float]:
+    """Medians of paired runs of one empty test, in random order."""
+    installed, absent = (twin(folder / str(present), present) for present in (True, False))
+    tests = folder / "tests"
+    tests.mkdir()
+    (tests / "test_empty.py").write_text("def test_empty(): pass")
+    run = ["-m", "pytest", "-q"]
+    commands = {
+        "loaded": [installed, *run],
+        "blocked": [installed, *run, "-p", "no:pytest_attn_conformance.plugin"],
+        "not installed": [absent, *run],
+    }
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    order, rounds = random.Random(0), []
+    for _ in range(repeats):
+        names = order.sample(list(commands), len(commands))
+        rounds.append({name: measure(commands[name], tests, env).seconds for name in names})
+    print(f"start-up, not installed: {1e3 * median(r['not installed'] for r in rounds):.0f} ms")
+    return {
+        f"start-up, loaded / {other}": median(r["loaded"] / r[other] for r in rounds)
+        for other in ("blocked", "not installed")
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-thorough", action="store_true")
     parser.add_argument("--plain-loop", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.plain_loop:
         return plain_loop()
+    if options.rounds < 1:
+        parser.error("--rounds takes a positive number")
 
-    with tempfile.TemporaryDirectory() as folder:
-        xla, cleared = "--attn-impl=xla", "--cache-clear"
-        plain, _ = measure([os.path.abspath(__file__), "--plain-loop"], folder)
-        print(f"{'plain loop':21} {plain:7.1f} s", flush=True)
-        cold, memory, cases = run_suite("cold", folder, xla, cleared)
-        warm, _, _ = run_suite("warm", folder, xla)
-        smoke, _, _ = run_suite("smoke", folder, xla, cleared, "--attn-level=smoke")
-        cudnn, _, cudnn_cases = run_suite("cudnn", folder, "--attn-impl=cudnn", cleared)
-        ratios = {
-            "cold / plain loop": cold / plain,
-            "warm / cold": warm / cold,
-            "smoke / standard": smoke / cold,
-            "cudnn / xla, per case": (cudnn / cudnn_cases) / (cold / cases),
-            "start-up, with / without the plugin": start_up(folder),
-        }
-        for name, ratio in ratios.items():
-            print(f"{name:36} {ratio:.3f}", flush=True)
-        if not options.no_thorough:
-            _, most, _ = run_suite("thorough", folder, xla, cleared, "--attn-level=thorough")
-            print(f"{'memory, thorough / standard':36} {most / memory:.3f}")
+    costs: dict[str, list[Cost]] = defaultdict(list)
+
+    def record(name: str, cost: Cost) -> None:
+        costs[name].append(cost)
+        cases = f"{cost.cases} cases" if cost.cases else ""
+        print(f"{name:14} {cost.seconds:6.1f} s {cost.gigabytes:5.2f} GB  {cases}", flush=True)
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        loop = [sys.executable, os.path.abspath(__file__), "--plain-loop"]
+        for _ in range(options.rounds):
+            record("plain loop", measure(loop, folder))
+            for name, flags in EACH_ROUND.items():
+                record(name, run_suite(folder, flags))
+        for name, flags in ONCE.items():
+            if not (name == "thorough" and options.no_thorough):
+                record(name, run_suite(folder, flags))
+        ratios = start_up(folder)
+
+    cost = {name: Cost(*map(median, zip(*runs, strict=True))) for name, runs in costs.items()}
+    cold, cudnn = cost["cold"], cost["cudnn"]
+    ratios["cold / plain loop"] = cold.seconds / cost["plain loop"].seconds
+    ratios["warm / cold"] = cost["warm"].seconds / cold.seconds
+    ratios["smoke / standard"] = cost["smoke"].seconds / cold.seconds
+    ratios["cudnn / xla, per case"] = (cudnn.seconds / cudnn.cases) / (cold.seconds / cold.cases)
+    if "thorough" in cost:
+        ratios["memory, thorough / standard"] = cost["thorough"].gigabytes / cold.gigabytes
+    for name, ratio in ratios.items():
+        print(f"{name:36} {ratio:.3f}")
 
 
 if __name__ == "__main__":

@@ -81,11 +81,15 @@ ON_GPU = {
             match="Bias must have same seq length",
             reason="a bias that broadcasts over the queries raises",
         ),
-        KnownFailure(
-            when=f"vmap-grad+bias+!mask+{NO_BATCH}",
-            kinds=["gradient"],
-            match="dbias",
-            reason="vmap(grad) gives every example the sum of all examples' bias gradients",
+        *(
+            KnownFailure(
+                when=f"vmap-grad+bias+!mask+{batch}",
+                kinds=["gradient"],
+                match="dbias",
+                versions=versions,
+                reason="vmap(grad) gives every example the sum of all examples' bias gradients",
+            )
+            for batch, versions in ((NO_BATCH, {}), ("!batched", {"jax": "<0.11.1"}))
         ),
         *_leaves(
             "cuDNN",

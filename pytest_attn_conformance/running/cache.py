@@ -61,7 +61,8 @@ def compiled(lowered: jax.stages.Lowered, path: Path | None, devices: Sequence[A
 
 def for_eager_calls(folder: Path | None) -> contextlib.AbstractContextManager[None]:
     """Inside, the small program that JAX compiles for each operation is kept too."""
-    if folder is None:
+    # A cache of the host's would be handed our loaded executables to store.
+    if folder is None or jax.config.values["jax_compilation_cache_dir"]:
         return contextlib.nullcontext()
     return compile_hook.obtaining(lambda text, *means: _obtain(_entry(folder, text), *means))
 
