@@ -17,7 +17,8 @@ Results = tuple[Array, Array, Array]
 
 def sigmoid(z: Array) -> Array:
     """The logistic function, in the form that a CPU computes fastest."""
-    return 0.5 * jnp.tanh(0.5 * z) + 0.5
+    wide = z.astype(jnp.promote_types(z.dtype, jnp.float32))  # Or a nearly shut gate would be 0.
+    return (0.5 * jnp.tanh(0.5 * wide) + 0.5).astype(z.dtype)
 
 
 @lstm_impl(stacked=True, strict=["jvp"])
@@ -40,7 +41,7 @@ def lstm(
     """Returns (y, h_n, c_n); y is zero at padded steps.
 
     In the stacked form the states are [layers * directions, B, H], and the weights are lists with
-    an array for each layer and direction. The activations are elementwise, with nothing to learn.
+    an array for each layer and direction.
     """
     if seq_lengths is not None:
         in_length = jnp.arange(x.shape[1]) < seq_lengths[:, None]
@@ -50,8 +51,9 @@ def lstm(
     @partial(jax.checkpoint, prevent_cse=False)
     def cell(gates: Array, c: Array) -> State:
         # One pass over all four gates is faster than a pass over each of three.
-        i, f, _, o = jnp.split(recurrent_activation(gates), 4, axis=-1)
-        g = activation(jnp.split(gates, 4, axis=-1)[2])
+        gates = gates.reshape(len(gates), 4, c.shape[1])
+        i, f, _, o = recurrent_activation(gates).swapaxes(0, 1)
+        g = activation(gates[:, 2])
         new_c = f * c + i * g
         return o * activation(new_c), new_c
 
@@ -72,7 +74,11 @@ def lstm(
         # The input's share of the gates needs no state, so one large matmul does all steps.
         from_x = _project(x.swapaxes(0, 1), W)
         valid = None if mask is None else mask.T[..., None]
-        (h, c), y = _with_faster_gradient(loop, reverse)(from_x, (h, c), b, U, valid)
+        # Other activations may close over traced values, which a custom derivative cannot.
+        usual = (activation, recurrent_activation) == (jnp.tanh, sigmoid)
+        run = _with_faster_gradient(loop, reverse) if usual else loop
+        dtype = jnp.result_type(from_x, h, U)
+        (h, c), y = run(from_x.astype(dtype), (h, c), b, U.astype(dtype), valid)
         return (y if valid is None else jnp.where(valid, y, 0)).swapaxes(0, 1), h, c
 
     if h0.ndim == 2:

@@ -15,7 +15,7 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: auto; pad
 h2 { margin-top: 2.5rem; } h2, h3, summary, li, td { overflow-wrap: anywhere; }
 table { border-collapse: collapse; margin: 1rem 0; }
 th, td { border: 1px solid var(--line); padding: .3rem .7rem; text-align: left; }
-.matrix td { overflow-wrap: normal; } .scroll { overflow-x: auto; }
+.matrix td { overflow-wrap: normal; } .scroll { overflow-x: auto; } .short { white-space: nowrap; }
 pre { background: #8881; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere; }
 summary { cursor: pointer; } a { color: inherit; }
 .passed { background: #2a9d4a30; } .failed { background: #d9303040; }

@@ -29,8 +29,13 @@ def markdown_code(text: str) -> str:
 
 
 def html_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    def cell(tag: str, text: str) -> str:
+        # Beside a long name, a browser would break even a date or a commit.
+        short = ' class="short"' if len(text) <= 12 else ""
+        return f"<{tag}{short}>{escape(text)}</{tag}>"
+
     def line(tag: str, cells: Iterable[object]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+        return "<tr>" + "".join(cell(tag, str(text)) for text in cells) + "</tr>"
 
     body = "\n".join(line("td", row) for row in rows)
     return f"<table>\n<thead>{line('th', header)}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"

@@ -126,3 +126,36 @@ def test_per_example_gradients_where_only_some_masks_suit_cudnn():
     with target("h100"):
         got = gradients(lstm_auto.lstm)
     np.testing.assert_allclose(got, gradients(lstm_reference.lstm), atol=1e-5)
+
+
+def recurrent_gradient(arrays, **options):
+    def total(U):
+        return lstm_reference.lstm(*arrays[:4], U, arrays[5], **options)[0].sum()
+
+    return jax.grad(total)(arrays[4]).astype("float32")
+
+
+def test_the_reference_takes_a_float32_state_beside_bfloat16_weights():
+    mixed = [x if i in (1, 2) else x.astype("bfloat16") for i, x in enumerate(operands())]
+    np.testing.assert_allclose(recurrent_gradient(mixed), recurrent_gradient(operands()), atol=0.05)
+
+
+def test_the_references_own_derivative_is_that_of_an_activation_with_a_traced_slope():
+    def with_slope(slope):
+        return recurrent_gradient(operands(), mask=HOLES, activation=lambda z: jnp.tanh(slope * z))
+
+    want = recurrent_gradient(operands(), mask=HOLES)
+    np.testing.assert_allclose(jax.jit(with_slope)(1.0), want, atol=1e-5)
+    assert abs(jax.grad(lambda slope: with_slope(slope).sum())(1.0)) > 0
+
+
+def test_the_reference_applies_an_activation_to_each_gate_apart():
+    x, h0, c0, W, U, b = operands()
+    c = lstm_reference.lstm(x[:, :1], h0, c0, W, U, b, recurrent_activation=jax.nn.softmax)[2]
+    i, f, g, _ = jnp.split(x[:, 0] @ W + h0 @ U + b, 4, axis=-1)
+    want = jax.nn.softmax(f) * c0 + jax.nn.softmax(i) * jnp.tanh(g)
+    np.testing.assert_allclose(c, want, atol=1e-5)
+
+
+def test_the_references_sigmoid_keeps_a_nearly_shut_gate_in_half_precision():
+    assert float(lstm_reference.sigmoid(jnp.bfloat16(-7))) == pytest.approx(9.11e-4, rel=0.01)
