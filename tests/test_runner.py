@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax.nn import dot_product_attention as right
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.operators import REGISTRATIONS
 from pytest_attn_conformance.planning.axes import Case
 from pytest_attn_conformance.reporting.record import CaseResult, SuiteResult
 from pytest_attn_conformance.running import suite
+from pytest_attn_conformance.running.isolation import one_blas_thread
 from pytest_attn_conformance.running.runner import Runner
 from pytest_attn_conformance.settings import Settings
 
@@ -179,3 +181,16 @@ def test_failures_with_one_misreading_are_one_cause_under_its_smallest_case():
         "window-both: short": cases[:2],
         "gqa: wrong values": cases[2:],
     }
+
+
+def test_the_blas_limit_lasts_until_the_last_of_two_overlapping_users_leaves():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__(), second.__enter__()
+        first.__exit__(None, None, None)
+        assert 1 in threads()
+        second.__exit__(None, None, None)
+        assert threads() == {2}

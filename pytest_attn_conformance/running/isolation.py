@@ -1,6 +1,7 @@
 """The settings that cases run under, whatever the host or the implementation sets."""
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,6 +13,9 @@ from threadpoolctl import ThreadpoolController
 
 # Before jax 0.8 it is in jax.experimental.
 _enable_x64: Any = getattr(jax, "enable_x64", vars(jax.experimental).get("enable_x64"))
+
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
 
 
 @contextmanager
@@ -45,8 +49,18 @@ def restoring_config() -> Iterator[None]:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """NumPy's matmuls here are small and XLA's compiler has the cores, so more only spin."""
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    # The limit is the process's, so the last thread to leave lifts it.
+    with _blas_lock:
+        _blas_users.append(
+            _blas_users[0] if _blas_users else _thread_pools().limit(limits=1, user_api="blas")
+        )
+    try:
         yield
+    finally:
+        with _blas_lock:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ Tracing is Python's and stays in the calling thread. XLA's compiler and the orac
 """
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,29 +34,38 @@ class Preparation:
         self._seed = seed
         self._prepared: dict[str, Prepared] = {}
         self._bundles: dict[str, Sequence[Case]] = {}
+        self._sharing: set[str] = set()
+        self._oracle = ThreadPoolExecutor(1, thread_name_prefix="attn-oracle")
 
     def expect(self, cases: Sequence[Case]) -> None:
         """These cases will all run in this process, so they may be compiled together."""
+        self._sharing = {case.name for case in cases if _shares(case)}
         if self._evidence.target.platform == "cpu":
             arranged = bundles.arrange(self._suite, cases)
             self._bundles = {case.name: bundle for bundle in arranged for case in bundle}
 
-    def take(self, case: Case, upcoming: Sequence[Case], oracle: Executor) -> Prepared:
+    def take(self, case: Case, upcoming: Sequence[Case]) -> Prepared:
         """The case, in its turn. This raises what its own tracing raises, and no other's."""
-        self._start_bundle(case, oracle)
+        self._start_bundle(case)
         prepared = self._prepared.pop(case.name, None) or Prepared(self.pose(case))
         if self._suite.promises(case) or not case.has("eager"):
             self._start(case, prepared)
+        if self._sharing == {case.name}:
+            self.programs.forget()
+        self._sharing.discard(case.name)
         for later in upcoming:
-            self._start_bundle(later, oracle)
+            self._start_bundle(later)
             if later.name not in self._prepared and not later.has("memory|eager"):
-                early = self._begin(later, oracle)
+                early = self._begin(later)
                 with suppress(*FAULTS):
                     self._start(later, early)
         return prepared
 
     def release(self) -> None:
         self.programs.release()
+        for prepared in self._prepared.values():
+            if prepared.expected:
+                prepared.expected.cancel()
         self._prepared.clear()
 
     def pose(self, case: Case) -> Problem:
@@ -77,25 +86,30 @@ class Preparation:
         with restoring_config(), isolated(), self._evidence.active():
             yield
 
-    def _begin(self, case: Case, oracle: Executor) -> Prepared:
+    def _begin(self, case: Case) -> Prepared:
         self._prepared[case.name] = prepared = Prepared(self.pose(case))
         # The memory limit allows a user's shape one oracle at a time.
         if case["shape"] not in self._suite.shapes:
-            prepared.expected = oracle.submit(prepared.problem.expected, self.precision(case))
+            prepared.expected = self._oracle.submit(prepared.problem.expected, self.precision(case))
         return prepared
 
     def _start(self, case: Case, prepared: Prepared) -> None:
         if prepared.started is None:
-            check, shared = self._suite.promises(case), case.group != "pairs"
+            check = self._suite.promises(case)
             with self.inside():
-                prepared.started = self.programs.start(prepared.problem, check, keep=shared)
+                prepared.started = self.programs.start(prepared.problem, check, _shares(case))
 
-    def _start_bundle(self, case: Case, oracle: Executor) -> None:
+    def _start_bundle(self, case: Case) -> None:
         members = self._bundles.get(case.name, ())
         for member in members:
             del self._bundles[member.name]
-        if batch := [self._begin(member, oracle) for member in members]:
+        if batch := [self._begin(member) for member in members]:
             with self.inside():
                 started = self.programs.start_together(prepared.problem for prepared in batch)
             for prepared in batch:
                 prepared.started = started.get(prepared.problem.signature)
+
+
+def _shares(case: Case) -> bool:
+    """Whether another case may have the same program. The memory case has none to run."""
+    return case.group != "pairs" and not case.has("memory")

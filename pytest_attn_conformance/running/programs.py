@@ -102,10 +102,13 @@ class Programs:
                 }
         return {}
 
+    def forget(self) -> None:
+        self._traced.clear()
+
     def release(self) -> None:
         for executable in list(self._pending):
             executable.cancel()
-        self._traced.clear()
+        self.forget()
 
     def _start_alone(self, problem: Problem, check: bool) -> Started:
         args = self.arguments(problem)

@@ -1,7 +1,6 @@
 """Runs one case of a suite against the oracle and the kernel check."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -56,8 +55,8 @@ class Runner:
     def verdict(self, case: Case, upcoming: Sequence[Case] = ()) -> Verdict:
         """`upcoming` cases are traced now, so that they compile while this one is judged."""
         try:
-            with one_blas_thread(), collector_paused(), ThreadPoolExecutor(1) as oracle:
-                verdict = self._run(case, upcoming, oracle)
+            with one_blas_thread(), collector_paused():
+                verdict = self._run(case, upcoming)
         except (Unsupported, pytest.skip.Exception) as reason:
             verdict = Verdict(unsupported=str(reason) or "no reason given")
         except WrongResult as wrong:
@@ -83,13 +82,13 @@ class Runner:
         )
         return smallest, known(smallest)
 
-    def _run(self, case: Case, upcoming: Sequence[Case], oracle: Executor) -> Verdict:
+    def _run(self, case: Case, upcoming: Sequence[Case]) -> Verdict:
         suite, programs, inside = self.suite, self._preparation.programs, self._preparation.inside
         if case.has("memory"):
             with inside():
                 return Verdict(memory.check(suite, case, programs, self.evidence))
 
-        prepared, eager = self._preparation.take(case, upcoming, oracle), case.has("eager")
+        prepared, eager = self._preparation.take(case, upcoming), case.has("eager")
         if prepared.started:
             program, executable, _ = prepared.started
 
