@@ -17,7 +17,7 @@ from .running import outcome, script
 from .running.runner import Runner
 from .settings import Settings
 
-LOOK_AHEAD = 3
+LOOK_AHEAD = 6
 
 
 @dataclass(frozen=True)
