@@ -26,10 +26,9 @@ EACH_ROUND = {
     "warm": [XLA],
     "smoke": [XLA, CLEARED, "--attn-level=smoke"],
 }
+MODES = {"": [], ", -n auto": ["-nauto"]}
 ONCE = {
     "cudnn": ["--attn-impl=cudnn", CLEARED],
-    "cold, -n auto": [XLA, CLEARED, "-nauto"],
-    "warm, -n auto": [XLA, "-nauto"],
     "thorough": [XLA, CLEARED, "--attn-level=thorough"],
 }
 
@@ -126,25 +125,27 @@ def main() -> None:
     def record(name: str, cost: Cost) -> None:
         costs[name].append(cost)
         cases = f"{cost.cases} cases" if cost.cases else ""
-        print(f"{name:14} {cost.seconds:6.1f} s {cost.gigabytes:5.2f} GB  {cases}", flush=True)
+        print(f"{name:15} {cost.seconds:6.1f} s {cost.gigabytes:5.2f} GB  {cases}", flush=True)
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         loop = [sys.executable, os.path.abspath(__file__), "--plain-loop"]
         for _ in range(options.rounds):
             record("plain loop", measure(loop, folder))
-            for name, flags in EACH_ROUND.items():
-                record(name, run_suite(folder, flags))
+            for mode, more in MODES.items():
+                for name, flags in EACH_ROUND.items():
+                    record(name + mode, run_suite(folder, flags + more))
         for name, flags in ONCE.items():
             if not (name == "thorough" and options.no_thorough):
                 record(name, run_suite(folder, flags))
         ratios = start_up(folder)
 
     cost = {name: Cost(*map(median, zip(*runs, strict=True))) for name, runs in costs.items()}
+    for mode in MODES:
+        for name, base in (("cold", "plain loop"), ("warm", "cold"), ("smoke", "cold")):
+            against = cost[base + mode * (base == "cold")]
+            ratios[f"{name} / {base}{mode}"] = cost[name + mode].seconds / against.seconds
     cold, cudnn = cost["cold"], cost["cudnn"]
-    ratios["cold / plain loop"] = cold.seconds / cost["plain loop"].seconds
-    ratios["warm / cold"] = cost["warm"].seconds / cold.seconds
-    ratios["smoke / standard"] = cost["smoke"].seconds / cold.seconds
     ratios["cudnn / xla, per case"] = (cudnn.seconds / cudnn.cases) / (cold.seconds / cold.cases)
     if "thorough" in cost:
         ratios["memory, thorough / standard"] = cost["thorough"].gigabytes / cold.gigabytes
