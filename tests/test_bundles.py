@@ -16,13 +16,6 @@ pytestmark = pytest.mark.jax_version
 NAMES = ("default", "causal", "scale-custom", "bias-full", "high-logits", "weak-query")
 
 
-@pytest.fixture
-def compiles(monkeypatch):
-    calls, compile = [], jax.stages.Lowered.compile
-    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *a: calls.append(a) or compile(*a))
-    return calls
-
-
 def build(function):
     return suite.build(REGISTRATIONS[0], "mine", function, Settings())
 

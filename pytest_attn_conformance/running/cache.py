@@ -32,6 +32,8 @@ def entry(
     folder: Path | None, lowered: jax.stages.Lowered, text: str, signature: str
 ) -> Path | None:
     """Where this program is kept, or None if it must be compiled afresh."""
+    if folder is None:
+        return None
     try:
         # A stored executable carries these with it.
         constants = [np.asarray(x).tobytes() for x in hlo.hoisted_constants(lowered, text)]
@@ -40,8 +42,8 @@ def entry(
     return _entry(folder, text, signature, *(hashlib.sha256(x).hexdigest() for x in constants))
 
 
-def _entry(folder: Path | None, text: str, *more: str) -> Path | None:
-    if folder is None or any(mark in text for mark in _NOT_IN_THE_TEXT):
+def _entry(folder: Path, text: str, *more: str) -> Path | None:
+    if any(mark in text for mark in _NOT_IN_THE_TEXT):
         return None
     settings = {k: v for k, v in jax.config.values.items() if isinstance(v, str | int | float)}
     key = (_machine(), os.environ.get("XLA_FLAGS"), sorted(settings.items()), more, text)

@@ -11,13 +11,6 @@ from pytest_attn_conformance.settings import Settings
 pytestmark = pytest.mark.jax_version
 
 
-@pytest.fixture
-def compiles(monkeypatch):
-    calls, compile = [], jax.stages.Lowered.compile
-    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *a: calls.append(a) or compile(*a))
-    return calls
-
-
 def kinds(function, folder, *names):
     """What is wrong in these cases, as a new run finds it."""
     built = suite.build(REGISTRATIONS[0], "mine", function, Settings())
