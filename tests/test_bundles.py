@@ -133,3 +133,16 @@ def test_programs_leave_memory_once_their_size_passes_the_limits(monkeypatch):
         return len(jax.devices()[0].client.live_executables()) - before
 
     assert alive(0, 0) <= 2 < 6 <= alive(10**9, 10**9)
+
+
+def test_a_program_is_held_until_the_last_case_that_shares_it(compiles, monkeypatch):
+    monkeypatch.setattr(bundles, "arrange", lambda suite, cases: [])
+    runner = Runner(build(lambda q, k, v: right(q, k, v)), Settings(diagnose=False))
+    by_name = {case.name: case for case in runner.suite.plan.cases}
+    cases = [by_name[name] for name in ("default", "tall", "high-logits")]
+    runner.expect(cases)
+    alive = []
+    for case in cases:
+        assert not runner.verdict(case).findings
+        alive.append(len(runner._preparation.programs._traced))
+    assert (alive, len(compiles)) == ([1, 1, 0], 2)

@@ -11,7 +11,7 @@ from pytest_attn_conformance.operators import REGISTRATIONS
 from pytest_attn_conformance.planning.axes import Case
 from pytest_attn_conformance.reporting.record import CaseResult, SuiteResult
 from pytest_attn_conformance.running import suite
-from pytest_attn_conformance.running.isolation import one_blas_thread
+from pytest_attn_conformance.running.economy import one_blas_thread
 from pytest_attn_conformance.running.runner import Runner
 from pytest_attn_conformance.settings import Settings
 

@@ -1,7 +1,6 @@
 """The worst error of correct functions, as a share of the bound, over many seeds."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
 from math import inf
 
 from pytest_attn_conformance.implementations import blockwise, jax_nn, lstm_reference, reference
@@ -66,7 +65,7 @@ def compiled(operator):
         known = [k for k in real.suite.declaration.known_failures if k.applies(chip, level)]
         for case in worth_compiling(real.suite.plan.cases):
             for seed in () if any(k.matches(case) for k in known) else SEEDS:
-                real.settings = replace(real.settings, seed=seed)
+                real.reseed(seed)
                 verdict = real.verdict(case)
                 ratio = verdict.ratio or 0.0
                 yield name, case, seed, inf if verdict.findings and ratio <= 1 else ratio

@@ -80,9 +80,13 @@ def _has_libtpu() -> bool:
 
 def gpu_exists() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and _gpu_files_exist()
+
+
+@functools.cache
+def _gpu_files_exist() -> bool:
     # Not /dev/nvidiactl: the driver library creates that when root loads it, with or without a GPU.
-    signs = glob.glob("/dev/nvidia[0-9]*") + glob.glob("/usr/lib/wsl/lib/libcuda.so*")
-    return not hidden and bool(signs)
+    return bool(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.so*"))
 
 
 def _tpu_exists() -> bool:

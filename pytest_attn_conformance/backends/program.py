@@ -1,7 +1,7 @@
 """Trace a function once, for its values and for the proof that a fused kernel computes them."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,9 +34,9 @@ class KernelReport:
         return self.explanation
 
 
-def _as_floats(tree: Any) -> list[np.ndarray]:
+def _as_floats(tree: Any) -> Iterator[np.ndarray]:
     arrays = [x for x in jax.tree.leaves(tree) if jax.dtypes.issubdtype(x.dtype, np.number)]
-    return [np.abs(x) if np.iscomplexobj(x) else np.asarray(x, np.float64) for x in arrays]
+    return (np.abs(x) if np.iscomplexobj(x) else np.asarray(x, np.float64) for x in arrays)
 
 
 def distances(before: Any, after: Any) -> list[float]:

@@ -6,7 +6,7 @@ only its own branch, so a crash or a hang still belongs to one case.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,12 @@ Slot = tuple[tuple[int, ...], Any, bool, int]
 """A shape, a dtype, whether it is weak, and how many such arrays came before."""
 
 
+def likeness(suite: Suite, case: Case) -> tuple[Hashable, Hashable]:
+    """A case's size and options. Where both are equal, the programs probably are."""
+    size = (*suite.sizes(case).values(), case["dtype"], mapped_shape(case))
+    return size, tuple(v for axis, v in case.values.items() if axis not in ("data", "shape"))
+
+
 def arrange(suite: Suite, selected: Sequence[Case]) -> list[list[Case]]:
     """The cases to compile together. The order of the run has no say, so the cache finds them."""
     names = {case.name for case in selected}
@@ -32,8 +38,7 @@ def arrange(suite: Suite, selected: Sequence[Case]) -> list[list[Case]]:
     for case in suite.plan.cases:
         apart = case.has("eager") or case["transform"] in SHARDED_LETTERS or suite.promises(case)
         if case.name in names and not apart and not case.has("memory"):
-            size = (*suite.sizes(case).values(), case["dtype"], mapped_shape(case))
-            options = tuple(value for axis, value in case.values.items() if axis != "data")
+            size, options = likeness(suite, case)
             alike[size][options].append(case)
     bundles = []
     for by_options in alike.values():

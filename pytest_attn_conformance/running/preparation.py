@@ -3,7 +3,7 @@
 Tracing is Python's and stays in the calling thread. XLA's compiler and the oracle run beside it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -31,15 +31,19 @@ class Preparation:
         self.programs = Programs(suite, evidence, cache)
         self._suite = suite
         self._evidence = evidence
-        self._seed = seed
+        self.seed = seed
         self._prepared: dict[str, Prepared] = {}
         self._bundles: dict[str, Sequence[Case]] = {}
-        self._sharing: set[str] = set()
+        self._unstarted: dict[str, Hashable] = {}
         self._oracle = ThreadPoolExecutor(1, thread_name_prefix="attn-oracle")
 
     def expect(self, cases: Sequence[Case]) -> None:
         """These cases will all run in this process, so they may be compiled together."""
-        self._sharing = {case.name for case in cases if _shares(case)}
+        self._unstarted = {
+            case.name: bundles.likeness(self._suite, case)
+            for case in cases
+            if not case.has("memory")
+        }
         if self._evidence.target.platform == "cpu":
             arranged = bundles.arrange(self._suite, cases)
             self._bundles = {case.name: bundle for bundle in arranged for case in bundle}
@@ -50,9 +54,6 @@ class Preparation:
         prepared = self._prepared.pop(case.name, None) or Prepared(self.pose(case))
         if self._suite.promises(case) or not case.has("eager"):
             self._start(case, prepared)
-        if self._sharing == {case.name}:
-            self.programs.forget()
-        self._sharing.discard(case.name)
         for later in upcoming:
             self._start_bundle(later)
             if later.name not in self._prepared and not later.has("memory|eager"):
@@ -70,7 +71,7 @@ class Preparation:
 
     def pose(self, case: Case) -> Problem:
         suite = self._suite
-        return pose(suite.operator, suite.declaration, case, suite.sizes(case), self._seed)
+        return pose(suite.operator, suite.declaration, case, suite.sizes(case), self.seed)
 
     def precision(self, case: Case) -> Precision:
         matmul = judge.TF32 if "tf32" in self._suite.declaration.loose else judge.FLOAT32
@@ -95,9 +96,9 @@ class Preparation:
 
     def _start(self, case: Case, prepared: Prepared) -> None:
         if prepared.started is None:
-            check = self._suite.promises(case)
+            check, keep = self._suite.promises(case), self._wanted_again(case)
             with self.inside():
-                prepared.started = self.programs.start(prepared.problem, check, _shares(case))
+                prepared.started = self.programs.start(prepared.problem, check, keep)
 
     def _start_bundle(self, case: Case) -> None:
         members = self._bundles.get(case.name, ())
@@ -109,7 +110,8 @@ class Preparation:
             for prepared in batch:
                 prepared.started = started.get(prepared.problem.signature)
 
-
-def _shares(case: Case) -> bool:
-    """Whether another case may have the same program. The memory case has none to run."""
-    return case.group != "pairs" and not case.has("memory")
+    def _wanted_again(self, case: Case) -> bool:
+        """Whether a later case may have the same program. An xdist worker can only guess."""
+        if case.name not in self._unstarted:
+            return case.group != "pairs"
+        return self._unstarted.pop(case.name) in self._unstarted.values()

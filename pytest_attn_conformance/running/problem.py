@@ -11,7 +11,7 @@ import numpy as np
 from ..planning.axes import Case
 from .declaration import Declaration
 from .draws import Draws
-from .isolation import one_blas_thread
+from .economy import one_blas_thread
 from .operator import Arrays, Call, Expected, Operator, Precision
 
 SHARDED_LETTERS = {"sharded-batch": "B", "sharded-heads": "NK"}

@@ -1,6 +1,5 @@
 """Traces each distinct program once, and compiles it in the background."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -35,7 +34,7 @@ class Started(NamedTuple):
     """None for a member of a bundle."""
     run: Callable[..., Any]
     """Waits for the executable, and calls it."""
-    size: int
+    size: int = 0
 
 
 class Programs:
@@ -45,7 +44,7 @@ class Programs:
         self._suite = suite
         self._evidence = evidence
         self._folder = cache_folder
-        self._traced: OrderedDict[tuple[str, bool], Started] = OrderedDict()
+        self._traced: dict[tuple[str, bool], Started] = {}
         self._pending: set[Future[Any]] = set()
         self._uncleared = 0
         self._pool = ThreadPoolExecutor(2, thread_name_prefix="attn-compile")
@@ -74,8 +73,12 @@ class Programs:
     def start(self, problem: Problem, check: bool, keep: bool = True) -> Started:
         """`keep` says that another case may want the same program."""
         key = (problem.signature, check)
-        started = self._traced.get(key) or self._start_alone(problem, check)
-        return self._keep(key, started) if keep else started
+        started = self._traced.pop(key, None) or self._start_alone(problem, check)
+        if keep:
+            self._traced[key] = started
+            while sum(kept.size for kept in self._traced.values()) > KEPT:
+                del self._traced[next(iter(self._traced))]
+        return started
 
     def start_together(self, problems: Iterable[Problem]) -> dict[str, Started]:
         """By signature. What fails here is left out, for its own case to meet again."""
@@ -85,30 +88,28 @@ class Programs:
                 index = bundle.add(self.function(problem), self.arguments(problem))
                 members[signature] = problem, index
 
+        alone: dict[int, Started] = {}
+
         def run(problem: Problem, index: int, *args: Any) -> Any:
             if executable.exception():
-                return self._start_alone(problem, False).run(*args)
+                if index not in alone:
+                    alone[index] = self._start_alone(problem, False)
+                return alone[index].run(*args)
             return bundle.call(executable.result(), index, *args)
 
         if len(members) > 1:
             with suppress(*FAULTS):
-                executable, size = self._compile(bundle.lower(), repr(list(members)), None)
+                executable, _ = self._compile(bundle.lower(), repr(list(members)), None)
                 return {
-                    signature: self._keep(
-                        (signature, False),
-                        Started(None, partial(run, *member), size // len(members)),
-                    )
+                    signature: Started(None, partial(run, *member))
                     for signature, member in members.items()
                 }
         return {}
 
-    def forget(self) -> None:
-        self._traced.clear()
-
     def release(self) -> None:
         for executable in list(self._pending):
             executable.cancel()
-        self.forget()
+        self._traced.clear()
 
     def _start_alone(self, problem: Problem, check: bool) -> Started:
         args = self.arguments(problem)
@@ -135,13 +136,6 @@ class Programs:
             self._pending.add(executable)
             executable.add_done_callback(self._pending.discard)
         return executable, len(text)
-
-    def _keep(self, key: tuple[str, bool], started: Started) -> Started:
-        self._traced[key] = started
-        self._traced.move_to_end(key)
-        while sum(kept.size for kept in self._traced.values()) > KEPT:
-            self._traced.popitem(last=False)
-        return started
 
     def _devices(self, problem: Problem) -> list[Any] | None:
         return sharding_devices(2) if problem.transform in SHARDED_LETTERS else None

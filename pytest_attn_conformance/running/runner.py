@@ -15,7 +15,7 @@ from ..planning.axes import Case
 from ..reporting.record import Picture
 from ..settings import Settings
 from . import diagnosis, judge, memory
-from .isolation import collector_paused, one_blas_thread
+from .economy import collector_paused, one_blas_thread, return_free_memory, with_stack_room
 from .loading import describe
 from .operator import Arrays, Call, Finding
 from .preparation import Preparation
@@ -52,11 +52,17 @@ class Runner:
         self.expect, self.release = preparation.expect, preparation.release
         self._verdicts: dict[str, Verdict] = {}
 
+    def reseed(self, seed: int) -> None:
+        """Other input values for the programs that are already compiled."""
+        self.settings = replace(self.settings, seed=seed)
+        self._preparation.seed = seed
+        self._verdicts.clear()
+
     def verdict(self, case: Case, upcoming: Sequence[Case] = ()) -> Verdict:
         """`upcoming` cases are traced now, so that they compile while this one is judged."""
         try:
             with one_blas_thread(), collector_paused():
-                verdict = self._run(case, upcoming)
+                verdict = with_stack_room(lambda: self._run(case, upcoming))
         except (Unsupported, pytest.skip.Exception) as reason:
             verdict = Verdict(unsupported=str(reason) or "no reason given")
         except WrongResult as wrong:
@@ -66,6 +72,7 @@ class Runner:
         except FAULTS as error:
             verdict = Verdict([Finding("raised", f"raised {describe(error)}")])
         self._verdicts[case.name] = verdict
+        return_free_memory()
         return verdict
 
     def smallest_failing(self, case: Case) -> tuple[Case, Verdict]:

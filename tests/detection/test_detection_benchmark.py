@@ -1,7 +1,11 @@
 """The benchmark's own parts: a figure means nothing if they cannot tell right from wrong."""
 
 import ast
+from itertools import islice
 
+import pytest
+
+from benchmarks.detection import margins
 from benchmarks.detection.attention_faults import FAULTS
 from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.mutation import mutants
@@ -20,3 +24,9 @@ def test_the_loop_finds_the_first_case_that_catches_a_fault():
     trials = [Trial(cases[name]) for name in ("default", "causal+window-both", "window-both")]
     subjects = {"faulty": FAULTS["window ignored when alone"].model, "correct": FLASH}
     assert first_catches(base, trials, subjects, FLASH) == {"faulty": [2], "correct": []}
+
+
+@pytest.mark.parametrize("runs", [margins.in_numpy, margins.compiled])
+def test_each_seed_of_the_margins_gives_other_inputs(runs):
+    ratios = [ratio for _, _, _, ratio in islice(runs("lstm"), 6)]
+    assert len(set(ratios)) >= 3
