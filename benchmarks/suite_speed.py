@@ -1,6 +1,6 @@
 """What a run costs in time and memory, as ratios within this one run. Use an idle machine.
 
-python benchmarks/suite_speed.py [--rounds N] [--no-thorough]
+python benchmarks/suite_speed.py [--rounds N] [--no-thorough] [--only-start-up]
 
 The runs that are compared take turns, and each figure is the median of the rounds.
 """
@@ -29,6 +29,7 @@ EACH_ROUND = {
 MODES = {"": [], ", -n auto": ["-nauto"]}
 ONCE = {
     "cudnn": ["--attn-impl=cudnn", CLEARED],
+    "splash": ["--attn-impl=splash", CLEARED],
     "thorough": [XLA, CLEARED, "--attn-level=thorough"],
 }
 
@@ -75,6 +76,37 @@ def run_suite(folder: Path, flags: list[str]) -> Cost:
     return cost._replace(cases=len(suite["cases"]))
 
 
+def suites(folder: Path, options: argparse.Namespace) -> dict[str, float]:
+    costs: dict[str, list[Cost]] = defaultdict(list)
+
+    def record(name: str, cost: Cost) -> None:
+        costs[name].append(cost)
+        cases = f"{cost.cases} cases" if cost.cases else ""
+        print(f"{name:15} {cost.seconds:6.1f} s {cost.gigabytes:5.2f} GB  {cases}", flush=True)
+
+    loop = [sys.executable, os.path.abspath(__file__), "--plain-loop"]
+    for _ in range(options.rounds):
+        record("plain loop", measure(loop, folder))
+        for mode, more in MODES.items():
+            for name, flags in EACH_ROUND.items():
+                record(name + mode, run_suite(folder, flags + more))
+    for name, flags in ONCE.items():
+        if not (name == "thorough" and options.no_thorough):
+            record(name, run_suite(folder, flags))
+
+    ratios = {}
+    cost = {name: Cost(*map(median, zip(*runs, strict=True))) for name, runs in costs.items()}
+    for mode in MODES:
+        for name, base in (("cold", "plain loop"), ("warm", "cold"), ("smoke", "cold")):
+            against = cost[base + mode * (base == "cold")]
+            ratios[f"{name} / {base}{mode}"] = cost[name + mode].seconds / against.seconds
+    cold, cudnn = cost["cold"], cost["cudnn"]
+    ratios["cudnn / xla, per case"] = (cudnn.seconds / cudnn.cases) / (cold.seconds / cold.cases)
+    if "thorough" in cost:
+        ratios["memory, thorough / standard"] = cost["thorough"].gigabytes / cold.gigabytes
+    return ratios
+
+
 def twin(folder: Path, with_plugin: bool) -> str:
     """The Python of an environment that links to this one's packages."""
     venv.create(folder, symlinks=True)
@@ -85,7 +117,7 @@ def twin(folder: Path, with_plugin: bool) -> str:
     return str(folder / "bin" / "python")
 
 
-def start_up(folder: Path, repeats: int = 100) -> dict[str, float]:
+def start_up(folder: Path, repeats: int = 300) -> dict[str, float]:
     """Medians of paired runs of one empty test, in random order."""
     installed, absent = (twin(folder / str(present), present) for present in (True, False))
     tests = folder / "tests"
@@ -96,6 +128,7 @@ def start_up(folder: Path, repeats: int = 100) -> dict[str, float]:
         "loaded": [installed, *run],
         "blocked": [installed, *run, "-p", "no:pytest_attn_conformance.plugin"],
         "not installed": [absent, *run],
+        "loaded again": [installed, *run],  # The noise of the method.
     }
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     order, rounds = random.Random(0), []
@@ -105,7 +138,7 @@ def start_up(folder: Path, repeats: int = 100) -> dict[str, float]:
     print(f"start-up, not installed: {1e3 * median(r['not installed'] for r in rounds):.0f} ms")
     return {
         f"start-up, loaded / {other}": median(r["loaded"] / r[other] for r in rounds)
-        for other in ("blocked", "not installed")
+        for other in list(commands)[1:]
     }
 
 
@@ -113,6 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-thorough", action="store_true")
+    parser.add_argument("--only-start-up", action="store_true")
     parser.add_argument("--plain-loop", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.plain_loop:
@@ -120,35 +154,9 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds takes a positive number")
 
-    costs: dict[str, list[Cost]] = defaultdict(list)
-
-    def record(name: str, cost: Cost) -> None:
-        costs[name].append(cost)
-        cases = f"{cost.cases} cases" if cost.cases else ""
-        print(f"{name:15} {cost.seconds:6.1f} s {cost.gigabytes:5.2f} GB  {cases}", flush=True)
-
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        loop = [sys.executable, os.path.abspath(__file__), "--plain-loop"]
-        for _ in range(options.rounds):
-            record("plain loop", measure(loop, folder))
-            for mode, more in MODES.items():
-                for name, flags in EACH_ROUND.items():
-                    record(name + mode, run_suite(folder, flags + more))
-        for name, flags in ONCE.items():
-            if not (name == "thorough" and options.no_thorough):
-                record(name, run_suite(folder, flags))
-        ratios = start_up(folder)
-
-    cost = {name: Cost(*map(median, zip(*runs, strict=True))) for name, runs in costs.items()}
-    for mode in MODES:
-        for name, base in (("cold", "plain loop"), ("warm", "cold"), ("smoke", "cold")):
-            against = cost[base + mode * (base == "cold")]
-            ratios[f"{name} / {base}{mode}"] = cost[name + mode].seconds / against.seconds
-    cold, cudnn = cost["cold"], cost["cudnn"]
-    ratios["cudnn / xla, per case"] = (cudnn.seconds / cudnn.cases) / (cold.seconds / cold.cases)
-    if "thorough" in cost:
-        ratios["memory, thorough / standard"] = cost["thorough"].gigabytes / cold.gigabytes
+    with tempfile.TemporaryDirectory() as folder:
+        ratios = {} if options.only_start_up else suites(Path(folder), options)
+        ratios |= start_up(Path(folder))
     for name, ratio in ratios.items():
         print(f"{name:36} {ratio:.3f}")
 

@@ -166,12 +166,12 @@ class SuiteSession:
         return [subject.info.header for subject in self._subjects]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """A worker does not look ahead: its cores are busy, and a crash must hit its own case."""
-        if self._worker or not self._subjects:
+        """Cases work ahead, unless a crash or a time limit must hit its own case alone."""
+        items: list[Any] = session.items
+        if self._worker or not self._subjects or any(map(_is_timed, filter(_is_case, items))):
             return
         from .items import LOOK_AHEAD
 
-        items: list[Any] = session.items
         for subject in self._subjects:
             subject.runner.expect([i.case for i in items if _is_case(i) and i.subject is subject])
         for index, item in enumerate(items):
@@ -227,6 +227,11 @@ class SuiteSession:
 
 def _is_case(item: object) -> bool:
     return hasattr(item, "attn_axes")
+
+
+def _is_timed(item: pytest.Item) -> bool:
+    """Whether pytest-timeout limits it, by a marker, a flag, a variable or an ini option."""
+    return bool(item.get_closest_marker("timeout") or getattr(item.config, "_env_timeout", None))
 
 
 def _selects(text: str, nodeid: str) -> bool:

@@ -82,7 +82,8 @@ class Runner:
             return self._verdicts.get(case.name) or self.verdict(case)
 
         kind = known(case).kinds[0]
-        if case.has("memory"):
+        # pytest-timeout rings once, so a smaller case that hangs too would never end.
+        if case.has("memory") or "from pytest-timeout" in known(case).findings[0].text:
             return case, known(case)
         smallest = diagnosis.reduce(
             case, self.suite.space, self.suite.plan.cases, lambda c: kind in known(c).kinds

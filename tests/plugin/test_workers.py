@@ -62,6 +62,28 @@ def test_a_crash_or_a_hang_costs_one_named_case(host, name, message):
     assert cause["cause"].startswith(message) and cause["cases"] == ["masks[causal]"]
 
 
+@pytest.mark.parametrize("way", ["flag", "marker"])
+def test_under_pytest_timeout_a_hang_costs_its_own_case_without_workers(host, way):
+    pytest.importorskip("pytest_timeout")
+    host.add_kernels(
+        """
+@tiny
+def hangs_too(q, k, v, *, is_causal=False, scale=None):
+    time.sleep(600 * is_causal)
+    return attend(q, k, v, is_causal, scale)
+"""
+    )
+    if way == "marker":
+        host.pytester.makeconftest(
+            "import pytest\n"
+            "def pytest_itemcollected(item): item.add_marker(pytest.mark.timeout(10))"
+        )
+    flags = ["--timeout=10"] * (way == "flag")
+    host.suite(
+        "hangs_too", "--attn-level=smoke", "-k", "default or custom", *flags
+    ).assert_outcomes(passed=2, failed=1)
+
+
 def test_workers_do_not_preallocate_a_shared_gpu(host, monkeypatch):
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
     host.add_kernels(
