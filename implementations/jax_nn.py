@@ -57,6 +57,7 @@ cudnn = attention_impl(
     backend="cudnn",
     dtypes=["bfloat16", "float16"],
     seq_multiple=2,
+    head_dims=[32, 24, 128],  # 256 needs Hopper.
     unsupported=[
         "window-both|window-int|window-right|window-large+!causal",  # JAX documents it.
         "window+tall+!q-lengths+!kv-lengths",  # cuDNN refuses it.

@@ -66,6 +66,7 @@ ON_GPU = {
     "backend": "cudnn",
     "dtypes": ["bfloat16", "float16"],
     "seq_multiple": 2,
+    "head_dims": [32, 24, 128],  # 256 needs Hopper.
     "strict": [],
     "known_failures": [
         *_wrong(ROUNDED_BIAS, "bias-float32"),

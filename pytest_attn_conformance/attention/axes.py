@@ -23,7 +23,13 @@ SHAPES = {
     "wide-long": (8, 2048),
     "tall-long": (2048, 8),
     "square-long": (512, 512),
+    "wide-decode-long": (1, 1031),  # Enough keys to be split, and a prime: no split is even.
+    "wide-few": (4, 22),
+    "square-equal": (6, 6),  # B and N are 6 too, so a wrapper cannot tell axes by their size.
 }
+
+# Query heads N and key heads K.
+HEADS = {"mha": (6, 6), "gqa": (6, 2), "mqa": (6, 1), "gqa-many": (18, 2)}
 
 # The axes of [B,N,T,S] that a bias or a mask has; "1" is an axis that broadcasts.
 FORMS = {
@@ -55,7 +61,12 @@ BASE = Tier(
     axes=(
         Axis("dtype", "core", ("float32", "bfloat16", "float16")),
         Axis("shape", "core", tuple(SHAPES)[:5], rare=tuple(SHAPES)[5:]),
-        Axis("head_dim", "core", ("head-dim-32", "head-dim-24", "head-dim-128")),
+        Axis(
+            "head_dim",
+            "core",
+            ("head-dim-32", "head-dim-24", "head-dim-128"),
+            rare=("head-dim-256",),
+        ),
         Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(SCALES)[1:]),
         Axis(
             "bias",
@@ -74,7 +85,7 @@ BASE = Tier(
         Axis("kv_lengths", "masks", ("no-kv-lengths", "kv-lengths")),
         Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:3]), rare=tuple(WINDOWS)[3:]),
         Axis("residual", "core", ("no-residual", "residual")),
-        Axis("heads", "transforms", ("mha", "gqa", "mqa")),
+        Axis("heads", "transforms", ("mha", "gqa", "mqa"), rare=("gqa-many",)),
         Axis("batch", "transforms", ("batched", "batch-of-one", "unbatched")),
         Axis(
             "transform",
@@ -98,6 +109,7 @@ BASE = Tier(
                 *("low-logits", "low-logits-extreme", "high-logits", "peaked-logits", "same-sign"),
                 *("huge-bias", "infinite-bias", "left-padding", "tiled-mask", "block-lengths"),
                 *("empty-row", "emptied-row", "zero-length"),
+                *("opposed-bias", "large-values", "scattered-ids", "crossed-ids"),
                 *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
             ),
         ),
@@ -164,11 +176,16 @@ BASE = Tier(
 EXTENSIONS = Tier(
     axes=(
         Axis("value_dim", "core", ("no-value-dim", "value-dim-smaller", "value-dim-larger")),
-        Axis("position", "masks", ("top-left", "bottom-right", "query-offset")),
+        Axis(
+            "position",
+            "masks",
+            ("top-left", "bottom-right", "query-offset"),
+            rare=("query-offset-negative",),
+        ),
         Axis("segments", "masks", ("no-segments", "segments")),
         Axis("softcap", "core", ("no-softcap", "softcap")),
         Axis("sinks", "core", ("no-sinks", "sinks")),
-        Axis("dropout", "core", ("no-dropout", "dropout"), rare=("dropout-zero",)),
+        Axis("dropout", "core", ("no-dropout", "dropout"), rare=("dropout-zero", "dropout-rare")),
     ),
     named={
         "core": ("softcap+bias-full", "sinks+residual"),
@@ -214,8 +231,29 @@ COMBINED = Tier(
 # Under jit, XLA's CPU backend may skip a rounding that a chip would make.
 UNCOMPILED = Tier(named={"edges": (f"bias-float32+{HALF}+eager",)})
 
+# Sizes at which a kernel takes another path, and inputs that break a common assumption.
+PATHS = Tier(
+    named={
+        "edges": (
+            "wide-decode-long|wide-few+?gqa-many+?kv-lengths+?residual",
+            f"wide-decode-long|wide-long+{HALF}+high-logits",
+            "wide-few+causal+bottom-right",
+            "tall-one-key+sinks+?residual",
+            "square-192|square-over-block+head-dim-256|head-dim-192|head-dim-128+?causal",
+            "square-equal+?bias-3d+?mask-3d+?scale-negative+?peaked-logits",
+            "square-blocks+bias-full+opposed-bias",
+            "wide-long|square-long+float16+large-values",
+            f"tall-long|square-long+{HALF}+bias-keys|bias-2d+same-sign",
+            f"square+?{HALF}+segments+scattered-ids",
+            f"square+?{HALF}+segments+crossed-ids",
+            "query-offset-negative",
+            f"square-blocks+?{HALF}+dropout-rare",
+        ),
+    },
+)
+
 SPACE = Space(
-    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED),
+    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS),
     forbidden=(
         "unbatched+q-lengths|kv-lengths",  # The contract gives lengths no shape without B.
         "sharded-batch+unbatched|batch-of-one",
@@ -224,11 +262,12 @@ SPACE = Space(
         "query-offset+!causal+!window",
         # Values that only vary another option's array.
         "bias-float32+float32",
-        "huge-bias|infinite-bias|weak-bias+!bias-full",
+        "huge-bias|infinite-bias|opposed-bias|weak-bias+!bias-full",
         "left-padding|tiled-mask|empty-row|emptied-row+!mask",
         "emptied-row+!causal",
         "zero-length|block-lengths|nan-padding+!q-lengths+!kv-lengths",
-        "weak-all|weak-query|peaked-logits+!float32",
+        "weak-all|weak-query|peaked-logits|opposed-bias+!float32",
+        "scattered-ids|crossed-ids+!segments",
         "vmap-options+!bias+!mask",
     ),
     leading=(

@@ -12,7 +12,7 @@ from .axes import SPACE
 @dataclass(frozen=True, kw_only=True)
 class AttentionDeclaration(Declaration):
     seq_multiple: int = 1
-    head_dims: Sequence[int] = (32, 24, 128)
+    head_dims: Sequence[int] | None = None
     value_dim: bool = False
     layout: str = "BTNH"
     causal_alignment: str = "top-left"
@@ -43,16 +43,16 @@ class AttentionDeclaration(Declaration):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_list("head_dims", int, "[64, 128]")
+        if self.head_dims is not None:
+            self._require_list("head_dims", int, "[64, 128]")
         require_positive("seq_multiple", self.seq_multiple)
-        for head_dim in self.head_dims:
+        for head_dim in self.head_dims or ():
             require_positive("head_dims", head_dim)
         require_among("layout", [self.layout], ("BTNH", "BNTH"))
         require_among("causal_alignment", [self.causal_alignment], ("top-left", "bottom-right"))
 
 
 def narrow(declaration: AttentionDeclaration) -> Space:
-    head_dims = tuple(f"head-dim-{size}" for size in dict.fromkeys(declaration.head_dims))
     unclaimed = {
         "wide-decode|wide-odd|tall-one-key": declaration.seq_multiple > 1,
         "square-192": 192 % declaration.seq_multiple != 0,
@@ -61,5 +61,8 @@ def narrow(declaration: AttentionDeclaration) -> Space:
         "nan-padding": "nan-padding" not in declaration.strict,
         "bottom-right": declaration.causal_alignment == "bottom-right",
     }
-    space = SPACE.with_axis("head_dim", values=head_dims)
+    space = SPACE
+    if declaration.head_dims is not None:
+        head_dims = tuple(f"head-dim-{size}" for size in dict.fromkeys(declaration.head_dims))
+        space = space.with_axis("head_dim", values=head_dims, rare=())
     return space.without(pattern for pattern, applies in unclaimed.items() if applies)

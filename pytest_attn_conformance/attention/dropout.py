@@ -6,6 +6,7 @@ The oracle then uses that mask, so the gradients pass only if the backward pass 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +18,18 @@ from .oracle import solve
 SIGMAS = 6.0  # A fair mask is this far from its expectation about once in 500 million.
 READABLE = 1e-3  # A smaller probability might underflow, and look dropped.
 
-# An axis of [B,N,T,S] and a distance along it, at which a faulty mask may repeat.
+# Steps along [B,N,T,S] at which a faulty mask may repeat. The first one that is not 0 is positive.
 NEIGHBOURS = {
-    "example": (0, 1),
-    "head": (1, 1),
-    "query": (2, 1),
-    "key position": (3, 1),
-    "block of queries": (2, BLOCK),
-    "block of keys": (3, BLOCK),
+    "example": (1, 0, 0, 0),
+    "head": (0, 1, 0, 0),
+    "query": (0, 0, 1, 0),
+    "key position": (0, 0, 0, 1),
+    "block of queries": (0, 0, BLOCK, 0),
+    "block of keys": (0, 0, 0, BLOCK),
+    # A seed or a counter that is a sum of two indices.
+    "example's previous head": (1, -1, 0, 0),
+    "head's previous query": (0, 1, -1, 0),
+    "query's previous key position": (0, 0, 1, -1),
 }
 
 
@@ -70,19 +75,33 @@ def _statistics(
 
     dropped = ~keep[readable]
     if implausible(dropped, rate):
-        yield f"dropout drops {dropped.mean():.0%} of {dropped.size:,} weights, want {rate:.0%}"
+        got, want = _percent(dropped.mean()), _percent(rate)
+        yield f"dropout drops {got} of {dropped.size:,} weights, want {want}"
         return
     agreements = {"another key": (keep == other_key)[readable]}
-    for name, (axis, step) in NEIGHBOURS.items():
-        # No weight is in two pairs, so that the agreements are independent.
-        starts = np.flatnonzero(np.arange(keep.shape[axis] - step) // step % 2 == 0)
-        here, there = ((slice(None),) * axis + (starts + shift,) for shift in (0, step))
+    for name, steps in NEIGHBOURS.items():
+        here, there = _pairs(keep.shape, steps)
         both = readable[here] & readable[there]
         agreements[f"the next {name}"] = (keep[here] == keep[there])[both]
     chance = rate**2 + (1 - rate) ** 2
     for name, agree in agreements.items():
         if implausible(agree, chance):
+            got, want = _percent(agree.mean()), _percent(chance)
             yield (
-                f"the dropout mask agrees with that of {name} in {agree.mean():.0%} of "
-                f"{agree.size:,} places; independent masks agree in {chance:.0%}"
+                f"the dropout mask agrees with that of {name} in {got} of {agree.size:,} places; "
+                f"independent masks agree in {want}"
             )
+
+
+def _pairs(shape: Sequence[int], steps: Sequence[int]) -> tuple[Any, Any]:
+    """Indices of weights and of their neighbours. None is in two pairs, so each is independent."""
+    here = [
+        np.arange(max(-step, 0), n - max(step, 0)) for n, step in zip(shape, steps, strict=True)
+    ]
+    first = next(axis for axis, step in enumerate(steps) if step)
+    here[first] = here[first][here[first] // steps[first] % 2 == 0]
+    return np.ix_(*here), np.ix_(*(i + step for i, step in zip(here, steps, strict=True)))
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"

@@ -8,7 +8,7 @@ import numpy as np
 from ..planning.axes import Case
 from ..running.draws import Draws, rounded
 from ..running.operator import Call
-from .axes import FORMS, SCALES, SHAPES, WINDOWS
+from .axes import FORMS, HEADS, SCALES, SHAPES, WINDOWS
 from .declaration import AttentionDeclaration
 from .visibility import padded_rows, visible
 
@@ -16,8 +16,14 @@ LOGIT_SPREAD = 1.5  # Far from a uniform softmax and from a one-hot one, both of
 PADDING = 30.0  # Large beside real values, yet a product of two stays finite in float16.
 SOFTCAP = 2.5  # Within the logits' range, so that it bends them.
 DROPOUT_RATE = 0.3  # Not one half, where keeping and dropping could be confused.
+RARE_DROPOUT = 0.002  # Under one step of a random byte, or of a uniform number in bfloat16.
 QUERY_OFFSET = 3
+OPPOSED = 60.0  # Alone, a bias this far down would leave a key no weight.
+LARGE_VALUE = 200.0  # Their mean is finite in float16, and their sum over a long row is not.
+LARGE_IDS = 2**24 + np.arange(3, dtype=np.int32)  # Not even float32 keeps them apart.
 BLOCK = 128  # Its edges are also those of every smaller power of two.
+
+SPREADS = {"peaked-logits": 40.0, "same-sign": 0.3, "large-values": 0.3}
 
 # The query's factor, and the offset of every logit. exp overflows float32 at 89; -1e4 is a common
 # stand-in for -inf.
@@ -58,12 +64,14 @@ def sizes(
     if T == S and not case.has("square"):
         T, S = (T, S + multiple) if case.has("wide") else (T + multiple, S)
     B = 1 if not case.has("batched") else 4 if T * S < 64 * 64 else 2
-    K = {"mha": 6, "gqa": 2, "mqa": 1}[case["heads"]]
+    N, K = HEADS[case["heads"]]
+    if case.has("batched+square-equal|gqa-many"):
+        B = N if case.has("square-equal") else 2
     H = given.get("H") or int(case["head_dim"].rpartition("-")[2])
     V = {"value-dim-smaller": max(H // 16 * 8, 1), "value-dim-larger": 2 * H}.get(
         case["value_dim"], H
     )
-    return {"B": B, "T": T, "S": S, "N": 6, "K": K, "H": H, "V": V, **given}
+    return {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
 
 
 def call(
@@ -124,8 +132,10 @@ def _options(case: Case) -> dict[str, Any]:
         "residual": ("return_residual", True),
         "bottom-right": ("causal_alignment", "bottom-right"),
         "query-offset": ("query_offset", QUERY_OFFSET),
+        "query-offset-negative": ("query_offset", -QUERY_OFFSET),
         "softcap": ("logit_softcap", SOFTCAP),
         "dropout": ("dropout_rate", DROPOUT_RATE),
+        "dropout-rare": ("dropout_rate", RARE_DROPOUT),
         "dropout-zero": ("dropout_rate", 0.0),
     }
     return dict(by_value[value] for value in case.values.values() if value in by_value)
@@ -135,7 +145,7 @@ def _operands(
     case: Case, shapes: Mapping[str, tuple[int, ...]], scale: float, draws: Draws
 ) -> Mutable:
     query, key, value = (draws.normal(name, shapes[name]) for name in ("query", "key", "value"))
-    spread = {"peaked-logits": 40.0, "same-sign": 0.3}.get(case["data"], LOGIT_SPREAD)
+    spread = SPREADS.get(case["data"], LOGIT_SPREAD)
     if scale:
         query *= spread / (abs(scale) * query.shape[-1] ** 0.5)
     if case.has("low-logits|high-logits"):
@@ -144,10 +154,20 @@ def _operands(
         factor, offset = LOGIT_OFFSETS[case["data"]]
         query[..., 0] = factor
         key[..., 0] = offset / (factor * (scale or 1.0))
+    if case.has("opposed-bias"):
+        query[..., 0] = 16.0
+        key[..., 0] = _opposed(key.shape[1])[:, None] / (16.0 * (scale or 1.0))
+    if case.has("large-values"):
+        value += LARGE_VALUE
     if case.has("same-sign"):
         value += 2.0  # Sums that never cancel are where a half-precision accumulator stalls.
     named = {"query": query, "key": key, "value": value}
     return {name: rounded(array, case["dtype"]) for name, array in named.items()}
+
+
+def _opposed(S: int) -> np.ndarray:
+    """What the scores give each key and the bias takes away: in whole blocks, if it has them."""
+    return OPPOSED * (np.arange(S) >= (BLOCK if S > BLOCK else S // 2))
 
 
 def _restrictions(
@@ -176,6 +196,10 @@ def _restrictions(
             shift = length - min(T, S) if case.has("bottom-right") else 0
             run = (np.arange(length) - shift >= cuts * min(T, S)).sum(1)
             arrays[name] = np.array([2, 0, 5], np.int32)[run]
+            if case.has("scattered-ids|crossed-ids"):
+                # Ids recur. Scattered ones are the same for queries and keys, crossed ones are not.
+                stream = draws.structure(name if case.has("crossed-ids") else "query_segment_ids")
+                arrays[name] = stream.choice(LARGE_IDS, (B, length))
     return arrays
 
 
@@ -206,6 +230,8 @@ def _bias(case: Case, shape: tuple[int, ...], seen: np.ndarray, draws: Draws) ->
         return rounded(bias + 200.0, "float32")  # Out here half precision loses the variation.
     if case.has("huge-bias"):
         bias += 1000.0 * (-1.0) ** np.arange(shape[-2])[:, None]
+    if case.has("opposed-bias"):
+        bias -= _opposed(shape[-1])
     if case.has("infinite-bias"):
         scores = draws.structure("bias").uniform(size=shape)
         scores[..., ::2, : shape[-1] - 4] = 0.0  # Whole key blocks of -inf, in every other row.

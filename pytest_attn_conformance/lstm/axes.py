@@ -10,6 +10,7 @@ SHAPES = {
     "long": (130, 3, 6),
     "square": (5, 5, 5),
     "large-hidden": (7, 20, 72),
+    "hidden-over-block": (3, 4, 136),
 }
 
 # Layers and directions.
@@ -49,6 +50,7 @@ BASE = Tier(
                 "saturated",
                 "slow-forget",
                 "counting",
+                "huge-padding",
                 "weak-state",
             ),
         ),
@@ -85,13 +87,24 @@ COMBINED = Tier(
     },
 )
 
+# Sizes at which a kernel takes another path, and inputs that break a common assumption.
+PATHS = Tier(
+    named={
+        "edges": (
+            "hidden-over-block",
+            "one-step+lengths|mask-right+zero-length",
+            "float16+lengths|mask-right+huge-padding",
+        ),
+    },
+)
+
 SPACE = Space(
-    tiers=(BASE, COMBINED),
+    tiers=(BASE, COMBINED, PATHS),
     forbidden=(
         "stacked+reverse|explicit-forward",  # The stacked form has `bidirectional` instead.
         "one-step+mask-left|mask-holes",  # One step leaves no room for them.
         # Values that only vary another option's array.
-        "zero-length+no-padding",
+        "zero-length|huge-padding+no-padding",
         "large-cell+zero-state",
         "weak-state+!float32",
     ),

@@ -12,6 +12,7 @@ from .declaration import LstmDeclaration
 from .oracle import valid_steps
 
 PADDING = 30.0
+HUGE_PADDING = 6e4  # Finite in float16, where its projection is not.
 
 
 def sizes(case: Case, declaration: LstmDeclaration, given: Mapping[str, int]) -> dict[str, int]:
@@ -34,6 +35,8 @@ def call(case: Case, declaration: LstmDeclaration, size: Mapping[str, int], draw
         "h0": np.tanh(draws.normal("h0", state_shape)),
         "c0": draws.normal("c0", state_shape),
     }
+    if case.has("huge-padding"):
+        floats["x"] = np.where(valid, floats["x"], np.copysign(HUGE_PADDING, floats["x"]))
     if case.has("zero-state"):
         floats |= {name: np.zeros(state_shape) for name in ("h0", "c0")}
     if case.has("large-cell"):
