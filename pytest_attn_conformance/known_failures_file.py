@@ -137,6 +137,9 @@ def _block(result: CaseResult) -> str:
         "kinds": result.kinds,
         "reason": result.cause,
     }
+    # Else the entry would excuse any later exception too.
+    if raised := re.match(r"raised \w+", result.message):
+        values["match"] = raised[0]
     # JSON's strings and lists are TOML's too, once DEL is escaped.
     pairs = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
     return "\n".join(["[[known]]", *pairs]).replace("\x7f", "\\u007f")

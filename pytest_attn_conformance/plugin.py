@@ -78,7 +78,7 @@ def pytest_configure(config: pytest.Config) -> None:
         _activate(config, suites)
         return
     # With no suite these would leave the run green without having done what they say.
-    for name in ("only", "require", "report", "known_failures_update"):
+    for name in ("only", "group", "backend", "require", "report", "repro", "known_failures_update"):
         if config.getoption(f"attn_{name}"):
             flags = " or ".join(registration.flag for registration in REGISTRATIONS)
             raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {flags}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from .backends.targets import BACKENDS, TARGETS
+from .backends.targets import BACKENDS, find_target
 from .backends.targets import LEVELS as EVIDENCE_LEVELS
 from .errors import SetupError, unknown
 from .planning.axes import GROUPS, LEVELS
@@ -35,13 +35,14 @@ class Settings:
             ("level", [self.level], LEVELS),
             ("group", self.groups, GROUPS),
             ("backend", [self.backend], (*BACKENDS, "none")),
-            ("target", [self.target], TARGETS),
             ("evidence level", [self.require], EVIDENCE_LEVELS),
         )
         for what, names, known in checks:
             for name in names:
                 if name is not None and name not in known:
                     raise unknown(what, name, known)
+        if self.target is not None:
+            find_target(self.target)
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Settings":
@@ -66,7 +67,8 @@ def option(config: pytest.Config, name: str) -> Any:
     try:
         return config.getoption(f"attn_{name}") or config.getini(f"attn_{name}")
     except (TypeError, ValueError) as error:
-        raise SetupError(f"the ini option attn_{name}: {error}") from None
+        quote = "; put it in quotes" if "expects a string" in str(error) else ""
+        raise SetupError(f"the ini option attn_{name}: {error}{quote}") from None
 
 
 def paths(config: pytest.Config, name: str) -> list[Path]:

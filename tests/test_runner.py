@@ -194,3 +194,16 @@ def test_the_blas_limit_lasts_until_the_last_of_two_overlapping_users_leaves():
         assert 1 in threads()
         second.__exit__(None, None, None)
         assert threads() == {2}
+
+
+@pytest.mark.parametrize(
+    ("pack", "text"),
+    [(lambda y, h, c: (y, (h, c)), "h_n is a tuple"), (lambda y, h, c: (y, h), "c_n is missing")],
+    ids=["nested", "two"],
+)
+def test_an_lstm_that_packs_its_results_otherwise_is_told_which(pack, text):
+    def function(x, h0, c0, *weights):
+        return pack(jnp.zeros((*x.shape[:2], h0.shape[1])), h0, c0)
+
+    runner = Runner(suite.build(REGISTRATIONS[1], "mine", function, Settings()), Settings())
+    assert text in runner.verdict(runner.suite.plan.cases[0]).findings[0].text

@@ -239,7 +239,7 @@ PATHS = Tier(
             f"wide-decode-long|wide-long+{HALF}+high-logits",
             "wide-few+causal+bottom-right",
             "tall-one-key+sinks+?residual",
-            "square-192|square-over-block+head-dim-256|head-dim-192|head-dim-128+?causal",
+            "square-192|square-over-block+head-dim-256|head-dim-128+?causal",
             "square-equal+?bias-3d+?mask-3d+?scale-negative+?peaked-logits",
             "square-blocks+bias-full+opposed-bias",
             "wide-long|square-long+float16+large-values",

@@ -3,21 +3,27 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import jax
 import numpy as np
 
+from ..errors import SetupError, unknown
 from . import probes
 from .evidence import Evidence, attached_platform, resolve
 from .program import KernelReport, Program, distances, trace
-from .sites import NOT_RUN, UNDECIDED, FusedCall, is_differentiated
+from .sites import NOT_RUN, UNDECIDED, UNUSED, FusedCall, is_differentiated
 from .state import simulated
-from .targets import KERNEL_LABELS
+from .targets import BACKENDS, KERNEL_LABELS
 
 __all__ = ["FusedCall", "KernelReport", "assert_fused", "fused_calls", "uses_cudnn_backend"]
 
 _ARRAYS = (jax.Array, np.ndarray, jax.ShapeDtypeStruct)
+_HIDDEN = (
+    "hint: values can hide a kernel too: zero weights behind it, NaN, or an update that rounds to "
+    "nothing. Pass random weights, and return the loss and the gradients."
+)
 
 
 def _trace(fn: Callable[..., Any], args: Any, kwargs: Any, evidence: Evidence) -> Program:
@@ -175,10 +181,17 @@ def assert_fused(
         The report, which prints as the summary, the call sites and the evidence.
     """
     __tracebackhide__ = True
+    if backend not in BACKENDS:
+        raise unknown("backend", backend, BACKENDS)
+    if layers is not None and not (isinstance(layers, Integral) and layers > 0):
+        raise SetupError(f"layers takes a positive whole number, not {layers!r}")
     program = _trace(fn, args, kwargs, _evidence(backend))
     verdict = _judge(program, layers, backward)
     report = program.explain(verdict.ok, [verdict.explanation], verdict.calls)
-    explanation = f"{report.explanation}\nevidence: {program.evidence.description}"
+    hidden = not report.ok and any(call.status == UNUSED for call in report.calls)
+    explanation = "\n".join(
+        [report.explanation, *[_HIDDEN] * hidden, f"evidence: {program.evidence.description}"]
+    )
     if not report.ok:
         raise AssertionError(explanation)
     return replace(report, explanation=explanation)

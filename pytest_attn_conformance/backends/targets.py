@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import unknown
+from ..errors import SetupError, unknown
 
 Platform = Literal["gpu", "tpu", "cpu"]
 
@@ -45,6 +45,9 @@ FITTING_TARGETS = {
 
 
 def find_target(name: str) -> Target:
+    if name in ("gpu", "tpu"):
+        chips = ", ".join(chip.name for chip in TARGETS.values() if chip.platform == name)
+        raise SetupError(f"a target is a chip, not a platform. For a {name.upper()}: {chips}.")
     if name not in TARGETS:
         raise unknown("target", name, TARGETS)
     return TARGETS[name]

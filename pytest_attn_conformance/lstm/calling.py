@@ -22,5 +22,5 @@ def invoke(
         *operands, **{convention["keywords"].get(k, k): v for k, v in keywords.items()}
     )
 
-    three = isinstance(result, tuple | list) and len(result) == 3
-    return dict(zip(("y", "h_n", "c_n"), result if three else (result, None, None), strict=True))
+    parts = result if isinstance(result, tuple | list) and len(result) <= 3 else [result]
+    return dict(zip(("y", "h_n", "c_n"), (*parts, None, None, None), strict=False))

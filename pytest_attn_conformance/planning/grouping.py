@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 import unittest
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import pytest
 
 from ..errors import SetupError
-from .grid import Choice, plan_cases, read_axes
+from .grid import Choice, GridAxis, plan_cases, read_axes
 from .labels import distinct
 
 Predicate = Callable[..., object]
@@ -59,6 +60,7 @@ def grouped(
         cases = plan_cases(grid, strength, predicates, required)
     except SetupError as error:
         raise SetupError(f"grouped: {error}") from None
+    _warn_of_unused(grid, cases)
     grouping = Grouping(tuple(tuple(axis[0].arguments) for axis in grid), strength)
 
     def decorate(test: Any) -> Any:
@@ -72,6 +74,20 @@ def grouped(
         return _parametrize(cases, indirect)(test)
 
     return decorate
+
+
+def _warn_of_unused(grid: Sequence[GridAxis], cases: Sequence[Choice]) -> None:
+    """A misspelt value in a constraint can rule another one out altogether."""
+
+    def held(choice: Choice, names: Iterable[str]) -> tuple[int, ...]:
+        return tuple(id(choice.arguments[name]) for name in names)
+
+    for axis in grid:
+        names = list(axis[0].arguments)
+        used = {held(case, names) for case in cases}
+        if unused := [choice.id for choice in axis if held(choice, names) not in used]:
+            text = f"grouped: the constraints leave no case with {' or '.join(unused)}"
+            warnings.warn(text, stacklevel=3)
 
 
 def _parametrize(cases: Sequence[Choice], indirect: Sequence[str]) -> pytest.MarkDecorator:

@@ -55,5 +55,9 @@ def parse(text: str) -> Pattern:
         words = tuple(word.strip() for word in part.removeprefix("!").split("|"))
         if not all(words):
             raise SetupError(f"the pattern {text!r} has an empty term; write it as 'mask+!causal'")
+        if any(word.startswith("!") for word in words):
+            raise SetupError(
+                f"in the pattern {text!r}, '!' negates a whole term, so it must come first in it"
+            )
         terms.append(Term(words, negated=part.startswith("!")))
     return Pattern(tuple(terms))

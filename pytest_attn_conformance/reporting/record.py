@@ -60,6 +60,7 @@ class CaseResult:
     pictures: list[Picture] = field(default_factory=list)
     again: str | None = None
     seconds: float = 0.0
+    hint: str | None = None
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "CaseResult":
@@ -81,6 +82,7 @@ class CaseResult:
         lines = [self.message, self.misreading]
         if self.reduced and not self.case.endswith(f"[{self.reduced}]"):
             lines.append(f"smallest failing case: {self.cause}")
+        lines += [self.hint and f"hint: {self.hint}"]
         lines += [f"evidence: {evidence}", self.again and f"again: {self.again}"]
         return "\n".join(filter(None, lines))
 
@@ -97,6 +99,7 @@ class SuiteInfo:
     axes: dict[str, list[str]]
     unclaimed: list[str]
     unmatched_known_failures: list[str]
+    notes: list[str] = field(default_factory=list)
 
     @property
     def header(self) -> str:
@@ -143,6 +146,9 @@ class SuiteResult:
         whole = len(self.cases) == self.info.planned
         if whole and not self.counts["passed"] and not self.counts["failed"]:
             return "passed no case"
+        unchecked = self.info.backend and all(case.fused is None for case in self.cases)
+        if whole and unchecked and not self.counts["failed"]:
+            return f"promises {self.info.backend} but checked it in no case"
         return None
 
 

@@ -29,6 +29,7 @@ class ReportSession:
         self._plugins = config.pluginmanager
         self._audit = audit
         self._update = config.getoption("attn_known_failures_update")
+        self._collect_only = config.getoption("collectonly")
         self._paths = paths(config, "report")
         self._suites: dict[str, SuiteInfo] = {}
         self._cases: dict[str, CaseResult] = {}
@@ -36,11 +37,16 @@ class ReportSession:
         self._notes: list[str] = []
         self._run: Run | None = None
 
+        inputs = [settings.known_failures, *paths(config, "audit_baseline")]
         for path in self._paths:
             if path.suffix.lower() not in RENDERERS:
                 raise SetupError(f"--attn-report writes .json, .md or .html, not {path.name!r}")
             require_writable(path)
+            if path.resolve() in [kept.resolve() for kept in inputs if kept]:
+                raise SetupError(f"--attn-report would overwrite {path}, a file that you keep")
         if settings.repro:
+            if settings.repro.is_file():
+                raise SetupError(f"--attn-repro takes a folder, and {settings.repro} is a file")
             require_writable(settings.repro / "script.py")
         if self._update:
             if settings.known_failures is None:
@@ -108,6 +114,10 @@ class ReportSession:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._run and self._run.suites:
             terminal.write(terminalreporter, self._run)
+        elif self._run and self._run.complete and not self._audit and not self._collect_only:
+            terminalreporter.line(
+                "attn-conformance: no case was selected, so none ran", yellow=True
+            )
         for note in dict.fromkeys(self._notes):
             terminalreporter.line(note)
 

@@ -22,8 +22,10 @@ def evidence(info: SuiteInfo) -> str:
 def facts(suite: SuiteResult) -> list[str]:
     info, cases = suite.info, suite.cases
     lines = [f"evidence: {evidence(info)}"]
-    if info.backend:
-        checked = [case.fused for case in cases if case.fused is not None]
+    checked = [case.fused for case in cases if case.fused is not None]
+    if info.backend and not checked:
+        lines.append(f"kernel: {info.backend} is promised, but no case checked it")
+    elif info.backend:
         lines.append(
             f"kernel: {info.backend} did the work, forward and backward, in {sum(checked)} "
             f"of the {len(checked)} cases checked"
@@ -41,7 +43,7 @@ def facts(suite: SuiteResult) -> list[str]:
         lines.append(f"largest passing error: {max(ratios):.2g} of its bound")
     lines.append(f"unclaimed: {', '.join(info.unclaimed) or 'nothing'}")
     lines += [f"known failure matches no case: {text}" for text in info.unmatched_known_failures]
-    return lines
+    return lines + info.notes
 
 
 def reasons(suite: SuiteResult) -> list[str]:

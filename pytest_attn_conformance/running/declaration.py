@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -14,6 +14,11 @@ from ..planning.axes import Case
 DTYPES = ("float32", "bfloat16", "float16")
 PLATFORMS = ("cpu", "gpu", "tpu")
 _ATTRIBUTE = "__attn_conformance__"
+# Of custom_vjp, jit and their kin. A declared function keeps them.
+_JAX_METHODS = (
+    *("defvjp", "defjvp", "defjvps", "def_vmap", "def_partition"),
+    *("trace", "lower", "eval_shape", "clear_cache"),
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,6 +61,9 @@ class Declaration:
         for name in ("keywords", "on"):
             if not isinstance(getattr(self, name), Mapping):
                 raise SetupError(f"{name} takes a dict, not {getattr(self, name)!r}")
+        for name in (f.name for f in fields(self) if f.type is bool):
+            if not isinstance(getattr(self, name), bool):
+                raise SetupError(f"{name} takes True or False, not {getattr(self, name)!r}")
         if not (isinstance(self.fused_when, str | None) or callable(self.fused_when)):
             raise SetupError(f"fused_when takes a pattern or a function, not {self.fused_when!r}")
         require_among("dtype", self.dtypes, DTYPES)
@@ -83,6 +91,8 @@ class Declaration:
     def for_platform(self, platform: str) -> Self:
         """This declaration with the fields of `on[platform]` in place of its own."""
         changes = self.on.get(platform, {})
+        if not isinstance(changes, Mapping):
+            raise SetupError(f'on takes a dict for each platform, as in {{"{platform}": {{...}}}}')
         self.require_fields(changes)
         return replace(self, **{**changes, "on": {}})
 
@@ -110,10 +120,9 @@ class Declaration:
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> Self:
-        """The declaration on a function, looking through `functools.partial`; else the default."""
-        while isinstance(function, functools.partial) and not hasattr(function, _ATTRIBUTE):
-            function = function.func
-        declared = getattr(function, _ATTRIBUTE, None) or cls()
+        """The declaration on a function, or on what it wraps; else the default."""
+        found = (getattr(layer, _ATTRIBUTE, None) for layer in _layers(function))
+        declared = next((x for x in found if isinstance(x, Declaration)), None) or cls()
         if not isinstance(declared, cls):
             raise SetupError(f"it is declared as {declared.OPERATOR}, not as {cls.OPERATOR}")
         return declared
@@ -121,21 +130,38 @@ class Declaration:
     @classmethod
     def decorator(cls, function: F | None, declared: Mapping[str, Any]) -> Any:
         cls.require_fields(declared)
-        declaration = cls(**declared)
+        cls(**declared)
 
         def decorate(function: F) -> F:
             if not callable(function):
                 raise SetupError(f"declarations go by keyword; {function!r} is not a function")
+            declaration = replace(cls.of(function), **declared)
+            everywhere = [declaration.for_platform(platform) for platform in PLATFORMS]
+            if any(d.fused_when for d in everywhere) and not any(d.backend for d in everywhere):
+                raise SetupError("fused_when says when a backend is promised, but none is declared")
 
             # A wrapper, so that two declarations of one library function do not collide.
             @functools.wraps(function)
             def declared_function(*args: Any, **kwargs: Any) -> Any:
                 return function(*args, **kwargs)
 
-            setattr(declared_function, _ATTRIBUTE, declaration)
-            return cast(F, declared_function)
+            for name in (name for name in _JAX_METHODS if hasattr(function, name)):
+                setattr(declared_function, name, getattr(function, name))
+            result = function if isinstance(function, type) else declared_function
+            setattr(result, _ATTRIBUTE, declaration)
+            return cast(F, result)
 
         return decorate if function is None else decorate(function)
+
+
+def _layers(function: Any) -> Iterator[Any]:
+    """A callable, and what it calls through partials, wrappers and `__call__`, outermost first."""
+    seen: list[Any] = []
+    while function is not None and not any(function is layer for layer in seen):
+        seen.append(function)
+        yield from (function, type(function).__call__)
+        partial = isinstance(function, functools.partial)
+        function = function.func if partial else getattr(function, "__wrapped__", None)
 
 
 def require_among(what: str, names: Iterable[object], known: Iterable[str]) -> None:

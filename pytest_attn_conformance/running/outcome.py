@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..known_failures import KnownFailure
 from ..planning.axes import Case
 from ..reporting.record import CaseResult, SuiteInfo
+from . import advice
 from .runner import Runner, Verdict
 
 
@@ -27,6 +28,7 @@ def suite_info(runner: Runner, known: Sequence[KnownFailure]) -> SuiteInfo:
             for entry in known
             if runner.settings.level != "smoke" and not any(map(entry.matches, suite.plan.cases))
         ],
+        notes=list(advice.notes(suite)),
     )
 
 
@@ -70,10 +72,14 @@ def conclude(
     if entries:
         note = f"listed as a known failure ({entries[0].reason}), but fails in another way"
         result = replace(result, message=f"{result.message}\n{note}")
-    if not runner.settings.diagnose:
-        return result, case
-    smallest, its = runner.smallest_failing(case)
-    return replace(result, reduced=smallest.name, reduced_misreading=its.misreading), smallest
+    smallest, its = case, verdict
+    if runner.settings.diagnose:
+        smallest, its = runner.smallest_failing(case)
+        result = replace(result, reduced=smallest.name, reduced_misreading=its.misreading)
+    hint = (
+        None if its.misreading else advice.hint(runner.suite, smallest, its.kinds, result.message)
+    )
+    return replace(result, hint=hint), smallest
 
 
 def _excuses(verdict: Verdict, entries: Sequence[KnownFailure]) -> str | None:

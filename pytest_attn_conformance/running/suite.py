@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -16,6 +16,7 @@ from ..planning.patterns import parse
 from ..planning.plan import Plan, from_recipe, plan
 from ..settings import Settings
 from .declaration import DTYPES, Declaration, require_among, require_positive
+from .loading import describe
 from .operator import Operator
 from .problem import mapped_shape
 
@@ -33,6 +34,8 @@ class Suite:
     shapes: Mapping[str, Mapping[str, int]]
     """The user's own shapes, by their value on the shape axis."""
     plan: Plan
+    kernels_elsewhere: str | None = None
+    """How to reach the kernels that `on` promises, if no chip is attached or named."""
 
     def sizes(self, case: Case) -> dict[str, int]:
         return self.operator.sizes(case, self.declaration, self.shapes.get(case["shape"], {}))
@@ -62,7 +65,9 @@ def build(
     registration: Registration, name: str, function: Callable[..., Any], settings: Settings
 ) -> Suite:
     operator: Operator = importlib.import_module(registration.module).OPERATOR
-    declaration, backend, target = _promise(operator.declaration.of(function), settings)
+    declared = operator.declaration.of(function)
+    declaration, backend, target = _promise(declared, settings)
+    elsewhere = None if backend or target else _kernels_elsewhere(declared, settings)
     _require_positional(function, operator, declaration)
     space = _claimed(operator, declaration, function, backend)
     space, shapes = _with_shapes(operator, declaration, space)
@@ -70,16 +75,16 @@ def build(
     # Entries with limits do not shape the plan, or its ids would depend on the machine.
     doomed = [known.when for known in declaration.known_failures if known.when and known.always]
     planned = plan(space, settings.level, doomed)
-    suite = Suite(label, operator, function, declaration, backend, target, space, shapes, planned)
+    suite = Suite(
+        label, operator, function, declaration, backend, target, space, shapes, planned, elsewhere
+    )
 
     patterns = [*declaration.unsupported, *(known.when for known in declaration.known_failures)]
     for pattern in (*patterns, declaration.fused_when):
         if isinstance(pattern, str):
             parse(pattern).require_known(suite.words)
-    if backend and not any(
-        map(suite.promises, plan(space).cases if declaration.fused_when else planned.cases)
-    ):
-        raise SetupError(f"fused_when holds for no case, so {backend} would never be checked")
+    if backend and declaration.fused_when:
+        _require_promises(suite, plan(space).cases)
     for case in planned.cases:
         needed = operator.oracle_bytes(suite.sizes(case)) * prod(mapped_shape(case)) / 1e9
         if case["shape"] in shapes and needed > settings.memory_limit:
@@ -110,6 +115,45 @@ def _promise(
     if settings.backend:
         declaration = replace(declaration, backend=settings.backend, fused_when=None)
     return declaration, None if declaration.backend == "none" else declaration.backend, target
+
+
+def _kernels_elsewhere(declared: Declaration, settings: Settings) -> str | None:
+    targets = [
+        next(name for name, chip in TARGETS.items() if chip.platform == platform)
+        for platform in declared.on
+        if declared.for_platform(platform).backend not in (None, "none")
+    ]
+    if not targets or settings.backend or evidence.attached_platform() != "cpu":
+        return None
+    flags = " or ".join(f"--attn-target={name}" for name in targets)
+    if settings.require in ("compiled", "device"):
+        raise SetupError(
+            f"{settings.require} evidence is required, but no accelerator is attached, and on "
+            f"the CPU it promises no kernel. Name the chip: {flags}."
+        )
+    return f"{flags} checks one"
+
+
+def _require_promises(suite: Suite, cases: Sequence[Case]) -> None:
+    """Ask `fused_when` about each case now, since a mistake in it would turn the check off."""
+
+    class Checked(Case):
+        def has(self, pattern: str) -> bool:
+            parse(pattern).require_known(suite.words)
+            return super().has(pattern)
+
+        def __getitem__(self, axis: str) -> str:
+            require_among("axis", [axis], self.values)
+            return super().__getitem__(axis)
+
+    try:
+        promised = [suite.promises(Checked(**vars(case))) for case in cases]
+    except SetupError as error:
+        raise SetupError(f"in fused_when: {error}") from None
+    except Exception as error:
+        raise SetupError(f"fused_when(case) raised {describe(error)}") from None
+    if not any(promised):
+        raise SetupError(f"fused_when holds for no case, so {suite.backend} would never be checked")
 
 
 def _require_positional(

@@ -272,3 +272,17 @@ def test_a_call_that_the_hlo_lacks_does_not_count(qkv, monkeypatch):
     monkeypatch.setattr("pytest_attn_conformance.backends.program._target_calls", lambda *_: [])
     assert [call.status for call in fused_calls(fused, *qkv)] == [sites.NOT_IN_HLO]
     assert not suite_check(fused, qkv).ok
+
+
+def test_values_that_hide_a_kernel_are_suggested_only_when_one_ran(qkv):
+    with pytest.raises(AssertionError, match="hint: values can hide a kernel"):
+        assert_fused(lambda weight, *qkv: weight * fused(*qkv), jnp.zeros(()), *qkv)
+    with pytest.raises(AssertionError) as raised:
+        assert_fused(plain, *qkv)
+    assert "hint" not in str(raised.value)
+
+
+@pytest.mark.parametrize("bad", [{"layers": "1"}, {"backend": None}], ids=["layers", "backend"])
+def test_bad_arguments_are_no_verdict(bad, qkv):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        assert_fused(fused, *qkv, **bad)

@@ -49,6 +49,11 @@ def test_constraints_remove_only_what_they_forbid():
     assert tuples(rows.values()) == tuples(valid)
 
 
+def test_a_value_that_the_constraints_rule_out_altogether_is_named():
+    with pytest.warns(UserWarning, match="no case with dtype=f16$"):
+        cases(**AXES, constraints=lambda dtype, groups: dtype != "f16" or groups == "2")
+
+
 def test_included_cases_come_first_and_are_completed_validly():
     rules = [lambda dtype, groups: dtype != "f16" or groups > 1]
     rows = list(cases(**AXES, constraints=rules, include=[FULL[7], {"dtype": "f16"}]).values())

@@ -93,6 +93,14 @@ def test_the_verifier_stops_a_plan_that_misses_a_pair(monkeypatch):
         planning.plan(space)
 
 
+@pytest.mark.parametrize("operator", [ATTENTION, LSTM], ids=["attention", "lstm"])
+def test_the_last_tier_moves_no_id_at_the_thorough_level(operator):
+    function = jax.nn.dot_product_attention if operator is ATTENTION else lstm_reference.lstm
+    built = build(function, operator=operator, level="thorough")
+    earlier = planning.plan(replace(built.space, tiers=built.space.tiers[:-1]), "thorough")
+    assert {case.id for case in earlier.cases} < set(ids(built))
+
+
 def test_claiming_the_later_options_keeps_the_earlier_ids():
     assert set(ids(build())) < set(ids(build(reference.attention)))
 

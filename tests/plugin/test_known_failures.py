@@ -34,6 +34,13 @@ def test_one_command_turns_a_repo_green_and_later_drops_what_was_fixed(host):
     assert "# Ask the kernel team." in known.read_text()
 
 
+def test_a_listed_exception_excuses_no_other(host):
+    assert host.suite("raises_markup", FILE, "--attn-known-failures-update").ret == 0
+    host.suite("raises_markup", FILE).assert_outcomes(passed=2, xfailed=1)
+    host.add_kernels("raises_markup = when_causal(lambda: misspelt)")
+    host.suite("raises_markup", FILE).assert_outcomes(passed=2, failed=1)
+
+
 def test_an_entry_excuses_only_its_own_kind_and_idle_entries_are_reported(host):
     idle = ENTRY.removeprefix("version = 1").replace('when = "causal"', 'case = "core[gone]"')
     other = idle.replace("never_causal", "elsewhere")

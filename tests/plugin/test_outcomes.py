@@ -77,3 +77,16 @@ def test_a_promised_kernel_that_is_absent_fails(host):
             "  kernel: cudnn did the work, forward and backward, in 0 of the 1 cases checked",
         ]
     )
+
+
+def test_a_promised_kernel_that_no_case_checked_fails_the_run(host):
+    host.add_kernels('idle = attention_impl(refuses_causal, backend="cudnn", fused_when="causal")')
+    result = host.suite("idle")
+    assert result.ret == 1 and "failed" not in result.parseoutcomes()
+    result.stdout.fnmatch_lines(["*promises cudnn but checked it in no case, so the run fails"])
+
+
+def test_a_selection_that_leaves_no_case_says_so(host):
+    result = host.run("--attn-impl=kernels:right", "--attn-group=pairs")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["attn-conformance: no case was selected, so none ran"])

@@ -28,7 +28,8 @@ def test_json_and_markdown(out):
     assert 0 < wrong["pairs_passed"] < wrong["pairs"]
     assert any(MARKUP in case["message"] for case in raising["cases"])
     stored = json.loads((Path(__file__).parent / "report_v1_keys.json").read_text())
-    assert [list(report), list(wrong), list(wrong["cases"][0])] == stored
+    for written, keys in zip((report, wrong, wrong["cases"][0]), stored, strict=True):
+        assert set(keys) <= set(written)
 
     markdown = (out / "report.md").read_text()
     assert "| attention\\[kernels:never_causal\\] | CPU, jax " in markdown

@@ -1,0 +1,78 @@
+"""Hints come with the failures that they fit, and notes with what a green run left out."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.nn import dot_product_attention as right
+
+from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance.errors import SetupError
+from pytest_attn_conformance.operators import REGISTRATIONS
+from pytest_attn_conformance.running import advice, outcome, suite
+from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.settings import Settings
+
+pytestmark = pytest.mark.jax_version
+
+
+def build(function, **settings):
+    return suite.build(REGISTRATIONS[0], "mine", function, Settings(**settings))
+
+
+def failure(function, name, **settings):
+    runner = Runner(build(function, **settings), Settings(**settings))
+    case = next(case for case in runner.suite.plan.cases if case.name == name)
+    result, _ = outcome.conclude(runner, case, [])
+    assert result.outcome == "failed"
+    return result.failure_text("")
+
+
+def textbook(q, k, v):
+    logits = jnp.einsum("btnh,bsnh->bnts", q, k) * q.shape[-1] ** -0.5
+    rounded = jax.lax.reduce_precision(logits.astype("float32"), 8, jnp.finfo(q.dtype).nmant)
+    return jnp.einsum("bnts,bsnh->btnh", jax.nn.softmax(rounded), v).astype(q.dtype)
+
+
+def through_cudnn(q, k, v):
+    return right(q, k, v, implementation="cudnn")
+
+
+def test_rounded_logits_get_their_remedy_and_another_fault_does_not():
+    assert 'loose=["logits"]' in failure(textbook, "bfloat16+high-logits")
+    assert "hint" not in failure(lambda q, k, v: 2 * right(q, k, v), "bfloat16+high-logits")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "remedy"),
+    [
+        ("default", {"backend": "cudnn"}, "dtypes="),
+        ("bfloat16", {}, "--attn-backend=cudnn"),
+        ("bfloat16+wide-decode-long+high-logits", {"backend": "cudnn"}, "seq_multiple=2"),
+        ("square-192+head-dim-256", {"backend": "cudnn", "target": "a100"}, "head_dims="),
+    ],
+    ids=["dtype", "backend", "length", "head dim"],
+)
+def test_cudnns_refusals_get_their_remedy(name, settings, remedy):
+    half = attention_impl(through_cudnn, dtypes=["bfloat16"])
+    function = half if "256" in name else through_cudnn
+    assert remedy in failure(function, name, diagnose=False, **settings).partition("hint: ")[2]
+
+
+def test_parameters_that_no_case_passes_are_named():
+    def function(q, k, v, mask=None, causal=False, sm_scale=None, *, dropout_rate=0, block=8): ...
+
+    declared = attention_impl(partial(function, block=4), keywords={"scale": "sm_scale"})
+    (note,) = advice.notes(build(declared))
+    assert note.startswith("never passed: causal, dropout_rate;")
+    assert not list(advice.notes(build(lambda q, k, v, mask=None, **options: q)))
+
+
+def test_a_kernel_promised_only_on_a_gpu_is_not_passed_over_in_silence():
+    function = attention_impl(on={"gpu": {"backend": "cudnn"}})(lambda q, k, v: q)
+    (note,) = advice.notes(build(function))
+    assert "--attn-target=h100 checks one" in note
+    with pytest.raises(SetupError, match="no accelerator is attached"):
+        build(function, require="device")
+    assert not list(advice.notes(build(function, require="device", target="cpu")))
