@@ -119,7 +119,8 @@ def _splash(query: Array, key: Array, value: Array, options: dict[str, Any]) -> 
 
 def _cudnn_is_promised(case: Any) -> bool:
     """The conditions above once more, in the words of the suite's cases."""
-    odd = "wide-decode|wide-odd|tall-one-key|wide-under-block|tall-over-block|square-over-block"
+    odd = "wide-decode|wide-odd|tall-one-key|wide-under-block"
+    odd += "|tall-over-block|square-over-block|wide-over-block"
     leaves = [f"float32|bias-float32|weak-bias|head-dim-256|{odd}", "window+tall"]
     leaves += ["window-both|window-int|window-right|window-large+!causal"]
     leaves += [] if _CUDNN_TAKES_A_BIAS else ["bias"]

@@ -16,6 +16,8 @@ from pytest_attn_conformance.settings import Settings
 
 pytestmark = pytest.mark.jax_version
 
+WIDE_HEADS = "wide-over-block+head-dim-256+mqa"
+
 
 def build(function, **settings):
     return suite.build(REGISTRATIONS[0], "mine", function, Settings(**settings))
@@ -45,18 +47,17 @@ def test_rounded_logits_get_their_remedy_and_another_fault_does_not():
 
 
 @pytest.mark.parametrize(
-    ("name", "settings", "remedy"),
+    ("dtype", "name", "settings", "remedy"),
     [
-        ("default", {"backend": "cudnn"}, "dtypes="),
-        ("bfloat16", {}, "--attn-backend=cudnn"),
-        ("bfloat16+wide-decode-long+high-logits", {"backend": "cudnn"}, "seq_multiple=2"),
-        ("square-192+head-dim-256", {"backend": "cudnn", "target": "a100"}, "head_dims="),
+        ("float32", "default", {"backend": "cudnn"}, "dtypes="),
+        ("bfloat16", "default", {}, "--attn-backend=cudnn"),
+        ("bfloat16", "wide-odd", {"backend": "cudnn", "target": "a100"}, "seq_multiple=2"),
+        ("bfloat16", WIDE_HEADS, {"backend": "cudnn", "target": "a100"}, "head_dims="),
     ],
     ids=["dtype", "backend", "length", "head dim"],
 )
-def test_cudnns_refusals_get_their_remedy(name, settings, remedy):
-    half = attention_impl(through_cudnn, dtypes=["bfloat16"])
-    function = half if "256" in name else through_cudnn
+def test_cudnns_refusals_get_their_remedy(dtype, name, settings, remedy):
+    function = attention_impl(through_cudnn, dtypes=[dtype])
     assert remedy in failure(function, name, diagnose=False, **settings).partition("hint: ")[2]
 
 

@@ -1,4 +1,4 @@
-"""Held-out faults, written by a model that saw the contracts and the other faults, not the plan."""
+"""Subtle faults, written by a model that saw the contracts and the other faults, not the plan."""
 
 import numpy as np
 

@@ -5,12 +5,18 @@ from collections import Counter
 from functools import cache
 from math import prod
 
-from . import attention_faults, lstm_faults, traced_faults
+from . import attention_faults, blind_faults, lstm_faults, reported_faults, traced_faults
 from .attention_model import FLASH
 from .lstm_model import LOOP
 from .trials import COLUMNS, compare, runner, suites, table, with_function
 
-MODELLED = {"attention": (FLASH, attention_faults.FAULTS), "lstm": (LOOP, lstm_faults.FAULTS)}
+MODELLED = {
+    "attention": (
+        FLASH,
+        attention_faults.FAULTS | blind_faults.ATTENTION | reported_faults.ATTENTION,
+    ),
+    "lstm": (LOOP, lstm_faults.FAULTS | blind_faults.LSTM | reported_faults.LSTM),
+}
 
 
 def measure(operator):

@@ -25,6 +25,7 @@ SHAPES = {
     "square-long": (512, 512),
     "wide-decode-long": (1, 1031),  # Enough keys to be split, and a prime: no split is even.
     "wide-few": (4, 22),
+    "wide-over-block": (129, 257),
     "square-equal": (6, 6),  # B and N are 6 too, so a wrapper cannot tell axes by their size.
 }
 
@@ -109,7 +110,7 @@ BASE = Tier(
                 *("low-logits", "low-logits-extreme", "high-logits", "peaked-logits", "same-sign"),
                 *("huge-bias", "infinite-bias", "left-padding", "tiled-mask", "block-lengths"),
                 *("empty-row", "emptied-row", "zero-length"),
-                *("opposed-bias", "large-values", "scattered-ids", "crossed-ids"),
+                *("opposed-bias", "overflow", "scattered-ids", "crossed-ids"),
                 *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
             ),
         ),
@@ -239,11 +240,12 @@ PATHS = Tier(
             f"wide-decode-long|wide-long+{HALF}+high-logits",
             "wide-few+causal+bottom-right",
             "tall-one-key+sinks+?residual",
-            "square-192|square-over-block+head-dim-256|head-dim-128+?causal",
-            "square-equal+?bias-3d+?mask-3d+?scale-negative+?peaked-logits",
-            "square-blocks+bias-full+opposed-bias",
-            "wide-long|square-long+float16+large-values",
-            f"tall-long|square-long+{HALF}+bias-keys|bias-2d+same-sign",
+            "wide-over-block|square-over-block+?head-dim-256|head-dim-128+?causal+?mqa",
+            "square-equal+?head-dim-128+?mask-per-example+?bias-3d|mask-3d"
+            "+?scale-negative+?peaked-logits",
+            "square-blocks+?opposed-bias+?window-right",
+            "wide-decode-long|wide-long+float16+overflow",
+            f"tall-long|square-long+{HALF}+bias-keys|bias-2d+same-sign+?gqa",
             f"square+?{HALF}+segments+scattered-ids",
             f"square+?{HALF}+segments+crossed-ids",
             "query-offset-negative",

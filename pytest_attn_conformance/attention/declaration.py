@@ -59,6 +59,8 @@ def narrow(declaration: AttentionDeclaration) -> Space:
         "wide-under-block": declaration.seq_multiple >= 32,
         "value-dim": not declaration.value_dim,
         "nan-padding": "nan-padding" not in declaration.strict,
+        # Nearly equal rows round their logits alike, which the bounds of dbias do not allow for.
+        "bias+same-sign": "logits" in declaration.loose,
         "bottom-right": declaration.causal_alignment == "bottom-right",
     }
     space = SPACE

@@ -19,11 +19,11 @@ DROPOUT_RATE = 0.3  # Not one half, where keeping and dropping could be confused
 RARE_DROPOUT = 0.002  # Under one step of a random byte, or of a uniform number in bfloat16.
 QUERY_OFFSET = 3
 OPPOSED = 60.0  # Alone, a bias this far down would leave a key no weight.
-LARGE_VALUE = 200.0  # Their mean is finite in float16, and their sum over a long row is not.
+LARGE_VALUE = 300.0  # Their mean is finite in float16, and their sum over a long row is not.
 LARGE_IDS = 2**24 + np.arange(3, dtype=np.int32)  # Not even float32 keeps them apart.
 BLOCK = 128  # Its edges are also those of every smaller power of two.
 
-SPREADS = {"peaked-logits": 40.0, "same-sign": 0.3, "large-values": 0.3}
+SPREADS = {"peaked-logits": 40.0, "same-sign": 0.3, "overflow": 0.3}
 
 # The query's factor, and the offset of every logit. exp overflows float32 at 89; -1e4 is a common
 # stand-in for -inf.
@@ -31,6 +31,7 @@ LOGIT_OFFSETS = {
     "high-logits": (16.0, 110.0),
     "low-logits": (-16.0, -110.0),
     "low-logits-extreme": (-128.0, -11000.0),
+    "overflow": (-256.0, -1e5),  # Past float16's range, though no input is.
 }
 
 AXES = {
@@ -90,7 +91,8 @@ def call(
         "loose": declaration.loose,
     }
 
-    arrays = _operands(case, shapes, options.get("scale", size["H"] ** -0.5), draws)
+    scale = options.get("scale", size["H"] ** -0.5)
+    arrays = _operands(case, shapes, scale, draws, rounded_logits="logits" in declaration.loose)
     arrays |= _restrictions(case, size, shapes, draws)
     _fill_padding(arrays, np.nan if case.has("nan-padding") else PADDING)
     seen = visible(arrays, reading | options)
@@ -142,13 +144,17 @@ def _options(case: Case) -> dict[str, Any]:
 
 
 def _operands(
-    case: Case, shapes: Mapping[str, tuple[int, ...]], scale: float, draws: Draws
+    case: Case,
+    shapes: Mapping[str, tuple[int, ...]],
+    scale: float,
+    draws: Draws,
+    rounded_logits: bool,
 ) -> Mutable:
     query, key, value = (draws.normal(name, shapes[name]) for name in ("query", "key", "value"))
     spread = SPREADS.get(case["data"], LOGIT_SPREAD)
     if scale:
         query *= spread / (abs(scale) * query.shape[-1] ** 0.5)
-    if case.has("low-logits|high-logits"):
+    if case.has("low-logits|high-logits") or (case.has("overflow") and not rounded_logits):
         # One feature carries the offset, the same for all keys. Rounding a scaled query then
         # shifts a whole row and is harmless, while rounding the logits themselves is not.
         factor, offset = LOGIT_OFFSETS[case["data"]]
@@ -157,7 +163,7 @@ def _operands(
     if case.has("opposed-bias"):
         query[..., 0] = 16.0
         key[..., 0] = _opposed(key.shape[1])[:, None] / (16.0 * (scale or 1.0))
-    if case.has("large-values"):
+    if case.has("overflow"):
         value += LARGE_VALUE
     if case.has("same-sign"):
         value += 2.0  # Sums that never cancel are where a half-precision accumulator stalls.

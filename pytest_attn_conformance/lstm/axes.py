@@ -21,6 +21,7 @@ LAYERS = {
     "stacked-both": (2, 2),
     "stacked-one": (1, 1),
     "stacked-three": (3, 1),
+    "stacked-both-three": (3, 2),
 }
 
 BASE = Tier(
@@ -92,6 +93,7 @@ PATHS = Tier(
     named={
         "edges": (
             "hidden-over-block",
+            "stacked-both-three",
             "one-step+lengths|mask-right+zero-length",
             "float16+lengths|mask-right+huge-padding",
         ),
