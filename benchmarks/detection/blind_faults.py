@@ -173,12 +173,12 @@ fault("equal splits lose the remainder", "decode", in_keys=equal_splits)
 # Shows with logits in the tens, where the splits' logsumexps are coarse.
 fault("splits merged by half-precision logsumexps", "half+!dropout", out=merged_by_rounded_lse)
 fault("decode residual is the largest split's", "decode+residual", residual=largest_split_lse)
-fault("draft tokens see each other", "causal+bottom-right+wide",
+fault("draft tokens see each other", "causal+bottom-right+wide", "is_causal is ignored$",
       past=lambda x, s: s.col < s.kv_len if s.T <= 8 else x)
-fault("decode window starts on a page edge", "decode+window",
+fault("decode window starts on a page edge", "decode+window", "no left edge",
       near=lambda x, s: (floor_to(s.position - s.left, 16) <= s.col)
       & (s.col <= s.position + s.right))
-fault("a single key's weight is 1 despite the sink", "sinks",
+fault("a single key's weight is 1 despite the sink", "sinks", "sinks is ignored",
       sink_weight=lambda x, s: x * (s.S > 1))
 
 # Head packing, grids and head dims.
@@ -208,7 +208,7 @@ fault("tiles with a faint bias are skipped", "bias+blocks", seen=faint_tiles_ski
 # Wrappers that translate an option.
 fault("a recurring id starts a new segment", "segments", together=runs_of_ids)
 fault("square calls reuse the query ids", "segments+!wide+!tall", kv_ids=lambda x, s: s.q_ids.mT)
-fault("segment ids ride in the input dtype", "segments+half",
+fault("segment ids ride in the input dtype", "segments+half", "segment_ids is ignored",
       together=lambda x, s: s.rounded(s.q_ids) == s.rounded(s.kv_ids))
 fault("tail keys are padded with id 0", "segments+!causal+!kvlen+!mask+!window",
       divisor=lambda x, s: with_zero_logits((s.q_ids == 0) * F32(-s.S % BLOCK), x, s))
@@ -218,7 +218,8 @@ fault("mask packed in words, the last one all ones", "mask",
 fault("a three-axis bias is per example when it fits", "bias+!unbatched",
       bias=lambda x, s: x.swapaxes(0, 1) if s.given["bias"].shape[:-2] == (s.B,) else x)
 fault("bias slab found by a modulo", "bias", bias=flat_index_modulo)
-fault("negative offset clamped", "offset", offset=lambda x, s: max(x, 0))
+fault("negative offset clamped", "offset", "query_offset is ignored",
+      offset=lambda x, s: max(x, 0))
 
 # Arithmetic.
 fault("a small rise of the maximum skips the rescale", "blocks",
@@ -329,14 +330,14 @@ fault = faults_of(LOOP, "written blind", LSTM)
 fault("time padded to chunks of 16 without a mask", "!lengths+!mask", final=padded_to_chunks)
 fault("reversed chunks run the remainder last", "reverse|bidirectional", order=remainder_last)
 fault("hidden tiles update h in place", z=updated_in_place)
-fault("a mask that starts true is taken for lengths", "mask",
+fault("a mask that starts true is taken for lengths", "mask", "read as right padding",
       mask=lambda x, s: np.arange(s.T) < x.sum(1)[:, None] if x[:, 0].all() else x)
 fault("packed steps are not scattered back", "mask+!stacked", sequence=left_packed)
 fault("a tile of four examples stops with its first", "lengths",
       lengths=lambda x, s: np.minimum(x, x[floor_to(np.arange(s.B), 4)]))
 fault("pipelined layers read the mask at the tick", "deep+!bidirectional+lengths|mask",
       steps=wavefront_mask)
-fault("single-step inference skips the mask", "!training+lengths|mask",
+fault("single-step inference skips the mask", "!training+lengths|mask", "seq_lengths is ignored",
       valid=lambda x, s: x | (s.T == 1))
 # Needs float16, and padding so large that its projection overflows.
 fault("padding blended out after an overflow", "half+lengths|mask", next_c=blended)

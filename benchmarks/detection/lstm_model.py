@@ -88,13 +88,13 @@ def backward(s):
     found = {"h0": np.zeros_like(s.h0), "c0": np.zeros_like(s.c0)}
     for layer in reversed(s.layers):
         shares = zip(layer, np.split(s.dy, s.directions, -1), strict=True)
-        s.dxs = [_direction_backward(s, index, share, found) for index, share in shares]
+        s.dxs = [direction_backward(s, index, share, found) for index, share in shares]
         s.dy = sum(s.dxs)
     s.gradients = {n: g.reshape(s.given[n].shape) for n, g in {**found, "x": s.dy}.items()}
     return s.gradients
 
 
-def _direction_backward(s, index, dy, found):
+def direction_backward(s, index, dy, found):
     x, W, U, tape = s.tapes[index]
     dx = np.zeros_like(x)
     s.dW, s.dU, s.db = np.zeros_like(W), np.zeros_like(U), np.zeros(4 * s.H, F32)

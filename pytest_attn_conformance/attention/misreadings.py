@@ -52,9 +52,10 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     offset = options.get("query_offset", 0)
     alignment = {**call.reading, **options}["causal_alignment"]
     if options.get("is_causal"):
-        yield "causal is aligned bottom-right", with_options(query_offset=offset + S - T)
+        if alignment == "top-left":
+            yield "causal is aligned bottom-right", with_options(query_offset=offset + S - T)
         shifts = {"hides the diagonal": -1, "shows one future key": 1}
-        if "local_window_size" in options:
+        if "local_window_size" in options and alignment == "top-left":
             shifts["is aligned bottom-right and the window is not"] = S - T
         for text, shift in shifts.items():
             past = seen(is_causal=True, causal_alignment=alignment, query_offset=offset + shift)

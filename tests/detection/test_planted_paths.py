@@ -42,3 +42,10 @@ def test_it_is_caught(caught, operator, fault):
     faulty = MODELLED[operator][1][fault].model.function()
     verdict = caught(operator, CORRECT[operator], faulty, REVEALING[operator][fault])
     assert verdict.kinds and "raised" not in verdict.kinds
+
+
+def test_a_call_that_is_aligned_bottom_right_is_not_blamed_for_it(caught):
+    fault = "draft tokens see each other"
+    faulty = MODELLED["attention"][1][fault].model.function()
+    verdict = caught("attention", CORRECT["attention"], faulty, REVEALING["attention"][fault])
+    assert verdict.misreading == "matches the oracle when is_causal is ignored"
