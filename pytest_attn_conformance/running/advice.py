@@ -24,7 +24,8 @@ def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None
     """For the smallest failing case, once no misreading has explained it."""
     if "raised" in kinds or "fell-back" in kinds:
         return next((remedy for text, remedy in _REFUSALS.items() if text in message), None)
-    rounded = case.has("!float32+high-logits") and set(kinds) <= {"values", "gradient"}
+    in_values = set(kinds) <= {"values", "gradient", "not-finite"}
+    rounded = in_values and case.has("!float32+high-logits|overflow")
     return _ROUNDED_LOGITS if rounded and "logits" not in suite.declaration.loose else None
 
 
