@@ -11,7 +11,20 @@ from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
 Results = tuple[Array, Array, Array]
 
 
-@attention_impl(value_dim=True, unsupported=["gqa", "mqa"], strict=["jvp"], loose=["logits"])
+@attention_impl(
+    value_dim=True,
+    unsupported=["gqa", "mqa"],
+    strict=["jvp"],
+    loose=["logits"],
+    known_failures=[
+        KnownFailure(
+            when="float16+overflow",
+            kinds=["gradient"],
+            versions={"jax": "<0.12.1"},
+            reason="jax.nn.softmax has a wrong gradient in float16 once a row's sum passes 256",
+        )
+    ],
+)
 def linen_attention(
     query: Array,
     key: Array,

@@ -1,10 +1,11 @@
 """`jax.nn.dot_product_attention`, whose signature is the contract, with its known faults."""
 
-from functools import partial
+from functools import partial, wraps
+from typing import Any
 
 import jax
 
-from pytest_attn_conformance import KnownFailure, attention_impl
+from pytest_attn_conformance import KnownFailure, Unsupported, attention_impl
 
 _half_precision = partial(
     KnownFailure,
@@ -15,8 +16,20 @@ _half_precision = partial(
     reason="on the CPU, float16 raises under jit",
 )
 
+_through_xla = partial(jax.nn.dot_product_attention, implementation="xla")
+
+
+@wraps(_through_xla)
+def _short_of_a_crash(query: jax.Array, key: jax.Array, *args: Any, **options: Any) -> Any:
+    """A crash cannot be a known failure, and a declared limit would change the cases' ids."""
+    one_query = query.shape[-3] == 1 and query.shape[-2] == key.shape[-2]
+    if one_query and query.dtype == "bfloat16" and jax.default_backend() == "cpu":
+        raise Unsupported("on jax 0.7.1's CPU, one bfloat16 query for a key head can crash")
+    return _through_xla(query, key, *args, **options)
+
+
 xla = attention_impl(
-    partial(jax.nn.dot_product_attention, implementation="xla"),
+    _short_of_a_crash if jax.__version__ == "0.7.1" else _through_xla,
     known_failures=[
         _half_precision(targets=["cpu"]),
         _half_precision(evidence=["simulated", "compiled"]),

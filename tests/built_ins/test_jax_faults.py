@@ -37,6 +37,13 @@ def raises(call, text):
     return False
 
 
+@pytest.mark.parametrize("keys", [255, 257])
+def test_a_float16_softmax_loses_a_term_of_its_gradient_past_a_sum_of_256_before_0_12_1(keys):
+    # The weights sum to 1 whatever the logits, so the gradient of their sum is 0.
+    gradient = jax.grad(lambda x: jax.nn.softmax(x).sum())(jnp.zeros(keys, "float16"))
+    assert (abs(gradient[0]) * keys > 0.5) == (keys > 256 and Version("0.12.1") > JAX)
+
+
 def test_a_lone_window_is_ignored_before_0_8_2():
     assert close(xla(*X, local_window_size=0), xla(*X)) == (Version("0.8.2") > JAX)
 
