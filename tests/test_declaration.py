@@ -51,3 +51,9 @@ def test_the_methods_of_custom_vjp_and_jit_stay():
     function.defvjp(lambda x: (x, None), lambda _, g: (3 * g,))
     assert jax.grad(function)(1.0) == 3
     assert "main" in cudnn(jax.jit(lambda x: x)).lower(1.0).as_text()
+
+
+def test_a_list_may_be_given_as_an_iterator():
+    declare = attention_impl(unsupported=iter(["gqa"]))
+    for function in (declare(lambda q, k, v: q), declare(declared)):
+        assert AttentionDeclaration.of(function).unsupported == ("gqa",)

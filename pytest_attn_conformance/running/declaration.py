@@ -130,12 +130,13 @@ class Declaration:
     @classmethod
     def decorator(cls, function: F | None, declared: Mapping[str, Any]) -> Any:
         cls.require_fields(declared)
-        cls(**declared)
+        checked = cls(**declared)
+        changes = {name: getattr(checked, name) for name in declared}
 
         def decorate(function: F) -> F:
             if not callable(function):
                 raise SetupError(f"declarations go by keyword; {function!r} is not a function")
-            declaration = replace(cls.of(function), **declared)
+            declaration = replace(cls.of(function), **changes)
             everywhere = [declaration.for_platform(platform) for platform in PLATFORMS]
             if any(d.fused_when for d in everywhere) and not any(d.backend for d in everywhere):
                 raise SetupError("fused_when says when a backend is promised, but none is declared")
