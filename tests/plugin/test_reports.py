@@ -28,8 +28,9 @@ def test_json_and_markdown(out):
     assert 0 < wrong["pairs_passed"] < wrong["pairs"]
     assert any(MARKUP in case["message"] for case in raising["cases"])
     stored = json.loads((Path(__file__).parent / "report_v1_keys.json").read_text())
-    for written, keys in zip((report, wrong, wrong["cases"][0]), stored, strict=True):
-        assert set(keys) <= set(written)
+    stored[1].insert(stored[1].index("counts"), "notes")
+    stored[2].append("hint")
+    assert [list(report), list(wrong), list(wrong["cases"][0])] == stored
 
     markdown = (out / "report.md").read_text()
     assert "| attention\\[kernels:never_causal\\] | CPU, jax " in markdown
