@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .attention_model import BLOCK, F32, FLASH, LOWEST, four_axes, uniform
+from .attention_model import BLOCK, F32, FLASH, LOWEST, floor_to, four_axes, uniform
 from .steps import faults_of, first, rounded, to, zero
 
 FAULTS = {}
@@ -26,10 +26,6 @@ def by_tile(x, s, reduce):
     for axis, index in ((-2, np.arange(s.T)), (-1, np.arange(s.S))):
         x = reduce.reduceat(x, index[::BLOCK], axis).take(index // BLOCK, axis)
     return x
-
-
-def tile_start(index):
-    return index // BLOCK * BLOCK
 
 
 def filled(value):
@@ -177,7 +173,7 @@ fault("values cut at the key dim", "value-dim", v=lambda x, s: x * (np.arange(s.
 fault = faults_of(FLASH, "block edges", FAULTS)
 fault("last partial key block dropped", "blocks", blocks=lambda x, s: x[: max(s.S // BLOCK, 1)])
 fault("last partial query block unwritten", "blocks",
-      out=lambda x, s: x * (s.row < max(tile_start(s.T), BLOCK)))
+      out=lambda x, s: x * (s.row < max(floor_to(s.T), BLOCK)))
 fault("tail padding gets logit 0", "blocks", divisor=lambda x, s: x + (-s.S % BLOCK) * np.where(
       s.total > 0, np.exp(-s.largest), 0))
 fault("a full last block is masked", blocks=lambda x, s: x if s.S % BLOCK else x[:-1])
@@ -186,20 +182,20 @@ fault("a length on a block edge loses its block", "kvlen",
 fault("a length just past a block edge loses its key", "kvlen+blocks", "value_seq_lengths is one",
       kv_len=lambda x, s: x - ((x % BLOCK == 1) & (x > 1)))
 fault("lengths mask only the last block", "kvlen+blocks", "value_seq_lengths is ignored",
-      in_keys=lambda x, s: x | (s.col < tile_start(s.S - 1)))
+      in_keys=lambda x, s: x | (s.col < floor_to(s.S - 1)))
 fault("sum not rescaled between blocks", "blocks", old_sum=lambda x, s: s.sum)
 fault("an empty first block gives NaN", "blocks", start=lambda x, s: s.sinks,
       sink_weight=lambda x, s: np.isfinite(s.sinks).astype(F32))
 fault("causal uses indices within the block", "causal+blocks",
       past=lambda x, s: x & (s.col % BLOCK <= s.position % BLOCK))
 fault("causal skips blocks without the offset", "causal+blocks+offset|bottom-right",
-      past=lambda x, s: x & (tile_start(s.col) <= s.row))
+      past=lambda x, s: x & (floor_to(s.col) <= s.row))
 fault("window skips blocks by its left side only", "window+blocks",
-      near=lambda x, s: x & (tile_start(s.col) <= s.position))
+      near=lambda x, s: x & (floor_to(s.col) <= s.position))
 fault("window skips a block that it touches by one key", "window+blocks",
-      near=lambda x, s: x & (tile_start(s.col) + BLOCK - 1 > tile_start(s.row) - s.left))
+      near=lambda x, s: x & (floor_to(s.col) + BLOCK - 1 > floor_to(s.row) - s.left))
 fault("window reaches one block back at most", "window+blocks",
-      near=lambda x, s: x & (tile_start(s.col) >= tile_start(s.row) - BLOCK))
+      near=lambda x, s: x & (floor_to(s.col) >= floor_to(s.row) - BLOCK))
 fault("a window as long as the keys is dropped", "window", "window_size is ignored|no left edge",
       left=lambda x, s: 10**6 if x >= s.S else x)
 fault("a tile that the mask fills skips causal", "mask+causal+blocks",
@@ -209,7 +205,7 @@ fault("keys end at the first empty tile", "mask+blocks",
 fault("tiles skipped by the first head's mask", "mask+blocks",
       mask=lambda x, s: x & by_tile(x[:1, :1], s, np.logical_or))
 fault("tiles skipped by their first segment ids", "segments+blocks",
-      together=lambda x, s: x & x[:, :, tile_start(s.row), tile_start(s.col)])
+      together=lambda x, s: x & x[:, :, floor_to(s.row), floor_to(s.col)])
 fault("sink counted in every block", "sinks+blocks", sink_weight=lambda x, s: x * -(-s.S // BLOCK))
 fault("bias block index stuck", "bias+blocks", bias=lambda x, s: x[..., np.arange(s.S) % BLOCK])
 fault("odd lengths lose a key", in_keys=lambda x, s: x & (s.col < max(s.S // 2 * 2, 1)))

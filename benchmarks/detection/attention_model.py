@@ -53,6 +53,15 @@ def four_axes(x):
     return np.reshape(x, (1,) * (4 - np.ndim(x)) + np.shape(x))
 
 
+def floor_to(index, size=BLOCK):
+    return index // size * size
+
+
+def tile_position(s, rows=BLOCK):
+    """Where the first query of each row's tile stands."""
+    return s.position - s.row % rows
+
+
 def heads_first(x):
     return four_axes(x).astype(F32).swapaxes(1, 2)
 

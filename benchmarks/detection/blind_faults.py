@@ -2,17 +2,13 @@
 
 import numpy as np
 
-from .attention_model import BLOCK, F32, FLASH, LOWEST, uniform
+from .attention_model import BLOCK, F32, FLASH, LOWEST, floor_to, tile_position, uniform
 from .lstm_model import LOOP, sigmoid
 from .steps import faults_of
 
 ATTENTION, LSTM = {}, {}
 SPLIT = 128
 """The keys in one split of a decode kernel."""
-
-
-def floor_to(index, size=BLOCK):
-    return index // size * size
 
 
 def group(s):
@@ -87,19 +83,15 @@ def whole_fragments(q, s):
     return q * (np.arange(s.H) < floor_to(s.H, 16)) if s.H > 16 else q
 
 
-def tile_first_position(s):
-    return s.position - s.row % BLOCK
-
-
 def below_diagonal(s):
     """Whether the whole tile is in the past of all its rows."""
-    return floor_to(s.col) + BLOCK <= tile_first_position(s)
+    return floor_to(s.col) + BLOCK <= tile_position(s)
 
 
 def one_masked_half_tile(past, s):
     if s.H <= 128:
         return past
-    end = np.minimum(tile_first_position(s) + BLOCK, s.S)
+    end = np.minimum(tile_position(s) + BLOCK, s.S)
     return past | (s.col < floor_to(end - 1, 32))
 
 
@@ -197,7 +189,7 @@ fault("delta summed over the key dim", "value-dim",
 # Skipped tiles, and tiles that take the unmasked loop.
 fault("a tile inside its first row's window is unmasked", "window+blocks",
       near=lambda x, s: x | below_diagonal(s)
-      & (floor_to(s.col) >= tile_first_position(s) - s.left))
+      & (floor_to(s.col) >= tile_position(s) - s.left))
 fault("unmasked tiles skip the softcap", "softcap+causal+blocks",
       capped=lambda x, s: np.where(below_diagonal(s), s.scores, x),
       slope=lambda x, s: np.where(below_diagonal(s), 1, x))
@@ -237,8 +229,8 @@ fault("backward starts at the unshifted diagonal tile", "causal+blocks+offset|bo
       dk=lambda x, s: s.scale * ((s.d_scores * (floor_to(s.col) <= s.row)).mT @ s.q))
 fault("dkey's row range does not mirror the window", "window+blocks+!causal",
       dk=lambda x, s: s.scale * ((s.d_scores
-      * (tile_first_position(s) <= floor_to(s.col) + BLOCK - 1 + s.right)
-      * (tile_first_position(s) + BLOCK - 1 >= floor_to(s.col) - s.left)).mT @ s.q))
+      * (tile_position(s) <= floor_to(s.col) + BLOCK - 1 + s.right)
+      * (tile_position(s) + BLOCK - 1 >= floor_to(s.col) - s.left)).mT @ s.q))
 # Needs a hidden logit that is 88 above its row's logsumexp.
 fault("backward masks by multiplying", probs=lambda x, s: np.where(
       s.total > 0, np.exp(s.biased_again - s.saved_lse) * s.seen_again, 0))

@@ -5,7 +5,7 @@ Each comment cites a report. "Assumed" marks what the excerpt that was read leav
 
 import numpy as np
 
-from .attention_model import BLOCK, F32, FLASH
+from .attention_model import BLOCK, F32, FLASH, tile_position
 from .lstm_model import LOOP, direction_backward
 from .steps import faults_of, to, zero
 
@@ -19,11 +19,6 @@ def round_up(n, multiple):
 
 def nan_where(condition, x):
     return np.where(condition, F32(np.nan), x)
-
-
-def tile_position(s, rows):
-    """Where the first query of each row's tile stands."""
-    return s.position - s.row % rows
 
 
 def mask_and_bias(override):
