@@ -19,7 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pytest_attn_conformance.operators import BUILT_INS
+from pytest_attn_conformance.registry import BUILT_INS
 
 SHAPES = [(1, 128, 32, 32), (16, 64, 64, 64), (32, 64, 128, 128), (64, 32, 256, 256)]  # B, T, I, H
 MODULES = {

@@ -45,18 +45,17 @@ def plain_loop() -> None:
     """The baseline: one program per case of the same plan, compiled and run, with no oracle."""
     import jax
 
-    from pytest_attn_conformance.operators import REGISTRATIONS
-    from pytest_attn_conformance.running import loading, suite
-    from pytest_attn_conformance.running.programs import Programs
-    from pytest_attn_conformance.running.runner import Runner
+    from pytest_attn_conformance.collection import loading, start
+    from pytest_attn_conformance.executors.jax import executor
+    from pytest_attn_conformance.registry import REGISTRATIONS
     from pytest_attn_conformance.settings import Settings
 
     function = loading.load(REGISTRATIONS[0], "xla", [])
-    runner = Runner(suite.build(REGISTRATIONS[0], "xla", function, Settings()), Settings())
-    programs = Programs(runner.suite, runner.evidence, None)
-    for case in runner.suite.plan.cases:
-        problem = runner.pose(case)
-        jax.block_until_ready(jax.jit(programs.function(problem))(*programs.arguments(problem)))
+    suite = start.suite_for(REGISTRATIONS[0], "xla", function, Settings())
+    checker = start.checker_for(suite, Settings())
+    for workload in map(checker.workload, suite.plan.cases):
+        program = jax.jit(executor.transformed(function, workload))
+        jax.block_until_ready(program(*executor.arguments(workload)))
 
 
 def measure(command: list[str], folder: Path, env: dict[str, str] | None = None) -> Cost:

@@ -4,9 +4,7 @@ pytest imports this package on every start, so the public names load on first us
 PYTEST_DONT_REWRITE
 """
 
-import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,23 +14,23 @@ if TYPE_CHECKING:
     from .backends.check import assert_fused as assert_fused
     from .backends.check import fused_calls as fused_calls
     from .backends.check import uses_cudnn_backend as uses_cudnn_backend
-    from .backends.targets import target as target
+    from .backends.target_block import target as target
     from .errors import Unsupported as Unsupported
-    from .known_failures import KnownFailure as KnownFailure
+    from .grouping.decorator import grouped as grouped
+    from .known.entry import KnownFailure as KnownFailure
     from .lstm.contract import lstm_impl as lstm_impl
-    from .planning.grouping import grouped as grouped
 
 _HOMES = {
     "FusedCall": "backends.check",
-    "KnownFailure": "known_failures",
+    "KnownFailure": "known.entry",
     "Unsupported": "errors",
     "assert_fused": "backends.check",
     "attention_impl": "attention.contract",
     "conformance_test_case": "absl_suite",
     "fused_calls": "backends.check",
-    "grouped": "planning.grouping",
+    "grouped": "grouping.decorator",
     "lstm_impl": "lstm.contract",
-    "target": "backends.targets",
+    "target": "backends.target_block",
     "uses_cudnn_backend": "backends.check",
 }
 __all__ = list(_HOMES)
@@ -46,15 +44,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_HOMES})
-
-
-class _AsInstalled:
-    """Finds our modules before pytest does, which would compile each anew to rewrite its asserts:
-    on the first start of every CI job, and on each start where no bytecode is written."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, path) if name.startswith(f"{__name__}.") else None
-
-
-sys.meta_path.insert(0, _AsInstalled)

@@ -9,13 +9,14 @@ from typing import Any
 
 from absl.testing import absltest
 
-from . import known_failures_file
+from .checking.checker import Checker
+from .collection import loading, start
 from .errors import SetupError, unknown
-from .operators import REGISTRATIONS
+from .known import file as known_failures_file
 from .planning.axes import Case
+from .registry import REGISTRATIONS
+from .reporting import outcome
 from .reporting.record import CaseResult, SuiteResult
-from .running import loading, outcome, suite
-from .running.runner import Runner
 from .settings import Settings
 
 
@@ -50,7 +51,7 @@ def conformance_test_case(
     else:
         function = implementation
         name = f"{function.__module__}:{getattr(function, '__name__', type(function).__name__)}"
-    built = suite.build(registrations[operator], name, function, settings)
+    built = start.suite_for(registrations[operator], name, function, settings)
     entries = known_failures_file.read(Path(known_failures)) if known_failures else []
     known = known_failures_file.for_suite(entries, built.label, built.words)
     cases = [case for case in built.plan.cases if case.group in settings.groups]
@@ -59,15 +60,16 @@ def conformance_test_case(
     results: list[CaseResult] = []
 
     @cache
-    def runner() -> Runner:
-        return Runner(built, settings)  # Not at import, when absl has yet to parse its flags.
+    def checker() -> Checker:
+        # Not at import, when absl has yet to parse its flags.
+        return start.checker_for(built, settings)
 
     def method(case: Case) -> Callable[[absltest.TestCase], None]:
         def test(self: absltest.TestCase) -> None:
-            result, _ = outcome.conclude(runner(), case, known)
+            result, _ = outcome.conclude(checker(), case, known)
             results.append(result)
             if result.outcome == "failed":
-                self.fail(f"{result.id}\n{result.failure_text(runner().evidence.description)}")
+                self.fail(f"{result.id}\n{result.failure_text(checker().evidence.description)}")
             if result.outcome != "passed":
                 self.skipTest(f"{result.outcome}: {result.reason}")
 
@@ -76,10 +78,10 @@ def conformance_test_case(
     def tear_down(cls: type) -> None:
         if not results:
             return
-        runner().release()
-        print(f"\n{built.label}: evidence: {runner().evidence.description}", file=sys.stderr)
+        checker().executor.release()
+        print(f"\n{built.label}: evidence: {checker().evidence.description}", file=sys.stderr)
         # One shard may rightly hold only unsupported cases; the whole class may not.
-        nothing = SuiteResult(outcome.suite_info(runner(), known), results).checked_nothing
+        nothing = SuiteResult(outcome.suite_info(checker(), known), results).checked_nothing
         if nothing and len(results) == len(cases):
             raise AssertionError(f"{built.label} {nothing}")
 

@@ -12,6 +12,10 @@ class SetupError(ValueError):
     """Bad input or a missing tool. The message is complete, so it is shown without a traceback."""
 
 
+class PluginError(SetupError):
+    """A fault of this package's. Met inside a user's function, it is still not that function's."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> SetupError:
     """The error for a name that is not among `known`, with the nearest one."""
     names = list(known)

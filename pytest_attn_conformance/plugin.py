@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from .audit import options as audit_options
-from .operators import ID_PREFIX, REGISTRATIONS
+from .registry import ID_PREFIX, REGISTRATIONS
 
 MARKERS = {
     "attn_conformance": "every case of the conformance suites",
@@ -85,21 +85,21 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _activate(config: pytest.Config, suites: bool) -> None:
-    from .audit.session import AuditSession
+    from .audit.auditor import Auditor
+    from .collection.hooks import SuiteHooks
+    from .collection.recorder import Recorder
     from .errors import SetupError
-    from .reporting.session import ReportSession
-    from .session import SuiteSession
     from .settings import Settings
 
     register = config.pluginmanager.register
     try:
         settings = Settings.of(config)
-        audit = AuditSession(config) if audit_options.requested(config) else None
+        audit = Auditor(config) if audit_options.requested(config) else None
         if audit:
             register(audit, "attn-audit")
         if suites:
-            register(SuiteSession(config, settings), "attn-suites")
+            register(SuiteHooks(config, settings), "attn-suites")
         if not hasattr(config, "workerinput"):
-            register(ReportSession(config, settings, audit), "attn-reports")
+            register(Recorder(config, settings, audit), "attn-reports")
     except SetupError as error:
         raise pytest.UsageError(str(error)) from None

@@ -8,10 +8,10 @@ from typing import Any
 
 import pytest
 
-from .backends.targets import BACKENDS, find_target
-from .backends.targets import LEVELS as EVIDENCE_LEVELS
 from .errors import SetupError, unknown
 from .planning.axes import GROUPS, LEVELS
+from .targets import BACKENDS, find_target
+from .targets import LEVELS as EVIDENCE_LEVELS
 
 
 @dataclass(frozen=True)

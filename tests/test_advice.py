@@ -8,10 +8,11 @@ import pytest
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance.checking import advice, suite
+from pytest_attn_conformance.collection.start import checker_for
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.operators import REGISTRATIONS
-from pytest_attn_conformance.running import advice, outcome, suite
-from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.reporting import outcome
 from pytest_attn_conformance.settings import Settings
 
 pytestmark = pytest.mark.jax_version
@@ -24,9 +25,9 @@ def build(function, **settings):
 
 
 def failure(function, name, **settings):
-    runner = Runner(build(function, **settings), Settings(**settings))
-    case = next(case for case in runner.suite.plan.cases if case.name == name)
-    result, _ = outcome.conclude(runner, case, [])
+    checker = checker_for(build(function, **settings), Settings(**settings))
+    case = next(case for case in checker.suite.plan.cases if case.name == name)
+    result, _ = outcome.conclude(checker, case, [])
     assert result.outcome == "failed"
     return result.failure_text("")
 

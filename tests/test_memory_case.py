@@ -8,10 +8,11 @@ import pytest
 
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.backends.evidence import resolve
-from pytest_attn_conformance.operators import REGISTRATIONS
-from pytest_attn_conformance.running import memory, suite
-from pytest_attn_conformance.running.programs import Programs
-from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.checking import suite
+from pytest_attn_conformance.checking.checker import Checker
+from pytest_attn_conformance.collection.start import checker_for
+from pytest_attn_conformance.executors.jax.executor import JaxExecutor
+from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
 
 QUADRATIC = "temporary memory grows as length ** 2.0"
@@ -26,8 +27,8 @@ def memory_case(function):
 def test_a_t_by_s_matrix_fails_and_linear_temporaries_pass():
     def findings(function):
         built, case = memory_case(function)
-        cpu = resolve(None, None, None)
-        return memory.check(built, case, Programs(built, cpu, None), cpu)
+        on_the_cpu = JaxExecutor(built.function, resolve(None, None, None))
+        return Checker(built, on_the_cpu, Settings()).verdict(case).findings
 
     (finding,) = findings(jax.nn.dot_product_attention)
     assert finding.text.startswith(QUADRATIC)
@@ -38,7 +39,8 @@ def test_a_simulation_does_not_pass_it(monkeypatch):
     monkeypatch.setenv("ATTN_NO_COMPILER", "1")
     built, case = memory_case(jax.nn.dot_product_attention)
     assert (
-        "needs compiled or device evidence" in Runner(built, Settings()).verdict(case).unsupported
+        "needs compiled or device evidence"
+        in checker_for(built, Settings()).verdict(case).unsupported
     )
 
 
@@ -48,6 +50,6 @@ def test_a_simulation_does_not_pass_it(monkeypatch):
 @pytest.mark.parametrize(("implementation", "texts"), [("cudnn", []), ("xla", [QUADRATIC])])
 def test_on_the_gpu_compiler(implementation, texts):
     built, case = memory_case(partial(jax.nn.dot_product_attention, implementation=implementation))
-    verdict = Runner(built, Settings(require="compiled")).verdict(case)
+    verdict = checker_for(built, Settings(require="compiled")).verdict(case)
     assert verdict.unsupported is None
     assert [finding.text.partition(":")[0] for finding in verdict.findings] == texts

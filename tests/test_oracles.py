@@ -1,5 +1,6 @@
 """The oracles' gradients against finite differences, and their values against worked examples."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,22 +10,25 @@ from pytest_attn_conformance.implementations import jax_nn, lstm_reference, refe
 from pytest_attn_conformance.attention import oracle as attention
 from pytest_attn_conformance.attention.bounds import batched
 from pytest_attn_conformance.attention.visibility import visible
+from pytest_attn_conformance.checking import judge, suite
+from pytest_attn_conformance.checking.expected import expected_of
+from pytest_attn_conformance.collection.start import checker_for
+from pytest_attn_conformance.contract.operator import Expected
 from pytest_attn_conformance.lstm import oracle as lstm
-from pytest_attn_conformance.operators import REGISTRATIONS
-from pytest_attn_conformance.running import judge, suite
-from pytest_attn_conformance.running.operator import Expected
-from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
 
 FUNCTIONS = {"attention": reference.attention, "lstm": lstm_reference.lstm}
 
 
-def small_problems(name):
+def small_workloads(name):
     registration = next(r for r in REGISTRATIONS if r.name == name)
-    runner = Runner(suite.build(registration, "reference", FUNCTIONS[name], Settings()), Settings())
-    for case in runner.suite.plan.cases:
-        if runner.suite.sizes(case)["T"] * runner.suite.sizes(case).get("S", 100) < 1000:
-            yield case, runner.pose(case), runner.precision(case)
+    checker = checker_for(
+        suite.build(registration, "reference", FUNCTIONS[name], Settings()), Settings()
+    )
+    for case in checker.suite.plan.cases:
+        if checker.suite.sizes(case)["T"] * checker.suite.sizes(case).get("S", 100) < 1000:
+            yield case, checker.workload(case), checker.precision(case)
 
 
 def attention_answers(call):
@@ -65,7 +69,7 @@ def gradient_errors(answers, call):
 def test_gradients_match_finite_differences_in_every_small_case(name):
     errors = {
         case.id: max(gradient_errors(ANSWERS[name], p.calls[0]))
-        for case, p, _ in small_problems(name)
+        for case, p, _ in small_workloads(name)
     }
     assert len(errors) > 40
     assert {case: error for case, error in errors.items() if not error < 1e-5} == {}
@@ -75,12 +79,12 @@ def test_finite_differences_notice_a_wrong_gradient():
     def off(call):
         return (exact := attention_answers(call)) | {"dkey": 1.01 * exact["dkey"]}
 
-    _, problem, _ = next(small_problems("attention"))
-    assert max(gradient_errors(off, problem.calls[0])) > 1e-3
+    _, workload, _ = next(small_workloads("attention"))
+    assert max(gradient_errors(off, workload.calls[0])) > 1e-3
 
 
 def test_softcap_after_the_bias_has_its_own_gradient():
-    call = next(p for case, p, _ in small_problems("attention") if case.has("softcap+bias")).calls[
+    call = next(p for case, p, _ in small_workloads("attention") if case.has("softcap+bias")).calls[
         0
     ]
     after = replace(call, reading={**call.reading, "softcap_after_bias": True})
@@ -117,11 +121,17 @@ def test_lstm_on_a_worked_example():
 
 @pytest.mark.parametrize("name", ANSWERS)
 def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
-    for case, problem, precision in small_problems(name):
-        for result, expected in problem.expected(precision).items():
-            # Beside logits near -100 a sink takes all the weight, and the answers underflow.
-            if result in ("output", "dvalue", "y", "dx") and not case.has("sinks+low-logits"):
-                assert judge.ratios(1.1 * expected.want, expected).max() > 1, (case.id, result)
+    """Or a seventh, for a state's, a weight's or a sink's gradient: those sum many roundings."""
+    tight, checked = {"output", "dquery", "dkey", "dvalue", "dbias", "y", "dx"}, Counter()
+    for case, workload, precision in small_workloads(name):
+        for result, expected in expected_of(workload, precision).items():
+            # No factor shows on an answer that is zero, as dquery is with one key, or that
+            # underflows, as beside a sink that takes all the weight.
+            if abs(expected.want).max() > 1e-38:
+                too_much = expected.want * (1 + 1 / (10 if result in tight else 7))
+                assert judge.ratios(too_much, expected).max() > 1, (case.id, result)
+                checked[result] += 1
+    assert min(checked[result] for result in tight & checked.keys()) >= 30
 
 
 def test_the_judge_asks_only_what_the_bound_says():
@@ -133,10 +143,12 @@ def test_the_judge_asks_only_what_the_bound_says():
 @pytest.mark.parametrize("function", [reference.attention, jax_nn.cudnn], ids=["all", "cudnn"])
 def test_no_case_hides_every_key(function):
     """Such a case would pass whatever the function did."""
-    runner = Runner(suite.build(REGISTRATIONS[0], "mine", function, Settings()), Settings())
+    checker = checker_for(suite.build(REGISTRATIONS[0], "mine", function, Settings()), Settings())
 
     def sees_a_key(call):
         return visible(batched(call)[0], {**call.reading, **call.options}).any()
 
-    cases = runner.suite.plan.cases
-    assert [case.id for case in cases if not any(map(sees_a_key, runner.pose(case).calls))] == []
+    cases = checker.suite.plan.cases
+    assert [
+        case.id for case in cases if not any(map(sees_a_key, checker.workload(case).calls))
+    ] == []

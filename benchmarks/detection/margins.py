@@ -1,17 +1,19 @@
 """The worst error of correct functions, as a share of the bound, over many seeds."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from math import inf
 
 from pytest_attn_conformance.implementations import blockwise, jax_nn, lstm_reference, reference
 
+from pytest_attn_conformance.checking.checker import Checker
 from pytest_attn_conformance.planning.plan import SMOKE_CASES
 
 from . import correct_attention, correct_lstm
 from .attention_model import FLASH
 from .lstm_model import LOOP
 from .steps import rounded
-from .trials import Posed, Trial, runner, table
+from .trials import Staged, Trial, checker, table
 
 SEEDS = range(20)
 DTYPES = ("float32", "bfloat16", "float16")
@@ -49,24 +51,24 @@ def worth_compiling(cases):
 
 def in_numpy(operator):
     control, models = IN_NUMPY[operator]
-    base = runner(operator, control.function())
+    base = checker(operator, control.function())
     for case in base.suite.plan.cases:
         for seed in SEEDS:
-            posed = Posed(base, Trial(case, seed=seed))
+            staged = Staged(base, Trial(case, seed=seed))
             for name, model in models.items():
-                if model.applies(posed.given):
-                    yield name, case, seed, posed.worst(model)
+                if model.applies(staged.given):
+                    yield name, case, seed, staged.worst(model)
 
 
 def compiled(operator):
     for name, function in COMPILED[operator].items():
-        real = runner(operator, function, diagnose=False)
+        real = checker(operator, function, diagnose=False)
         chip, level = real.evidence.target.name, real.evidence.level
         known = [k for k in real.suite.declaration.known_failures if k.applies(chip, level)]
         for case in worth_compiling(real.suite.plan.cases):
             for seed in () if any(k.matches(case) for k in known) else SEEDS:
-                real.reseed(seed)
-                verdict = real.verdict(case)
+                reseeded = Checker(real.suite, real.executor, replace(real.settings, seed=seed))
+                verdict = reseeded.verdict(case)
                 ratio = verdict.ratio or 0.0
                 yield name, case, seed, inf if verdict.findings and ratio <= 1 else ratio
 

@@ -17,17 +17,17 @@ import jax.numpy as jnp
 import numpy as np
 from pytest_attn_conformance.implementations import lstm_reference, reference
 
-from pytest_attn_conformance.running.transforms import WrongResult
+from pytest_attn_conformance.contract.result_types import WrongResult
 
 from .mutation import mutants
 from .trials import (
     COLUMNS,
-    Posed,
+    Staged,
     Trial,
+    checker,
     compare,
     first_catches,
     random_cases,
-    runner,
     suites,
     table,
 )
@@ -46,20 +46,13 @@ SMALL = {
 def _scan(step, state, inputs, reverse, unroll):
     ys = {}
     for t in range(len(inputs[0]))[:: -1 if reverse else 1]:
-        state, ys[t] = step(state, [None if x is None else x[t] for x in inputs])
+        state, ys[t] = step(state, [x[t] for x in inputs])
     return state, np.stack([ys[t] for t in sorted(ys)])
-
-
-class _Undifferentiated(partial):
-    def defjvp(self, rule):
-        pass
 
 
 NUMPY_AS_JNP = SimpleNamespace(**vars(np) | {"einsum": partial(np.einsum, optimize=True)})
 NUMPY_AS_JAX = SimpleNamespace(
     lax=SimpleNamespace(stop_gradient=lambda x: x, scan=_scan),
-    custom_jvp=_Undifferentiated,
-    checkpoint=lambda function, **_: function,
     random=SimpleNamespace(
         bernoulli=lambda key, p, shape: (
             np.random.default_rng(jax.random.key_data(key).tolist()).random(shape) < p
@@ -73,6 +66,9 @@ class _Portable(ast.NodeTransformer):
 
     def visit_Import(self, node):
         return None
+
+    def visit_ImportFrom(self, node):
+        return None if node.module == "jax.nn" else node
 
     def visit_AugAssign(self, node):
         value = ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, node.value)
@@ -90,9 +86,13 @@ class Subject:
     @cached_property
     def function(self):
         names = (
-            {"jax": jax, "jnp": jnp}
+            {"jax": jax, "jnp": jnp, "sigmoid": jax.nn.sigmoid}
             if self.under_jax
-            else {"jax": NUMPY_AS_JAX, "jnp": NUMPY_AS_JNP}
+            else {
+                "jax": NUMPY_AS_JAX,
+                "jnp": NUMPY_AS_JNP,
+                "sigmoid": lambda z: 1 / (1 + np.exp(-z)),
+            }
         )
         tree = ast.fix_missing_locations(_Portable().visit(self.tree))
         exec(compile(tree, "mutant", "exec"), names)
@@ -113,6 +113,8 @@ class Subject:
     def _call(self, arrays, options):
         operator = self.suite.operator
         convention = operator.convention(self.suite.declaration)
+        if "dropout_rng" in arrays:
+            arrays = arrays | {"dropout_rng": jax.random.key(arrays["dropout_rng"])}
         return operator.invoke(self.function, arrays, options, convention)
 
     def _numpy(self, arrays, options, cotangents):
@@ -156,7 +158,7 @@ def random_trials(operator, space, count, small):
 def measure(operator):
     module, entry = REFERENCES[operator]
     source = inspect.getsource(module)
-    base = runner(operator, getattr(module, entry))
+    base = checker(operator, getattr(module, entry))
     trials = suites(operator, getattr(module, entry))
     control = Subject(base.suite, entry, ast.parse(source))
     subjects = {m.name: replace(control, tree=m.tree) for m in mutants(source)}
@@ -172,7 +174,7 @@ def measure(operator):
     standard, crashes = set(), set()
     for name, subject in under_jax(caught["standard"]).items():
         try:
-            if Posed(base, Trial(cases[name][0])).worst(subject) > 1:
+            if Staged(base, Trial(cases[name][0])).worst(subject) > 1:
                 standard.add(name)
         except WrongResult:
             crashes.add(name)

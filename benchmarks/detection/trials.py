@@ -1,6 +1,6 @@
 """The suites that are compared, and a loop that puts many functions through one of them.
 
-Each case is posed once and its oracle computed once. The functions run in NumPy, so nothing is
+Each case is staged once and its oracle computed once. The functions run in NumPy, so nothing is
 compiled, and of a vmap case they meet the first mapped call.
 """
 
@@ -10,14 +10,14 @@ from itertools import product
 
 import numpy as np
 
-from pytest_attn_conformance.operators import REGISTRATIONS
+from pytest_attn_conformance.checking import judge
+from pytest_attn_conformance.checking.suite import build
+from pytest_attn_conformance.collection.start import checker_for
+from pytest_attn_conformance.contract.draws import Draws
+from pytest_attn_conformance.contract.operator import Expected
+from pytest_attn_conformance.contract.result_types import WrongResult, require_type
 from pytest_attn_conformance.planning.axes import Case
-from pytest_attn_conformance.running import judge
-from pytest_attn_conformance.running.draws import Draws
-from pytest_attn_conformance.running.operator import Expected
-from pytest_attn_conformance.running.runner import Runner
-from pytest_attn_conformance.running.suite import build
-from pytest_attn_conformance.running.transforms import WrongResult
+from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
 
 COLUMNS = ("smoke", "standard", "thorough", "product", "sample")
@@ -46,15 +46,15 @@ PRODUCTS = {
 }
 
 
-def runner(operator, function, **settings):
+def checker(operator, function, **settings):
     registration = next(r for r in REGISTRATIONS if r.name == operator)
     settings = Settings(**settings)
-    return Runner(build(registration, "subject", function, settings), settings)
+    return checker_for(build(registration, "subject", function, settings), settings)
 
 
 def with_function(base, function):
-    """A runner for another function with the same claims, without planning again."""
-    return Runner(replace(base.suite, function=function), base.settings)
+    """A checker for another function with the same claims, without planning again."""
+    return checker_for(replace(base.suite, function=function), base.settings)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def suites(operator, function):
     """The trials of each column. Each level begins with the cases of the level below."""
     found = {}
     for level in COLUMNS[:3]:
-        suite = runner(operator, function, level=level).suite
+        suite = checker(operator, function, level=level).suite
         found[level] = [Trial(case) for case in suite.plan.cases]
     space = suite.space
     found["product"] = []
@@ -107,7 +107,7 @@ def random_cases(space, count, choose=lambda stream, axis: stream.choice(axis.va
     return cases
 
 
-class Posed:
+class Staged:
     """A trial's call, with an oracle that is computed when first needed."""
 
     def __init__(self, base, trial):
@@ -129,15 +129,15 @@ class Posed:
             return [_checked(c, subject.run({**c.arrays, **c.options})[0]) for c in calls]
 
         call = self.call
-        if self._operator.observe:
-            (call,), findings = self._operator.observe([call], plain)
+        if read_back := self._operator.read_back(call):
+            (call,), findings = read_back([call], plain)
             if findings:
                 return np.inf
         results, gradients = subject.run(self.given, call.cotangents)
         found = [*_checked(call, results).items(), *((f"d{n}", g) for n, g in gradients.items())]
         if subject.two_forwards:
             found += plain([call])[0].items()
-        expected = self._expect(call)
+        expected = self._expected_of(call)
         return max(float(judge.ratios(got, expected[name]).max()) for name, got in found)
 
     def fails(self, subject):
@@ -146,18 +146,16 @@ class Posed:
         except WrongResult:
             return True
 
-    def _expect(self, call):
+    def _expected_of(self, call):
         key = np.asarray(call.reading.get("keep", True)).tobytes()
         if key not in self._expected:
-            self._expected[key] = self._trial.bounded(self._operator.expect(call, self._precision))
+            self._expected[key] = self._trial.bounded(self._operator.oracle(call, self._precision))
         return self._expected[key]
 
 
 def _checked(call, results):
     for name, (shape, dtypes) in call.results.items():
-        got = results[name]
-        if getattr(got, "shape", None) != shape or got.dtype.name not in dtypes:
-            raise WrongResult("shape", name)
+        require_type(name, results[name], shape, dtypes)
     return results
 
 
@@ -171,9 +169,11 @@ def first_catches(base, trials, subjects, control, wanted=1):
         open_ = [name for name in subjects if len(caught[name]) < wanted]
         if not open_:
             break
-        posed = Posed(base, trial)
-        failed = [n for n in open_ if subjects[n].applies(posed.given) and posed.fails(subjects[n])]
-        if failed and posed.fails(control):
+        staged = Staged(base, trial)
+        failed = [
+            n for n in open_ if subjects[n].applies(staged.given) and staged.fails(subjects[n])
+        ]
+        if failed and staged.fails(control):
             raise AssertionError(f"the correct function fails {trial.case.id}")
         for name in failed:
             caught[name].append(index)

@@ -8,7 +8,7 @@ from math import prod
 from . import attention_faults, blind_faults, lstm_faults, reported_faults, traced_faults
 from .attention_model import FLASH
 from .lstm_model import LOOP
-from .trials import COLUMNS, compare, runner, suites, table, with_function
+from .trials import COLUMNS, checker, compare, suites, table, with_function
 
 MODELLED = {
     "attention": (
@@ -22,7 +22,7 @@ MODELLED = {
 def measure(operator):
     """Prints the figures. Returns whether every fault is caught and none is misnamed."""
     control, faults = MODELLED[operator]
-    base = runner(operator, control.function())
+    base = checker(operator, control.function())
     trials = suites(operator, control.function())
     models = {name: fault.model for name, fault in faults.items()}
     caught, cases = compare(base, trials, models, control, wanted=3)
@@ -31,7 +31,7 @@ def measure(operator):
     for name, found in cases.items():
         if not found:
             continue
-        # Diagnosis is slow on a large case, so the smallest catch goes to the runner.
+        # Diagnosis is slow on a large case, so the smallest catch goes to the checker.
         case, fault = (
             min(found, key=lambda case: prod(base.suite.sizes(case).values())),
             faults[name],
@@ -57,13 +57,13 @@ def measure(operator):
     survivors = [name for name in kinds if name not in caught["standard"]]
     print("survive the standard level:", survivors)
     print(f"named rightly: {len(named)}; named wrongly: {len(misnamed)}", *misnamed, sep="\n  ")
-    print(f"catches that the runner does not confirm: {len(disputed)}", *disputed, sep="\n  ")
+    print(f"catches that the checker does not confirm: {len(disputed)}", *disputed, sep="\n  ")
     return not (survivors or misnamed or disputed)
 
 
 @cache
 def _setting(operator, correct):
-    return runner(operator, correct, diagnose=False), suites(operator, correct)
+    return checker(operator, correct, diagnose=False), suites(operator, correct)
 
 
 @cache
@@ -74,7 +74,7 @@ def _kinds_without_fault(operator, correct, name):
 
 
 def _columns_that_catch(fault):
-    """Through the runner. A catch is a kind of finding that the correct function does not get."""
+    """Through the checker. A catch is a kind of finding that the correct function does not get."""
     base, trials = _setting(fault.operator, fault.correct)
     real, verdicts = with_function(base, fault.function), {}
 

@@ -12,13 +12,13 @@ Two kinds of error add up:
 
 import numpy as np
 
-from ..running.judge import FLOAT32, SAFETY
-from ..running.operator import Arrays, Call, Expected, Precision
+from ..contract.operator import Arrays, Call, Expected
+from ..contract.precision import FLOAT32, SAFETY, Precision
 from .oracle import Solution, answers, gather, solve
 from .visibility import padded_rows
 
 
-def expect(call: Call, precision: Precision) -> dict[str, Expected]:
+def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
     arrays, cotangent = batched(call)
     options = {**call.reading, **call.options}
     s = solve(arrays, options, cotangent)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
-
 
 def invoke(
     function: Callable[..., Any],
@@ -17,8 +15,6 @@ def invoke(
     operands = [keywords.pop(name) for name in ("query", "key", "value")]
     if heads_first:
         operands = [operand.swapaxes(-3, -2) for operand in operands]
-    if "dropout_rng" in keywords:
-        keywords["dropout_rng"] = jax.random.key(keywords["dropout_rng"])
 
     result = function(
         *operands, **{convention["keywords"].get(k, k): v for k, v in keywords.items()}

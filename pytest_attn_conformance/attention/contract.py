@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
+from ..contract.declaration import F
+from ..contract.operator import Operator
 from ..errors import SetupError
-from ..running.declaration import F
-from ..running.operator import Operator
 from . import bounds, calling, dropout, inputs, misreadings
 from .axes import SPACE
 from .declaration import AttentionDeclaration, narrow
@@ -60,8 +60,8 @@ OPERATOR = Operator(
     },
     invoke=calling.invoke,
     convention=lambda declared: {"layout": declared.layout, "keywords": dict(declared.keywords)},
-    expect=bounds.expect,
+    oracle=bounds.bounded_answers,
     misreadings=misreadings.misreadings,
-    observe=dropout.observe,
+    read_back=lambda call: dropout.read_back if call.options.get("dropout_rate") else None,
     sequence_letters="TS",
 )

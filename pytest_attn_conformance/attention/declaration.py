@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ..contract.declaration import Declaration, require_among, require_positive
 from ..planning.axes import Space
-from ..running.declaration import Declaration, require_among, require_positive
 from .axes import SPACE
 
 

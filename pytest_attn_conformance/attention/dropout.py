@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..running.operator import Call, Finding, Run
+from ..contract.findings import Finding
+from ..contract.operator import Call, Run
 from .bounds import batched
 from .inputs import BLOCK
 from .oracle import solve
@@ -33,10 +34,8 @@ NEIGHBOURS = {
 }
 
 
-def observe(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding]]:
-    rate = calls[0].options.get("dropout_rate")
-    if not rate:
-        return list(calls), []
+def read_back(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding]]:
+    rate = calls[0].options["dropout_rate"]
     keeps = _read_masks(calls, run)
     rekeyed = [
         replace(c, arrays={**c.arrays, "dropout_rng": np.asarray(c.arrays["dropout_rng"] + 2**20)})
@@ -45,11 +44,11 @@ def observe(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding]]
     arrays, cotangent = batched(calls[0])
     readable = solve(arrays, {**calls[0].reading, **calls[0].options}, cotangent).probs > READABLE
     texts = _statistics(keeps[0], _read_masks(rekeyed, run)[0], readable, rate)
-    observed = [
+    with_masks = [
         replace(call, reading={**call.reading, "keep": keep})
         for call, keep in zip(calls, keeps, strict=True)
     ]
-    return observed, [Finding("values", text) for text in texts]
+    return with_masks, [Finding("values", text) for text in texts]
 
 
 def _read_masks(calls: Sequence[Call], run: Run) -> list[np.ndarray]:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..contract.draws import Draws, rounded
+from ..contract.operator import Call
 from ..planning.axes import Case
-from ..running.draws import Draws, rounded
-from ..running.operator import Call
 from .axes import FORMS, HEADS, SCALES, SHAPES, WINDOWS
 from .declaration import AttentionDeclaration
 from .visibility import padded_rows, visible
@@ -122,7 +122,8 @@ def call(
     results: dict[str, Any] = {"output": (shape, (case["dtype"],))}
     if case.has("residual"):
         results["residual"] = (shape[:-1], tuple(dict.fromkeys([case["dtype"], "float32"])))
-    return Call(arrays, options, cotangents, results, axes, WEAK.get(case["data"], ()), reading)
+    weak, seeds = WEAK.get(case["data"], ()), ("dropout_rng",) * case.has("dropout")
+    return Call(arrays, options, cotangents, results, axes, weak, reading, seeds)
 
 
 def _options(case: Case) -> dict[str, Any]:

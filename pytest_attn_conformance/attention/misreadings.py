@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..running.diagnosis import ignoring
-from ..running.operator import Call
+from ..contract.operator import Call
 from .bounds import batched
 from .visibility import visible
 
@@ -36,11 +35,11 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     def seen(**restrictions: Any) -> np.ndarray:
         return visible(batched(call)[0], restrictions)
 
-    yield from ignoring(
-        call, ("bias", "mask", "query_seq_lengths", "key_value_seq_lengths", "sinks")
+    yield from call.ignoring(
+        ("bias", "mask", "query_seq_lengths", "key_value_seq_lengths", "sinks")
     )
-    yield from ignoring(call, ("scale", "is_causal", "local_window_size", "causal_alignment"))
-    yield from ignoring(call, ("query_offset", "logit_softcap", "query_segment_ids"))
+    yield from call.ignoring(("scale", "is_causal", "local_window_size", "causal_alignment"))
+    yield from call.ignoring(("query_offset", "logit_softcap", "query_segment_ids"))
 
     yield "the logits are not scaled", with_options(scale=1.0)
     yield "the scale is applied twice", with_options(scale=scale**2)

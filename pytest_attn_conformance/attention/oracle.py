@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..running.operator import Arrays
+from ..contract.operator import Arrays
 from .visibility import padded_rows, visible
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..running.operator import Arrays
+from ..contract.operator import Arrays
 
 
 def visible(arrays: Arrays, options: Mapping[str, Any]) -> np.ndarray:

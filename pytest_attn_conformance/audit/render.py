@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from ..reporting.markup import escape_markdown, html_table, markdown_code, markdown_table
+from ..markup import escape_markdown, html_table, markdown_code, markdown_table
 from . import wording
 from .wording import Record
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from ..planning.labels import label
+from ..grouping.labels import label
 from .reading import Function, marked_names, split_names
 from .structure import Absent, Axis
 

@@ -10,7 +10,7 @@ from itertools import chain, combinations
 from math import prod
 from typing import Any, Literal
 
-from ..planning.labels import distinct, label
+from ..grouping.labels import distinct, label
 
 Shape = Literal["product", "partial", "list", "grouped"]
 

@@ -16,10 +16,11 @@ import numpy as np
 from jax.experimental import rnn
 
 from ..errors import SetupError
-from .disguise import CUDNN_ATTENTION
-from .evidence import attached_platform, resolve
+from .evidence import resolve
+from .machine import attached_platform
 from .private import private
-from .targets import target
+from .simulation.disguise import CUDNN_ATTENTION
+from .target_block import target
 
 B, N, H = 2, 4, 16
 Experiment = Callable[[], bool]

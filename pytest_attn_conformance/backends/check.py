@@ -10,12 +10,13 @@ import jax
 import numpy as np
 
 from ..errors import SetupError, unknown
-from . import probes
-from .evidence import Evidence, attached_platform, resolve
-from .program import KernelReport, Program, distances, trace
-from .sites import NOT_RUN, UNDECIDED, UNUSED, FusedCall, is_differentiated
-from .state import simulated
-from .targets import BACKENDS, KERNEL_LABELS
+from ..targets import BACKENDS, KERNEL_LABELS, Evidence
+from .evidence import active, resolve
+from .inspection import probes
+from .inspection.inspected import Inspected, KernelReport, distances, jit
+from .inspection.sites import NOT_RUN, UNDECIDED, UNUSED, FusedCall, is_differentiated
+from .machine import attached_platform
+from .simulation.state import simulated
 
 __all__ = ["FusedCall", "KernelReport", "assert_fused", "fused_calls", "uses_cudnn_backend"]
 
@@ -26,7 +27,7 @@ _HIDDEN = (
 )
 
 
-def _trace(fn: Callable[..., Any], args: Any, kwargs: Any, evidence: Evidence) -> Program:
+def _trace(fn: Callable[..., Any], args: Any, kwargs: Any, evidence: Evidence) -> Inspected:
     """Trace the arrays among the arguments, wherever they are. The rest stay Python values."""
     leaves, tree = jax.tree.flatten((args, kwargs))
 
@@ -36,50 +37,52 @@ def _trace(fn: Callable[..., Any], args: Any, kwargs: Any, evidence: Evidence) -
         args, kwargs = jax.tree.unflatten(tree, filled)
         return [x for x in jax.tree.leaves(fn(*args, **kwargs)) if isinstance(x, jax.Array)]
 
-    with evidence.active():
+    with active(evidence):
         arrays = tuple(x for x in leaves if isinstance(x, _ARRAYS))
-        return trace(of_arrays, arrays, evidence, check=True)
+        inspected = Inspected(of_arrays, arrays, jit(of_arrays).trace(*arrays), evidence)
+        inspected.lower()
+    return inspected
 
 
-def _by_compiling(program: Program) -> tuple[FusedCall, ...]:
+def _by_compiling(inspected: Inspected) -> tuple[FusedCall, ...]:
     """With only shapes, what counts is what the compiler cannot remove."""
-    kept = probes.surviving(program.probed.lower(*program.args).compile().as_text())
-    runs = {site.index: site.call.runs for site in program.sites if site.index in kept}
+    kept = probes.surviving(inspected.probed.lower(*inspected.args).compile().as_text())
+    runs = {site.index: site.call.runs for site in inspected.sites if site.index in kept}
     return tuple(
         replace(call, status=UNDECIDED)
         if call.used and any(name.startswith(("cond", "while")) for name in call.control_flow)
         else call
-        for call in program.calls(runs, used=kept)
+        for call in inspected.calls(runs, used=kept)
     )
 
 
-def _by_running(program: Program) -> tuple[FusedCall, ...]:
-    run = functools.partial(program.probed, *program.args)
-    runs = probes.observe(run)[1]
+def _by_running(inspected: Inspected) -> tuple[FusedCall, ...]:
+    run = functools.partial(inspected.probed, *inspected.args)
+    runs = probes.run_with(run)[1]
 
     @functools.cache
     def baseline(on: frozenset[int]) -> tuple[Any, list[float]]:
         # Atomic additions make a GPU's gradients differ from run to run.
-        outputs = probes.observe(run, on)[0]
-        return outputs, distances(outputs, probes.observe(run, on)[0])
+        outputs = probes.run_with(run, on)[0]
+        return outputs, distances(outputs, probes.run_with(run, on)[0])
 
     def matters(index: int, others: frozenset[int] = frozenset()) -> bool:
         outputs, noise = baseline(others)
-        changes = distances(outputs, probes.observe(run, others | {index})[0])
+        changes = distances(outputs, probes.run_with(run, others | {index})[0])
         return any(change > 8 * floor for change, floor in zip(changes, noise, strict=True))
 
     # At a stationary point, such as all zeros, a cotangent appears only once the forward is off.
-    forward = frozenset(s.index for s in program.sites if s.call.direction == "forward")
+    forward = frozenset(s.index for s in inspected.sites if s.call.direction == "forward")
     used = [n for n in runs if matters(n) or (n not in forward and matters(n, forward))]
-    return program.calls(runs, used)
+    return inspected.calls(runs, used)
 
 
-def _calls(program: Program) -> tuple[FusedCall, ...]:
-    if not program.sites:
+def _calls(inspected: Inspected) -> tuple[FusedCall, ...]:
+    if not inspected.sites:
         return ()
-    abstract = any(isinstance(x, jax.ShapeDtypeStruct) for x in program.args)
-    with program.evidence.active():
-        return _by_compiling(program) if abstract else _by_running(program)
+    abstract = any(isinstance(x, jax.ShapeDtypeStruct) for x in inspected.args)
+    with active(inspected.evidence):
+        return _by_compiling(inspected) if abstract else _by_running(inspected)
 
 
 def _evidence(backend: str) -> Evidence:
@@ -87,9 +90,9 @@ def _evidence(backend: str) -> Evidence:
     return resolve(backend, chip.name if chip else None, None)
 
 
-def _fell_back(program: Program, calls: tuple[FusedCall, ...]) -> list[FusedCall]:
+def _fell_back(inspected: Inspected, calls: tuple[FusedCall, ...]) -> list[FusedCall]:
     """The calls that do no work, apart from branches not taken for the sake of another kernel."""
-    pairs = list(zip(program.sites, calls, strict=True))
+    pairs = list(zip(inspected.sites, calls, strict=True))
     taken = {branch for site, call in pairs if call.used for branch in site.branches}
     served = {number for number, _ in taken}
     return [
@@ -100,11 +103,11 @@ def _fell_back(program: Program, calls: tuple[FusedCall, ...]) -> list[FusedCall
     ]
 
 
-def _judge(program: Program, layers: int | None, backward: bool | None) -> KernelReport:
-    calls = _calls(program)
-    kernel = KERNEL_LABELS[program.evidence.backend or "pallas"]
+def _judge(inspected: Inspected, layers: int | None, backward: bool | None) -> KernelReport:
+    calls = _calls(inspected)
+    kernel = KERNEL_LABELS[inspected.evidence.backend or "pallas"]
     if backward is None:
-        backward = is_differentiated(program.traced.jaxpr)
+        backward = is_differentiated(inspected.traced.jaxpr)
     used = [call for call in calls if call.used]
     again = sum(call.runs for call in used if call.recomputed)
     forwards = sum(call.runs for call in used if call.direction == "forward") - again
@@ -112,7 +115,7 @@ def _judge(program: Program, layers: int | None, backward: bool | None) -> Kerne
     backwards = sum(c.runs for c in used if c.direction == "backward" and "_dq_" not in c.kernel)
     # A gradient may need nothing of a layer's first forward call, so the other calls count too.
     count = max(forwards, again, backwards if kernel != "Pallas" else min(backwards, 1))
-    idle = _fell_back(program, calls)
+    idle = _fell_back(inspected, calls)
     spared = sum(max(c.runs, 1) for c in idle if c.direction == "forward" and not c.recomputed)
     if forwards + spared <= min(count, backwards):
         idle = [call for call in idle if call.direction == "backward"]
@@ -185,12 +188,13 @@ def assert_fused(
         raise unknown("backend", backend, BACKENDS)
     if layers is not None and not (isinstance(layers, Integral) and layers > 0):
         raise SetupError(f"layers takes a positive whole number, not {layers!r}")
-    program = _trace(fn, args, kwargs, _evidence(backend))
-    verdict = _judge(program, layers, backward)
-    report = program.explain(verdict.ok, [verdict.explanation], verdict.calls)
+    inspected = _trace(fn, args, kwargs, _evidence(backend))
+    verdict = _judge(inspected, layers, backward)
+    with active(inspected.evidence):
+        report = inspected.explain(verdict.ok, [verdict.explanation], verdict.calls)
     hidden = not report.ok and any(call.status == UNUSED for call in report.calls)
     explanation = "\n".join(
-        [report.explanation, *[_HIDDEN] * hidden, f"evidence: {program.evidence.description}"]
+        [report.explanation, *[_HIDDEN] * hidden, f"evidence: {inspected.evidence.description}"]
     )
     if not report.ok:
         raise AssertionError(explanation)

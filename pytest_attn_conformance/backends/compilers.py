@@ -1,14 +1,8 @@
 """The vendors' compilers, run for a chip that is not attached."""
 
-import contextlib
-import ctypes
 import functools
-import glob
-import os
-import pkgutil
-import sys
-from importlib import metadata, util
-from pathlib import Path
+from collections.abc import Callable
+from importlib import metadata
 from typing import Any
 
 import jax
@@ -16,23 +10,14 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ..errors import PluginError
+from ..targets import Evidence, Target
+from . import machine
 from .jaxprs import as_function, equations, map_params
-from .private import private
-from .targets import Target
 
-DRIVER_FOLDER = Path(sys.prefix) / "cuda-driver"
 _SET_UP = "see docs/kernel-check.md for the set-up command"
 _TPU_TOPOLOGIES = {"tpu-v5e": "v5e", "tpu-v6e": "v6e"}
 _TPU_GRIDS = {4: "2x2", 8: "2x4", 16: "4x4"}
-
-# Without these, loading libtpu asks the cloud's metadata service what machine this is.
-_OFFLINE_LIBTPU = {
-    "TPU_SKIP_MDS_QUERY": "1",
-    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-    "TPU_WORKER_HOSTNAMES": "localhost",
-    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
-    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",  # Its lock guards a chip, and would stop parallel workers.
-}
 
 _GPU_FIGURES = {
     "h100": {
@@ -70,56 +55,6 @@ _EVERY_GPU = {
 }
 
 
-def _has_cuda_plugin() -> bool:
-    return any(module.name.startswith("jax_cuda") for module in pkgutil.iter_modules())
-
-
-def _has_libtpu() -> bool:
-    return util.find_spec("libtpu") is not None or "TPU_LIBRARY_PATH" in os.environ
-
-
-def gpu_exists() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and _gpu_files_exist()
-
-
-@functools.cache
-def _gpu_files_exist() -> bool:
-    # Not /dev/nvidiactl: the driver library creates that when root loads it, with or without a GPU.
-    return bool(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.so*"))
-
-
-def _tpu_exists() -> bool:
-    chips, _ = private("jax._src.hardware_utils", "num_available_tpu_chips_and_device_id")()
-    return chips > 0
-
-
-@functools.cache
-def _load_cuda_driver() -> bool:
-    bundled = sorted(glob.glob(f"{DRIVER_FOLDER}/**/libcuda.so.1", recursive=True))
-    for library in ["libcuda.so.1", *bundled]:
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-            return True
-    return False
-
-
-@functools.cache
-def prepare() -> None:
-    """What has to happen before JAX starts its backends, which loads any vendor's plugin."""
-    # Else JAX takes most of a GPU for each process.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if _has_libtpu() and not _tpu_exists():
-        os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-        for name, value in _OFFLINE_LIBTPU.items():
-            os.environ.setdefault(name, value)
-    if _has_cuda_plugin() and not gpu_exists():
-        _load_cuda_driver()
-        # Left to look for a GPU, the plugin fails and takes its compiler with it.
-        if not (jax.config.values["jax_platforms"] or _tpu_exists()):
-            jax.config.update("jax_platforms", "cpu")
-
-
 def _installed(distribution: str) -> tuple[int, ...]:
     try:
         parts = metadata.version(distribution).split(".")[:3]
@@ -154,7 +89,7 @@ def _gpu_config(chip: Target) -> str:
 
 @functools.cache
 def _devices(chip: Target, count: int) -> list[Any]:
-    prepare()
+    machine.prepare()
     jax.devices()  # Loads the plugins.
     if chip.platform == "gpu":
         topology = topologies.get_topology_desc(
@@ -170,16 +105,16 @@ def _devices(chip: Target, count: int) -> list[Any]:
 def why_missing(chip: Target) -> str | None:
     """Why the chip's compiler cannot run here, or None if it can."""
     if chip.platform == "tpu":
-        if not _has_libtpu():
+        if not machine.has_libtpu():
             return f"libtpu (the extra compiled-tpu) is not installed; {_SET_UP}"
-    elif not _has_cuda_plugin():
+    elif not machine.has_cuda_plugin():
         return f"JAX's CUDA plugin (the extra compiled-gpu) is not installed; {_SET_UP}"
     elif jax.__version_info__ < (0, 12, 1):
         return f"compiling cuDNN calls with no device needs jax 0.12.1, not {jax.__version__}"
     elif not (9, 23) <= _cudnn_version() < (9, 27):
         return f"compiling with no device needs cuDNN 9.23 to 9.26; {_SET_UP}"
-    elif not _load_cuda_driver():
-        return f"libcuda.so.1 is neither on the library path nor under {DRIVER_FOLDER}; {_SET_UP}"
+    elif not machine.load_cuda_driver():
+        return f"libcuda.so.1 is not on the library path or in {machine.DRIVER_FOLDER}; {_SET_UP}"
     try:
         _devices(chip, 1)
     except RuntimeError as error:
@@ -234,3 +169,18 @@ def compile_for(
         *jax.tree.unflatten(jax.tree.structure(args), specs)
     )
     return lowered.compile(options)
+
+
+def temporary_bytes(fn: Callable[..., Any], args: tuple[Any, ...], evidence: Evidence) -> int:
+    """The scratch memory of `fn(*args)` on the target, by its compiler's own analysis."""
+    # A TPU's compiler moves what fits into on-chip memory, which its analysis does not count.
+    options: dict[str, Any] = {"xla_msa_enable": False} if evidence.target.platform == "tpu" else {}
+    traced = jax.jit(fn).trace(*args)
+    if evidence.level == "device":
+        compiled = traced.lower().compile(options)
+    else:
+        compiled = compile_for(evidence.target, traced, args, options)
+    analysis = compiled.memory_analysis()
+    if analysis is None:
+        raise PluginError(f"the compiler for {evidence.target.label} gives no memory analysis")
+    return int(analysis.temp_size_in_bytes)

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 
 from ..errors import Unsupported
-from .evidence import attached_platform
+from .machine import attached_platform
 from .private import private
-from .state import simulated
+from .simulation.state import simulated
 
 
 @functools.cache

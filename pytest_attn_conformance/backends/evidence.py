@@ -1,54 +1,32 @@
-"""What a result rests on: a device, the vendor's compiler, or a simulation."""
+"""Chooses the strongest evidence that this machine can give."""
 
 import os
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import cast
 
 import jax
 
 from ..errors import SetupError, unknown
-from . import compilers
-from .simulation import simulate
-from .targets import (
+from ..targets import (
     BACKENDS,
     FITTING_TARGETS,
     KERNEL_LABELS,
     LEVELS,
     TARGETS,
+    Evidence,
     Platform,
     Target,
     find_target,
 )
+from . import compilers
+from .machine import attached_platform, cudnn_version
+from .simulation.patching import simulate
 
 NO_COMPILER = "ATTN_NO_COMPILER"
 
 
-@dataclass(frozen=True)
-class Evidence:
-    level: str
-    backend: str | None
-    target: Target
-    description: str
-
-    def active(self) -> AbstractContextManager[None]:
-        """Trace and run inside this. It can be entered any number of times."""
-        return simulate(None if attached_platform() == self.target.platform else self.target)
-
-
-def attached_platform() -> Platform:
-    """The platform that JAX really runs on. This starts JAX's backends."""
-    compilers.prepare()
-    try:
-        platform = jax.default_backend()
-    except RuntimeError as error:
-        raise SetupError(f"JAX could not start its backend: {error}") from error
-    if platform == "cpu" and jax.config.values["jax_platforms"] != "cpu" and compilers.gpu_exists():
-        raise SetupError(
-            "this machine has an NVIDIA GPU, but JAX did not initialise it. Install a CUDA build "
-            "of jax that fits the driver, or set JAX_PLATFORMS=cpu to simulate on purpose."
-        )
-    return cast(Platform, platform)
+def active(evidence: Evidence) -> AbstractContextManager[None]:
+    """Trace and run inside this. It can be entered any number of times."""
+    return simulate(None if attached_platform() == evidence.target.platform else evidence.target)
 
 
 def _attached_target(platform: Platform) -> Target:
@@ -83,7 +61,8 @@ def resolve(backend: str | None, target_name: str | None, require: str | None) -
     if chip is None or chip.platform == platform:
         chip = _attached_target(platform)
     if chip.platform in (platform, "cpu"):
-        return Evidence("device", backend, chip, f"{chip.label}, {version}")
+        cudnn = f"cuDNN {cudnn_version()}, " if chip.platform == "gpu" and cudnn_version() else ""
+        return Evidence("device", backend, chip, f"{chip.label}, {cudnn}{version}")
     if require == "device":
         raise SetupError(
             f"device evidence is required, but no {chip.platform.upper()} is attached: "

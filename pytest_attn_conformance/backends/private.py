@@ -5,15 +5,14 @@ from typing import Any
 
 import jax
 
-from ..errors import SetupError
+from ..errors import PluginError
+from ..versions import NEWEST_JAX, OLDEST_JAX
 
-SUPPORTED = "0.7.1 to 0.12.1"
 
-
-def moved(name: str) -> SetupError:
-    return SetupError(
+def moved(name: str) -> PluginError:
+    return PluginError(
         f"jax {jax.__version__} has moved or changed its private name {name}, which the simulation "
-        f"and the kernel check rely on. The supported versions of jax are {SUPPORTED}."
+        f"and the kernel check rely on. The supported versions are {OLDEST_JAX} to {NEWEST_JAX}."
     )
 
 

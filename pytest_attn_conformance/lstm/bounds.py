@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..running.judge import FLOAT32, SAFETY
-from ..running.operator import Call, Expected, Precision
+from ..contract.operator import Call, Expected
+from ..contract.precision import FLOAT32, SAFETY, Precision
 from .oracle import Rounding, solve, valid_steps
 
 TRIALS = 32  # Enough that a spread is under half its true value about once in 400,000.
 FUNCTION_ERROR = 3.0  # XLA's float32 tanh and exp are approximations, a few roundoffs off.
 
 
-def expect(call: Call, precision: Precision) -> dict[str, Expected]:
+def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
     want = solve(call.arrays, call.options, call.cotangents)
     roundoff = max(precision.storage, FUNCTION_ERROR * FLOAT32)
     stream = np.random.RandomState(0)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
-from ..running.declaration import F
-from ..running.operator import Operator
+from ..contract.declaration import F
+from ..contract.operator import Operator
 from . import bounds, calling, inputs, misreadings
 from .axes import SPACE
 from .declaration import LstmDeclaration, narrow
@@ -45,7 +45,7 @@ OPERATOR = Operator(
     mapped={"vmap-data": _DATA, "vmap-grad": _DATA},
     invoke=calling.invoke,
     convention=lambda declared: {"keywords": dict(declared.keywords)},
-    expect=bounds.expect,
+    oracle=bounds.bounded_answers,
     misreadings=misreadings.misreadings,
     sequence_letters="T",
 )

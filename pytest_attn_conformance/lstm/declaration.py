@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ..contract.declaration import Declaration
 from ..planning.axes import Space
-from ..running.declaration import Declaration
 from .axes import SPACE
 
 

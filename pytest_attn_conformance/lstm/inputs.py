@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ..contract.draws import Draws, rounded
+from ..contract.operator import Call
 from ..planning.axes import Case
-from ..running.draws import Draws, rounded
-from ..running.operator import Call
 from .axes import LAYERS, SHAPES
 from .declaration import LstmDeclaration
 from .oracle import valid_steps

@@ -7,8 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
-from ..running.diagnosis import ignoring
-from ..running.operator import Call
+from ..contract.operator import Call
 from .oracle import WEIGHTS, valid_steps
 
 GATES = "ifgo"
@@ -31,7 +30,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     def with_arrays(**changes: np.ndarray) -> Call:
         return replace(call, arrays={**arrays, **changes})
 
-    yield from ignoring(call, ("seq_lengths", "mask", "reverse"))
+    yield from call.ignoring(("seq_lengths", "mask", "reverse"))
     for order in map("".join, permutations(GATES)):
         if order != GATES:
             columns = np.arange(4 * H).reshape(4, H)[[order.index(gate) for gate in GATES]].ravel()

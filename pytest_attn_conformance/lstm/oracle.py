@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..running.operator import Arrays
+from ..contract.operator import Arrays
 
 WEIGHTS = ("kernel", "recurrent_kernel", "bias")
 Backward = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]

@@ -3,7 +3,7 @@
 from html import escape
 from itertools import groupby
 
-from .record import Picture
+from ..contract.findings import Picture
 
 # The upper end of each band, in multiples of the bound. The judge stores 1e9 for "not finite".
 BANDS = (

@@ -3,10 +3,10 @@
 from html import escape
 
 from ..audit import render as audit
+from ..markup import html_table
 from ..planning.axes import GROUPS
 from . import summary
 from .heatmap import LEGEND, figure
-from .markup import html_table
 from .record import OUTCOMES, CaseResult, Run, SuiteResult
 
 STYLE = """

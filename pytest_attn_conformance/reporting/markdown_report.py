@@ -1,9 +1,9 @@
 """The Markdown report, sized for a CI job summary: one example for each cause."""
 
 from ..audit import render as audit
+from ..markup import escape_markdown, markdown_code, markdown_table
 from ..planning.axes import GROUPS
 from . import summary
-from .markup import escape_markdown, markdown_code, markdown_table
 from .record import Run
 
 SHOWN_CAUSES = 30

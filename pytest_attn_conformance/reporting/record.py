@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..operators import ID_PREFIX
+from ..contract.findings import PLUGIN_ERROR, Picture
 from ..planning.plan import indexed
 from ..planning.verify import coverage
+from ..registry import ID_PREFIX
 
 OUTCOMES = {
     "passed": "passed",
@@ -25,19 +26,8 @@ FAILURES = {
     "fell-back": "the fused kernel does not do the work",
     "memory": "memory grows faster than the sequence",
     "now-passes": "listed as a known failure, but passes",
+    PLUGIN_ERROR: "an error in the plugin itself",
 }
-
-
-@dataclass(frozen=True)
-class Picture:
-    """Errors as multiples of their bound. A cell holds the worst of `step` positions."""
-
-    title: str
-    rows: str
-    columns: str
-    row_step: int
-    column_step: int
-    cells: list[list[float]]
 
 
 @dataclass(frozen=True)

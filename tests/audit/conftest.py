@@ -23,7 +23,7 @@ def audit(pytester):
         class Spy:
             def pytest_sessionfinish(self, session):
                 plugins = session.config.pluginmanager.get_plugins()
-                results.extend(p.result for p in plugins if type(p).__name__ == "AuditSession")
+                results.extend(p.result for p in plugins if type(p).__name__ == "Auditor")
 
         outcome = pytester.runpytest_inprocess(
             "--attn-audit", "-p", "no:randomly", *arguments, plugins=[Spy()]

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_attn_conformance.audit import baseline, render
 from pytest_attn_conformance.audit.history import read_history
-from pytest_attn_conformance.reporting.markup import escape_markdown, markdown_code
+from pytest_attn_conformance.markup import escape_markdown, markdown_code
 
 SUITE = """
 import pytest

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import target
-from pytest_attn_conformance.backends import assumptions, attention_model, lstm_model
-from pytest_attn_conformance.backends.evidence import attached_platform
+from pytest_attn_conformance.backends import assumptions
+from pytest_attn_conformance.backends.machine import attached_platform
+from pytest_attn_conformance.backends.simulation import attention_model, lstm_model
 
 pytestmark = pytest.mark.jax_version
 

@@ -9,12 +9,13 @@ import jax
 import numpy as np
 import pytest
 
-from pytest_attn_conformance.backends import compilers, devices, evidence, hlo
+from pytest_attn_conformance.backends import compilers, devices, evidence, machine
+from pytest_attn_conformance.backends.compilers import temporary_bytes
 from pytest_attn_conformance.backends.evidence import resolve
-from pytest_attn_conformance.backends.program import temporary_bytes
-from pytest_attn_conformance.backends.sites import FusedCall
-from pytest_attn_conformance.backends.targets import TARGETS
+from pytest_attn_conformance.backends.inspection import hlo
+from pytest_attn_conformance.backends.inspection.sites import FusedCall
 from pytest_attn_conformance.errors import SetupError, Unsupported
+from pytest_attn_conformance.targets import TARGETS
 
 RECORDED = Path(__file__).parent / "recorded"
 
@@ -62,14 +63,14 @@ def test_a_compiler_is_used_whenever_it_is_present(monkeypatch):
 
 @pytest.mark.parametrize(("name", "extra"), [("a100", "compiled-gpu"), ("tpu-v6e", "compiled-tpu")])
 def test_a_missing_compiler_names_its_extra(name, extra, monkeypatch):
-    monkeypatch.setattr(compilers, "_has_libtpu", lambda: False)
-    monkeypatch.setattr(compilers, "_has_cuda_plugin", lambda: False)
+    monkeypatch.setattr(machine, "has_libtpu", lambda: False)
+    monkeypatch.setattr(machine, "has_cuda_plugin", lambda: False)
     assert extra in compilers.why_missing.__wrapped__(TARGETS[name])
 
 
 def test_a_gpu_that_did_not_start_is_not_simulated(monkeypatch):
-    evidence.attached_platform()
-    monkeypatch.setattr(compilers, "gpu_exists", lambda: True)
+    machine.attached_platform()
+    monkeypatch.setattr(machine, "gpu_exists", lambda: True)
     before = jax.config.values["jax_platforms"]
     try:
         jax.config.update("jax_platforms", None)
@@ -85,11 +86,11 @@ def test_a_gpu_that_did_not_start_is_not_simulated(monkeypatch):
 def test_libtpu_is_kept_offline_before_any_backend_starts(has_tpu, monkeypatch):
     environment, at_start = {"TPU_SKIP_MDS_QUERY": "0"}, {}
     monkeypatch.setattr(os, "environ", environment)
-    monkeypatch.setattr(compilers, "prepare", compilers.prepare.__wrapped__)
-    monkeypatch.setattr(compilers, "_has_libtpu", lambda: True)
-    monkeypatch.setattr(compilers, "_tpu_exists", lambda: has_tpu)
+    monkeypatch.setattr(machine, "prepare", machine.prepare.__wrapped__)
+    monkeypatch.setattr(machine, "has_libtpu", lambda: True)
+    monkeypatch.setattr(machine, "_tpu_exists", lambda: has_tpu)
     monkeypatch.setattr(jax, "default_backend", lambda: at_start.update(environment) or "tpu")
-    evidence.attached_platform()
+    machine.attached_platform()
     assert at_start["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
     assert at_start["TPU_SKIP_MDS_QUERY"] == ("0" if has_tpu else "1")
     assert ("TPU_ACCELERATOR_TYPE" in at_start) != has_tpu
@@ -102,7 +103,7 @@ def test_too_few_accelerators_skip_a_sharded_case(monkeypatch):
 
 
 def test_targets_import_without_jax():
-    script = "import sys, pytest_attn_conformance.backends.targets; print('jax' in sys.modules)"
+    script = "import sys; from pytest_attn_conformance import target; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
@@ -112,8 +113,6 @@ def test_memory_comes_from_a_compiler():
 
     args = (jax.ShapeDtypeStruct((1024, 8), np.float32),)
     assert temporary_bytes(through_a_matrix, args, resolve(None, None, None)) >= 4 * 1024**2
-    with pytest.raises(SetupError, match="a simulation has none"):
-        temporary_bytes(through_a_matrix, args, resolve("cudnn", None, None))
 
 
 @pytest.mark.parametrize(

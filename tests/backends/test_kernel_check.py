@@ -11,11 +11,11 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
-from pytest_attn_conformance.backends import probes, sites
 from pytest_attn_conformance.backends.devices import sharding_devices
-from pytest_attn_conformance.backends.evidence import Evidence, resolve
-from pytest_attn_conformance.backends.program import trace
-from pytest_attn_conformance.backends.targets import TARGETS
+from pytest_attn_conformance.backends.evidence import active, resolve
+from pytest_attn_conformance.backends.inspection import probes, sites
+from pytest_attn_conformance.backends.inspection.inspected import Inspected, jit
+from pytest_attn_conformance.targets import TARGETS, Evidence
 
 pytestmark = pytest.mark.jax_version
 
@@ -114,15 +114,11 @@ def suite_check(attention, args, eager=None):
         return attention(*qkv), out, pull_back(qkv[0])
 
     evidence = resolve("cudnn", None, None)
-    with evidence.active():
-        traced = trace(program, args, evidence, check=True)
-    compiled = traced.lowered.compile()
-    return traced.check(
-        lambda: compiled(*args),
-        {"the plain call": lambda x: x[0], "the differentiated call": lambda x: x[1]},
-        {"the gradients": lambda x: x[2]},
-        eager=eager,
-    )
+    with active(evidence):
+        inspected = Inspected(program, args, jit(program).trace(*args), evidence)
+        compiled = inspected.lower().compile()
+        forward = {"the plain call": 0, "the differentiated call": 1}
+        return inspected.check(lambda: compiled(*args), forward, {"the gradients": 2}, eager=eager)
 
 
 @pytest.mark.parametrize("name", FOOLS)
@@ -257,19 +253,22 @@ def test_one_layer_that_falls_back(odd_one, message, qkv):
 def test_the_probes_of_a_device_work_through_a_callback(name, ok, qkv, monkeypatch):
     """The device's code path, with the model and a recorded target standing in for a GPU."""
     monkeypatch.setattr(probes, "_runs_on_cpu", lambda ctx: False)
-    monkeypatch.setattr(Evidence, "active", lambda self: target("h100"))
     monkeypatch.setattr(
-        "pytest_attn_conformance.backends.hlo.compiled_calls", lambda _: ["__cudnn$fmhaSoftmax"]
+        "pytest_attn_conformance.backends.inspection.hlo.compiled_calls",
+        lambda _: ["__cudnn$fmhaSoftmax"],
     )
     evidence = Evidence("device", "cudnn", TARGETS["h100"], "a stand-in")
-    with evidence.active():
-        program = trace({**HONEST, **FOOLS}[name], qkv, evidence, check=True)
-    assert "probe" not in program.lowered.as_text(debug_info=True).replace("the_probes", "")
-    assert program.check(lambda: None, {"the output": lambda x: x}, {}).ok == ok
+    function = lambda *qkv: [{**HONEST, **FOOLS}[name](*qkv)]  # noqa: E731
+    with target("h100"):
+        inspected = Inspected(function, qkv, jit(function).trace(*qkv), evidence)
+        assert "probe" not in inspected.lower().as_text(debug_info=True).replace("the_probes", "")
+        assert inspected.check(lambda: None, {"the output": 0}, {}).ok == ok
 
 
 def test_a_call_that_the_hlo_lacks_does_not_count(qkv, monkeypatch):
-    monkeypatch.setattr("pytest_attn_conformance.backends.program._target_calls", lambda *_: [])
+    monkeypatch.setattr(
+        "pytest_attn_conformance.backends.inspection.inspected._target_calls", lambda *_: []
+    )
     assert [call.status for call in fused_calls(fused, *qkv)] == [sites.NOT_IN_HLO]
     assert not suite_check(fused, qkv).ok
 

@@ -12,12 +12,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pytest_attn_conformance import assert_fused, target
 from pytest_attn_conformance.backends import compilers
-from pytest_attn_conformance.backends.calls import Refused
+from pytest_attn_conformance.backends.compilers import temporary_bytes
 from pytest_attn_conformance.backends.devices import sharding_devices
-from pytest_attn_conformance.backends.disguise import CUDNN_ATTENTION
-from pytest_attn_conformance.backends.evidence import resolve
+from pytest_attn_conformance.backends.evidence import active, resolve
 from pytest_attn_conformance.backends.private import private
-from pytest_attn_conformance.backends.program import temporary_bytes
+from pytest_attn_conformance.backends.simulation.custom_call import Refused
+from pytest_attn_conformance.backends.simulation.disguise import CUDNN_ATTENTION
 
 PLATFORM = os.environ.get("ATTN_TEST_COMPILER")
 gpu = pytest.mark.skipif(PLATFORM != "gpu", reason="run by `.ci/compilers gpu`")
@@ -59,7 +59,8 @@ def test_memory_is_linear_only_with_the_kernel(backend, name):
 
     def needed(fn, length):
         x = jax.ShapeDtypeStruct((1, length, 8, 128), jnp.bfloat16)
-        return temporary_bytes(step(fn), (x, x, x), evidence)
+        with active(evidence):
+            return temporary_bytes(step(fn), (x, x, x), evidence)
 
     matrix = 8 * 8192**2 * 2
     assert needed(kernel(backend), 8192) < matrix / 4
@@ -89,7 +90,7 @@ def test_the_model_takes_the_windows_that_cudnn_takes(name, T, S, padded, taken)
     fn = functools.partial(private(CUDNN_ATTENTION, "dot_product_attention"), **options)
     args = tuple(jax.ShapeDtypeStruct((1, n, 2, 16), jnp.float16) for n in (T, S, S))
     evidence = resolve("cudnn", name, "compiled")
-    with evidence.active():
+    with active(evidence):
         traced = jax.jit(fn).trace(*args)
         for build in (traced.lower, lambda: compilers.compile_for(evidence.target, traced, args)):
             if taken:

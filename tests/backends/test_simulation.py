@@ -15,11 +15,17 @@ from jax.experimental import rnn
 from jax.lax import platform_dependent
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
-from pytest_attn_conformance.backends import attention_model, rules, sites
-from pytest_attn_conformance.backends.calls import CustomCall, NotModelled, Refused, Tensor
 from pytest_attn_conformance.backends.devices import sharding_devices
-from pytest_attn_conformance.backends.disguise import CUDNN_ATTENTION
+from pytest_attn_conformance.backends.inspection import sites
 from pytest_attn_conformance.backends.private import private
+from pytest_attn_conformance.backends.simulation import attention_model, rules
+from pytest_attn_conformance.backends.simulation.custom_call import (
+    CustomCall,
+    NotModelled,
+    Refused,
+    Tensor,
+)
+from pytest_attn_conformance.backends.simulation.disguise import CUDNN_ATTENTION
 from pytest_attn_conformance.errors import SetupError
 
 pytestmark = pytest.mark.jax_version
@@ -87,7 +93,7 @@ def test_virtual_devices_stay_out_of_sight():
 
 def test_a_moved_name_gives_the_supported_versions(monkeypatch):
     monkeypatch.delattr(private(CUDNN_ATTENTION), "check_cudnn_version")
-    with pytest.raises(SetupError, match=r"check_cudnn_version.*0\.7\.1 to 0\.12\.1"):  # noqa: SIM117
+    with pytest.raises(SetupError, match=r"check_cudnn_version.*0\.7\.1 to 0\.12\.2"):  # noqa: SIM117
         with target("h100"):
             pass
     assert jax.default_backend() == "cpu"
@@ -97,17 +103,19 @@ def test_an_executable_works_in_a_later_process(tmp_path):
     script = """if True:
         import functools, pathlib, pickle, sys, jax, numpy as np
         from jax.experimental import serialize_executable as disk
-        from pytest_attn_conformance.backends import evidence, program
+        from pytest_attn_conformance.backends import evidence
+        from pytest_attn_conformance.backends.inspection.inspected import Inspected, jit
         x, file = np.ones((1, 2, 1, 8), "float16"), pathlib.Path(sys.argv[1])
         found = evidence.resolve("cudnn", None, None)
-        with found.active():
+        with evidence.active(found):
             fn = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
-            traced = program.trace(fn, (x, x, x), found, check=True)
+            inspected = Inspected(fn, (x, x, x), jit(fn).trace(x, x, x), found)
+            lowered = inspected.lower()
         if not file.exists():
-            file.write_bytes(pickle.dumps(disk.serialize(traced.lowered.compile())))
+            file.write_bytes(pickle.dumps(disk.serialize(lowered.compile())))
         loaded = disk.deserialize_and_load(*pickle.loads(file.read_bytes()))
-        report = traced.check(lambda: loaded(x, x, x), {"it": lambda out: out}, {})
-        print(report.ok, loaded(x, x, 3 * x).mean(), traced.lowered.as_text())
+        report = inspected.check(lambda: [loaded(x, x, x)], {"it": 0}, {})
+        print(report.ok, loaded(x, x, 3 * x).mean(), lowered.as_text())
     """
     command = [sys.executable, "-c", script, tmp_path / "executable"]
     first, second = (subprocess.check_output(command, text=True) for _ in range(2))

@@ -2,13 +2,13 @@ from functools import cache
 
 import pytest
 
-from benchmarks.detection.trials import runner, with_function
+from benchmarks.detection.trials import checker, with_function
 
-runner_of = cache(runner)
+checker_of = cache(checker)
 
 
 def planned(operator, function, name):
-    cases = {case.name: case for case in runner_of(operator, function).suite.plan.cases}
+    cases = {case.name: case for case in checker_of(operator, function).suite.plan.cases}
     assert name in cases, f"the standard plan has no case {name}"
     return cases[name]
 
@@ -19,7 +19,7 @@ def verdict():
 
     @cache
     def run(operator, function, name):
-        return runner_of(operator, function).verdict(planned(operator, function, name))
+        return checker_of(operator, function).verdict(planned(operator, function, name))
 
     return run
 
@@ -31,7 +31,7 @@ def caught(verdict):
     def run(operator, correct, faulty, name):
         control = verdict(operator, correct, name)
         assert not control.findings and control.unsupported is None
-        faulty_runner = with_function(runner_of(operator, correct), faulty)
-        return faulty_runner.verdict(planned(operator, correct, name))
+        faulty_checker = with_function(checker_of(operator, correct), faulty)
+        return faulty_checker.verdict(planned(operator, correct, name))
 
     return run

@@ -10,7 +10,7 @@ from benchmarks.detection.attention_faults import FAULTS
 from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.mutation import mutants
 from benchmarks.detection.traced_faults import flash
-from benchmarks.detection.trials import Trial, first_catches, runner
+from benchmarks.detection.trials import Trial, checker, first_catches
 
 
 def test_each_mutant_changes_one_place():
@@ -19,7 +19,7 @@ def test_each_mutant_changes_one_place():
 
 
 def test_the_loop_finds_the_first_case_that_catches_a_fault():
-    base = runner("attention", flash)
+    base = checker("attention", flash)
     cases = {case.name: case for case in base.suite.plan.cases}
     trials = [Trial(cases[name]) for name in ("default", "causal+window-both", "window-both")]
     subjects = {"faulty": FAULTS["window ignored when alone"].model, "correct": FLASH}

@@ -9,7 +9,7 @@ from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.correct_attention import CORRECT
 from benchmarks.detection.steps import rounded
 from benchmarks.detection.traced_faults import flash
-from benchmarks.detection.trials import runner
+from benchmarks.detection.trials import checker
 
 JAX_NN = ("bias", "mask", "is_causal", "query_seq_lengths", "key_value_seq_lengths")
 
@@ -44,7 +44,7 @@ def test_only_the_strict_reading_wants_empty_rows_zero(kinds):
 
 
 def test_only_the_strict_readings_plan_nan_padding_and_jvp():
-    assert not any(c.has("nan-padding|jvp") for c in runner("attention", flash).suite.plan.cases)
+    assert not any(c.has("nan-padding|jvp") for c in checker("attention", flash).suite.plan.cases)
 
 
 def test_the_strict_reading_rejects_nan_that_leaks_from_padding(kinds, verdict):

@@ -3,7 +3,11 @@ import jax.numpy as jnp
 import pytest
 
 linen = pytest.importorskip("flax.linen")
-nnx = pytest.importorskip("flax.nnx")
+
+
+@pytest.fixture
+def nnx():
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
 def test_rnn_of_length_zero_returns_the_last_state_and_not_the_first():
@@ -19,14 +23,14 @@ def test_rnn_of_length_zero_returns_the_last_state_and_not_the_first():
     assert (h.item(), c.item()) == pytest.approx((0.792, 1.750), abs=1e-3)
 
 
-def test_nnx_refuses_a_value_dim_that_linen_takes(normal):
+def test_nnx_refuses_a_value_dim_that_linen_takes(normal, nnx):
     q, k, v = normal(1, 2, 1, 1), normal(1, 2, 1, 1), normal(1, 2, 1, 3)
     assert linen.dot_product_attention(q, k, v).shape == (1, 2, 1, 3)
     with pytest.raises(ValueError, match="value shape should be"):
         nnx.dot_product_attention(q, k, v)
 
 
-def test_nnx_refuses_causal_with_a_key_mask_only_under_dropout(normal):
+def test_nnx_refuses_causal_with_a_key_mask_only_under_dropout(normal, nnx):
     q, k, v = normal(3, 1, 4, 1, 2)
     options = {"mask": jnp.ones((1, 1, 1, 4), bool), "is_causal": True}
     assert nnx.dot_product_attention(q, k, v, **options).shape == q.shape

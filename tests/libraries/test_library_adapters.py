@@ -13,6 +13,7 @@ BUILT_INS = "pytest_attn_conformance.implementations"
 MODULES = [
     "keras_adapters",
     "flax_adapters",
+    "flax_nnx_adapter",
     "equinox_adapters",
     "tokamax_adapter",
     "lstm_ref_adapter",
@@ -46,3 +47,14 @@ def test_keras_on_another_backend_is_refused(backend, first, message, tmp_path):
     assert result.returncode == 1
     assert message in result.stderr
     assert "set KERAS_BACKEND=jax" in result.stderr
+
+
+def test_the_linen_adapter_loads_without_nnx_and_still_has_the_name_of_nnxs():
+    pytest.importorskip("flax.linen")
+    without_nnx = "import sys; sys.modules['flax.nnx'] = None"
+    linen = f"from {BUILT_INS}.flax_adapters import linen_attention, lstm"
+    subprocess.run([sys.executable, "-c", f"{without_nnx}; {linen}"], check=True)
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
+    from pytest_attn_conformance.implementations import flax_adapters, flax_nnx_adapter
+
+    assert flax_adapters.nnx_attention is flax_nnx_adapter.nnx_attention

@@ -12,11 +12,11 @@ import pytest
 from pytest_attn_conformance.implementations import lstm_reference, reference
 
 from pytest_attn_conformance import KnownFailure, attention_impl
-from pytest_attn_conformance.operators import REGISTRATIONS
+from pytest_attn_conformance.checking import suite
 from pytest_attn_conformance.planning import plan as planning
 from pytest_attn_conformance.planning.axes import GROUPS, Axis, Tier
 from pytest_attn_conformance.planning.patterns import parse
-from pytest_attn_conformance.running import suite
+from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
 
 ATTENTION, LSTM = REGISTRATIONS

@@ -5,9 +5,10 @@ import re
 import pytest
 
 from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
+from pytest_attn_conformance.checking import suite
+from pytest_attn_conformance.collection import loading
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.operators import REGISTRATIONS
-from pytest_attn_conformance.running import loading, suite
+from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
 
 ATTENTION = REGISTRATIONS[0]

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.operators import REGISTRATIONS
-from pytest_attn_conformance.running import cache, suite
-from pytest_attn_conformance.running.runner import Runner
+from pytest_attn_conformance.checking import suite
+from pytest_attn_conformance.collection.start import checker_for
+from pytest_attn_conformance.executors.jax import cache
+from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
 
 pytestmark = pytest.mark.jax_version
@@ -14,11 +15,11 @@ pytestmark = pytest.mark.jax_version
 def kinds(function, folder, *names):
     """What is wrong in these cases, as a new run finds it."""
     built = suite.build(REGISTRATIONS[0], "mine", function, Settings())
-    runner, cases = (
-        Runner(built, Settings(diagnose=False), folder),
+    checker, cases = (
+        checker_for(built, Settings(diagnose=False), folder),
         {c.name: c for c in built.plan.cases},
     )
-    return [kind for name in names or ["default"] for kind in runner.verdict(cases[name]).kinds]
+    return [kind for name in names or ["default"] for kind in checker.verdict(cases[name]).kinds]
 
 
 def scaled_by(factor):
@@ -85,25 +86,6 @@ def test_a_corrupt_entry_is_rebuilt(tmp_path, compiles):
     entry.write_bytes(entry.read_bytes()[:-200] + bytes(200))
     assert kinds(scaled_by(1.0), tmp_path) == kinds(scaled_by(1.0), tmp_path) == []
     assert len(compiles) == 2
-
-
-def test_an_eager_calls_operations_are_kept_and_a_change_in_them_is_seen(tmp_path, monkeypatch):
-    from jax._src import compiler
-
-    calls, compile = [], compiler.backend_compile_and_load
-    monkeypatch.setattr(
-        compiler, "backend_compile_and_load", spy := lambda *a: calls.append(a) or compile(*a)
-    )
-
-    def run(factor):
-        jax.clear_caches()
-        calls.clear()
-        function = jax.jit(scaled_by(factor))
-        return kinds(lambda q, k, v: function(q, k, v), tmp_path, "eager"), bool(calls)
-
-    assert [run(1.0), run(1.0)] == [([], True), ([], False)]
-    assert "values" in run(1.01)[0]
-    assert compiler.backend_compile_and_load is spy
 
 
 def test_pruning_keeps_the_folder_under_its_limit(tmp_path, monkeypatch):

@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from pytest_attn_conformance import KnownFailure, known_failures_file
+from pytest_attn_conformance import KnownFailure
 from pytest_attn_conformance.errors import SetupError
+from pytest_attn_conformance.known import file as known_failures_file
 
 FILE = "--attn-known-failures=known.toml"
 ENTRY = """version = 1
@@ -118,5 +119,31 @@ def test_a_damaged_file_gets_its_line_and_is_left_alone(tmp_path, text, message)
     path = tmp_path / "known.toml"
     path.write_text(text)
     with pytest.raises(SetupError, match=re.escape(message)):
-        known_failures_file.update(path, [])
+        known_failures_file.update(path, [], [])
     assert path.read_text() == text
+
+
+def test_an_update_changes_only_its_own_entries(tmp_path):
+    kept = (
+        """\
+[[KNOWN]]  # Ours.
+suite  = 'lstm[x]'
+when   = "mask"
+reason = """
+        + '"""\n# No comment.\n"""\n[KNOWN.versions]\njax = "<9"\n'
+    )
+    fixed = '[[KNOWN]]\nsuite = "lstm[x]"\ncase = "core[default]"\nreason = "r"\n'
+    path = tmp_path / "known.toml"
+    path.write_text(f"# Top.\nversion = 1\n\n{fixed}\n# About masks.\n{kept}")
+    new = KnownFailure(
+        case="core[long]", kinds=["raised"], reason='"\\ \x1b\x7f é', match="raised E"
+    )
+    assert known_failures_file.update(path, [("lstm[x]", new)], [("lstm[x]", "core[default]")]) == 1
+    assert path.read_text().startswith(f"# Top.\nversion = 1\n\n# About masks.\n{kept}\n[[KNOWN]]")
+    assert [entry.known for entry in known_failures_file.read(path)][1:] == [new]
+
+
+def test_tomlkit_is_needed_only_to_update_the_file(host):
+    host.pytester.makeconftest("import sys\nsys.modules['tomlkit'] = None")
+    (host.path / "known.toml").write_text(ENTRY)
+    host.suite("never_causal", FILE).assert_outcomes(passed=3, xfailed=2)

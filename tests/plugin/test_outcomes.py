@@ -1,5 +1,7 @@
 """What a person reads, and the exit status, for each way that a run can end."""
 
+import pytest
+
 
 def test_a_green_run_says_what_it_rests_on(host):
     result = host.suite("right")
@@ -35,7 +37,7 @@ def test_a_failure_says_what_where_why_and_how_to_run_it_again(host):
 def test_an_exception_shows_the_users_frames_and_none_of_ours(host):
     result = host.suite("raises_markup", "-k", "causal")
     result.stdout.fnmatch_lines(["raised ValueError: <script>*", "  at kernels.py:*: raise error"])
-    result.stdout.no_fnmatch_line("*runner.py*")
+    result.stdout.no_fnmatch_line("*executor.py*")
 
 
 def test_unsupported_skips_one_case(host):
@@ -90,3 +92,62 @@ def test_a_selection_that_leaves_no_case_says_so(host):
     result = host.run("--attn-impl=kernels:right", "--attn-group=pairs")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["attn-conformance: no case was selected, so none ran"])
+
+
+def test_an_exception_that_is_raised_only_once_fails_its_case(host):
+    host.add_kernels(
+        "errors = [OSError('first call')]\n"
+        "raises_once = when_causal(lambda: errors and throw(errors.pop()))"
+    )
+    result = host.suite("raises_once")
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["raised OSError: first call"])
+
+
+def test_the_function_is_called_only_inside_its_own_item_and_never_for_a_skipped_one(host):
+    host.add_kernels(
+        """
+@tiny
+def logs(q, k, v, *, is_causal=False, scale=None):
+    with open("calls", "a") as log:
+        print(os.environ["PYTEST_CURRENT_TEST"].split("::")[1], is_causal, scale, file=log)
+    return attend(q, k, v, is_causal, scale)
+"""
+    )
+    host.pytester.makeconftest(
+        "import pytest\n"
+        "def pytest_itemcollected(item):\n"
+        "    if 'causal' in item.name: item.add_marker(pytest.mark.skip)"
+    )
+    host.suite("logs").assert_outcomes(passed=3, skipped=2)
+    assert set((host.path / "calls").read_text().splitlines()) == {
+        "core[default] (call) False None",
+        "core[scale-custom] (call) False 0.37",
+    }
+
+
+def test_the_users_frames_are_shown_from_a_folder_named_jax(host):
+    folder = host.path / "backends" / "jax"
+    folder.mkdir(parents=True)
+    (folder / "mine.py").write_text("def attention(q, k, v):\n    return 1 / 0")
+    result = host.run("--attn-impl=backends/jax/mine.py:attention", "-k", "default")
+    result.stdout.fnmatch_lines(["raised ZeroDivisionError*", "  at mine.py:2: return 1 / 0"])
+
+
+def test_an_error_of_the_plugins_is_never_written_down_as_a_known_failure(host):
+    host.pytester.makeconftest(
+        "from pytest_attn_conformance.checking import judge\njudge.judge = None"
+    )
+    result = host.suite("right", "--attn-known-failures=k.toml", "--attn-known-failures-update")
+    assert result.ret == 1 and "[[known]]" not in (host.path / "k.toml").read_text()
+    result.stdout.fnmatch_lines(["  3 failed: an error in the plugin itself"])
+
+
+@pytest.mark.parametrize(("newest", "times"), [("0.1", 1), ("99", 0)])
+def test_a_jax_newer_than_the_tested_ones_is_named_once(host, newest, times):
+    host.pytester.makeconftest(
+        f"from pytest_attn_conformance import versions\nversions.NEWEST_JAX = {newest!r}"
+    )
+    result = host.suite("right", "-n", "1", "-k", "default")
+    assert result.ret == 0
+    assert result.stdout.str().count(f"is newer than {newest}, the newest that is tested") == times

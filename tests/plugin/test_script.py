@@ -71,3 +71,19 @@ def test_a_built_ins_script_holds_its_source_and_says_when_it_simulates(host):
     result.stdout.fnmatch_lines(
         ["No H100 is attached: simulating*", "output of the plain call: 7* differ"]
     )
+
+
+def test_it_keeps_segment_ids_that_float32_would_merge_and_pastes_no_import_of_ours(host):
+    source = """
+        import jax
+
+        def f(q, k, v, *, query_segment_ids=None, key_value_segment_ids=None):
+            same = query_segment_ids[:, None, :, None] == key_value_segment_ids[:, None, None, :]
+            return {} * jax.nn.dot_product_attention(q, k, v, mask=same)
+        """
+    host.pytester.makepyfile(mine=source.format(2))
+    flags = ("-k", "scattered-ids", "--attn-repro=repro", "--attn-no-diagnose")
+    host.run("--attn-impl=mine.py:f", *flags).assert_outcomes(failed=1)
+    assert run_script(host).ret == 1
+    host.pytester.makepyfile(mine=source.format("1.0"))
+    assert run_script(host).ret == 0

@@ -8,7 +8,7 @@ def test_without_a_flag_it_adds_no_test_and_imports_neither_jax_nor_numpy(host):
 
         def test_imports():
             assert "pytest_attn_conformance.plugin" in sys.modules
-            assert not {"jax", "numpy", "pytest_attn_conformance.session"} & set(sys.modules)
+            assert not {"jax", "numpy", "pytest_attn_conformance.collection"} & set(sys.modules)
         """
     )
     result = host.run("--strict-markers", "-m", "not attn_conformance")
@@ -17,14 +17,14 @@ def test_without_a_flag_it_adds_no_test_and_imports_neither_jax_nor_numpy(host):
 
 
 @pytest.mark.parametrize("flags", [[], ["-p", "pytest_attn_conformance.plugin"]], ids=["", "named"])
-def test_pytest_rewrites_the_hosts_asserts_and_not_the_plugins_modules(host, flags):
+def test_it_loads_with_no_warning_and_leaves_the_import_system_alone(host, flags):
     host.pytester.makepyfile(
         test_host="""
-        from pytest_attn_conformance import errors
+        import sys
 
-        def test_loaders():
+        def test_finders():
             assert type(__loader__).__name__ == "AssertionRewritingHook"
-            assert type(errors.__loader__).__name__ == "SourceFileLoader"
+            assert "pytest_attn_conformance" not in [f.__module__ for f in sys.meta_path]
         """
     )
     host.run("-W", "error", *flags).assert_outcomes(passed=1)

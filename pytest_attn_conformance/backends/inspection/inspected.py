@@ -1,0 +1,175 @@
+"""The proof that fused kernels compute a traced function's values."""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...targets import KERNEL_LABELS, Evidence
+from .. import compilers
+from ..jaxprs import as_function
+from ..simulation import rules
+from . import hlo, probes
+from .sites import NOT_IN_HLO, NOT_RUN, UNUSED, FusedCall, instrument
+from .swallowed import swallowed_exceptions
+
+# A probe moves a kernel's results by about their own size. Outputs that move by less than this
+# share of theirs took only rounding errors from it, as in `fused + stop_gradient(plain - fused)`.
+_MATERIAL = 0.1
+_MOST_LINES = 8
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    ok: bool
+    explanation: str
+    calls: tuple[FusedCall, ...]
+
+    def __str__(self) -> str:
+        return self.explanation
+
+
+def _as_floats(tree: Any) -> Iterator[np.ndarray]:
+    arrays = [x for x in jax.tree.leaves(tree) if jax.dtypes.issubdtype(x.dtype, np.number)]
+    return (np.abs(x) if np.iscomplexobj(x) else np.asarray(x, np.float64) for x in arrays)
+
+
+def distances(before: Any, after: Any) -> list[float]:
+    """For each array, its largest change as a share of the size of its elements."""
+    shares = []
+    for a, b in zip(_as_floats(before), _as_floats(after), strict=True):
+        finite = np.isfinite(a) & np.isfinite(b)
+        change = np.abs(a[finite] - b[finite]).max(initial=0)
+        size = np.quantile(np.abs(a[finite]), 0.95) if change else 1
+        shares.append(float(change / size) if size else np.inf)
+    return shares
+
+
+def jit(fn: Callable[..., Any]) -> Any:
+    # The lowered text identifies a program only if it lists the arguments that go unused too.
+    return jax.jit(fn, keep_unused=True)
+
+
+class Inspected:
+    """A traced `fn(*args)`, with a probe behind each kernel call. Use it inside `active()`."""
+
+    def __init__(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], traced: Any, evidence: Evidence
+    ) -> None:
+        self.fn, self.args, self.traced, self.evidence = fn, args, traced, evidence
+        jaxpr, found = instrument(traced.jaxpr)
+        self.sites = tuple(site for site in found if site.call.belongs_to(evidence.backend))
+        self.probed = jit(as_function(jaxpr, traced))
+        self._custom_calls: list[str] = []
+
+    def lower(self) -> jax.stages.Lowered:
+        """Read the target's HLO, and return what gives the values: on a device, with no probes.
+
+        This raises what the target's lowering, its compiler or the model of its kernel refuses.
+        """
+        if not self.sites:
+            return self.traced.lower()
+        if self.evidence.level == "device":
+            lowered = self.traced.lower()
+            self._custom_calls = hlo.compiled_calls(lowered.compile().as_text() or "")
+        else:
+            lowered = self.probed.lower(*self.args)
+            self._custom_calls = _target_calls(self.traced, self.args, self.evidence)
+        return lowered
+
+    def _in_hlo(self, call: FusedCall) -> bool:
+        # Until XLA partitions a sharded call, the HLO holds only a placeholder for it.
+        return any(
+            hlo.matches(name, call) or name == hlo.PARTITIONED for name in self._custom_calls
+        )
+
+    def calls(self, runs: Mapping[int, int], used: Collection[int]) -> tuple[FusedCall, ...]:
+        """The sites, each with its status, given how often each ran and which ones mattered."""
+        calls = []
+        for site in self.sites:
+            call = replace(site.call, runs=runs.get(site.index, 0))
+            if call.used and not call.runs:
+                call = replace(call, status=NOT_RUN)
+            elif call.used and site.index not in used:
+                call = replace(call, status=UNUSED)
+            elif call.used and not self._in_hlo(call):
+                call = replace(call, status=NOT_IN_HLO)
+            calls.append(call)
+        return tuple(calls)
+
+    def explain(self, ok: bool, summary: list[str], calls: tuple[FusedCall, ...]) -> KernelReport:
+        worst_first = sorted(calls, key=lambda call: call.used)
+        lines = list(dict.fromkeys(map(str, worst_first)))
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES - 1 :] = [f"and {len(lines) - _MOST_LINES + 1} more call sites"]
+        if not ok:
+            swallowed = swallowed_exceptions(self.fn, self.args)
+            lines += [f"swallowed while tracing: {text}" for text in swallowed[-3:]]
+        return KernelReport(ok, "\n".join([*summary, *(f"  {line}" for line in lines)]), calls)
+
+    def check(
+        self,
+        run: Callable[[], Any],
+        forward: Mapping[str, int],
+        backward: Mapping[str, int],
+        eager: Callable[[], Any] | None = None,
+        args: tuple[Any, ...] | None = None,
+    ) -> KernelReport:
+        """Whether each labelled part of the outputs comes from a kernel of that direction.
+
+        Args:
+            run: Executes what `lower` gave, and returns a sequence of outputs.
+            forward: For each label, the index of the outputs that must depend on a forward kernel.
+            backward: The same for a backward kernel.
+            eager: Makes the call without jit. Where kernels are simulated, it must execute one.
+            args: What `run` passes, if not the traced arguments. A device runs the probes in a
+                program of their own, and needs them for that.
+        """
+        kernel = KERNEL_LABELS[self.evidence.backend or "pallas"]
+        if self.evidence.level == "device":
+            run = functools.partial(self.probed, *(args or self.args))
+        outputs, runs = probes.run_with(run) if self.sites else ((), {})
+        live = self.calls(runs, used=runs)
+        faults, used = [], set()
+        for direction, parts in (("forward", forward), ("backward", backward)):
+            on = {
+                site.index
+                for site, call in zip(self.sites, live, strict=True)
+                if call.used and call.direction == direction
+            }
+            spoiled = probes.run_with(run, on)[0] if on and parts else ()
+            missed = [
+                label
+                for label, part in parts.items()
+                if not on or max(distances(outputs[part], spoiled[part]), default=0) < _MATERIAL
+            ]
+            if missed:
+                faults.append(f"no {direction} {kernel} kernel computes {' or '.join(missed)}")
+            if not parts or len(missed) < len(parts):
+                used |= on
+        if eager and not faults and not self._executes_kernel(eager):
+            faults.append(f"no {kernel} kernel ran in the eager call")
+        used |= {site.index for site, call in zip(self.sites, live, strict=True) if not call.used}
+        if not self.sites:
+            faults = [f"the program has no call of a {kernel} kernel"]
+        summary = faults or [f"{kernel} computes {', '.join([*forward, *backward])}"]
+        return self.explain(not faults, summary, self.calls(runs, used))
+
+    def _executes_kernel(self, eager: Callable[[], Any]) -> bool:
+        if self.evidence.level == "device":
+            return True  # A device does not report which kernels an eager call launched.
+        kind = "forward" if self.evidence.backend == "cudnn" else "pallas"
+        before = rules.executions[kind]
+        jax.block_until_ready(eager())
+        return rules.executions[kind] > before
+
+
+def _target_calls(traced: Any, args: tuple[Any, ...], evidence: Evidence) -> list[str]:
+    if evidence.level == "compiled":
+        compiled = compilers.compile_for(evidence.target, traced, args)
+        return hlo.compiled_calls(compiled.as_text() or "")
+    platforms = (evidence.target.lowering_platform,)
+    return hlo.lowered_calls(traced.lower(lowering_platforms=platforms))

@@ -1,0 +1,176 @@
+"""Find the calls of fused kernels in a jaxpr, and put a probe behind each."""
+
+import itertools
+import os
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+
+from ...frames import PACKAGE, is_ours
+from ..jaxprs import equations, map_nested, with_equations, within
+from . import probes
+
+USED = "used"
+UNUSED = "computed, but no result depends on it"
+NOT_RUN = "not run"
+INTERPRETED = "interpreted, so no kernel is launched"
+NOT_IN_HLO = "missing from the HLO"
+UNDECIDED = "undecided: pass arrays, not shapes, to see whether it runs"
+
+_CUDNN = re.compile(r"(dot_product_attention(?:_fp8)?|rnn)_(fwd|bwd)(?:_wrapper)?")
+_JAX = os.path.dirname(jax.__file__) + os.sep
+
+
+@dataclass(frozen=True)
+class FusedCall:
+    """One place in a program that calls a fused kernel.
+
+    Attributes:
+        backend: "cudnn", "splash" or "pallas".
+        kernel: "cuDNN attention", "cuDNN LSTM", or the name of the Pallas kernel.
+        direction: "forward" or "backward".
+        source: The user's line that led to the call.
+        control_flow: What encloses it, outermost first, such as ("scan of 12", "remat").
+        recomputed: Whether it repeats a forward call for the backward pass, under remat.
+        runs: How often one execution ran it. Without values, the product of the scans' lengths.
+        status: "used", or why the call does not count.
+    """
+
+    backend: str
+    kernel: str
+    direction: str
+    source: str
+    control_flow: tuple[str, ...] = ()
+    recomputed: bool = False
+    runs: int = 1
+    status: str = USED
+
+    @property
+    def used(self) -> bool:
+        return self.status == USED
+
+    def belongs_to(self, backend: str | None) -> bool:
+        return backend in (None, self.backend) or (backend, self.backend) == ("pallas", "splash")
+
+    def __str__(self) -> str:
+        way = "forward again" if self.recomputed else self.direction
+        inside = f", in {' > '.join(self.control_flow)}" if self.control_flow else ""
+        runs = f", {self.runs} runs" if self.runs > 1 else ""
+        return f"{self.kernel}, {way}, at {self.source}{inside}{runs}: {self.status}"
+
+
+@dataclass(frozen=True)
+class Site:
+    """A call, its probe's number, and the (number, branch) of each `cond` around it."""
+
+    index: int
+    call: FusedCall
+    branches: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class _Place:
+    source: str = "a line inside JAX"
+    names: tuple[Any, ...] = ()
+    control_flow: tuple[str, ...] = ()
+    branches: tuple[tuple[int, int], ...] = ()
+    trips: int = 1
+
+
+def _source(eqn: Any, outer: str) -> str:
+    for frame in getattr(eqn.source_info.traceback, "frames", ()):
+        if frame.file_name.startswith(PACKAGE + "executors"):
+            break  # A suite called the function, and the frames above are pytest's.
+        if not (frame.file_name.startswith(_JAX) or is_ours(frame.file_name)):
+            return f"{os.path.basename(frame.file_name)}:{frame.line_num}"
+        if frame.function_name.startswith("trace_to_jaxpr") and outer != _Place.source:
+            break  # The frames above belong to whoever happened to trace this jaxpr first.
+    return outer
+
+
+def _transforms(names: tuple[Any, ...]) -> list[str]:
+    return [entry.name for entry in names if type(entry).__name__ == "Transform"]
+
+
+def is_differentiated(jaxpr: Any) -> bool:
+    stacks = (eqn.source_info.name_stack.stack for eqn in equations(jaxpr))
+    return any("transpose" in _transforms(stack) for stack in stacks)
+
+
+def _pallas_name(eqn: Any) -> str:
+    return str(eqn.params.get("name") or eqn.params["jaxpr"].debug_info.func_name)
+
+
+def _is_kernel(eqn: Any) -> bool:
+    return eqn.primitive.name == "pallas_call" or bool(_CUDNN.fullmatch(eqn.primitive.name))
+
+
+def _kernel_of(eqn: Any) -> Any:
+    """XLA may swap the body of a `custom_partitioning`, so a probe has to go behind all of it."""
+    inside = within(eqn) if eqn.primitive.name == "custom_partitioning" else [eqn]
+    return next(filter(_is_kernel, inside), None)
+
+
+def _describe(kernel: Any, place: _Place) -> FusedCall:
+    transposed = "transpose" in _transforms(place.names)
+    rematerialised = any(entry.name == "rematted_computation" for entry in place.names)
+    if cudnn := _CUDNN.fullmatch(kernel.primitive.name):
+        backend, backward = "cudnn", cudnn[2] == "bwd"
+        name = "cuDNN LSTM" if cudnn[1] == "rnn" else "cuDNN attention"
+    elif (name := _pallas_name(kernel)).startswith("splash_"):
+        backend, backward = "splash", "_fwd" not in name
+    else:
+        backend, backward = "pallas", transposed and not rematerialised
+    return FusedCall(
+        backend,
+        name,
+        "backward" if backward else "forward",
+        place.source,
+        place.control_flow,
+        recomputed=transposed and not backward,
+        runs=place.trips,
+        status=INTERPRETED if kernel.params.get("interpret") else USED,
+    )
+
+
+def _enter(place: _Place, eqn: Any, number: int, branch: int) -> _Place:
+    name = eqn.primitive.name
+    if name == "scan":
+        name = f"scan of {eqn.params['length']}"
+        place = replace(place, trips=place.trips * eqn.params["length"])
+    elif name == "cond":
+        name = f"cond branch {branch}"
+        place = replace(place, branches=(*place.branches, (number, branch)))
+    elif name.startswith(("remat", "checkpoint")):
+        name = "remat"
+    elif name not in ("while", "shard_map"):
+        return place
+    return replace(place, control_flow=(*place.control_flow, name))
+
+
+def instrument(jaxpr: Any) -> tuple[Any, list[Site]]:
+    """The jaxpr with a probe behind each kernel call, and those calls."""
+    sites: list[Site] = []
+    numbers = itertools.count()
+
+    def visit_equation(eqn: Any, outer: _Place) -> list[Any]:
+        if not any(map(_is_kernel, within(eqn))):
+            return [eqn]
+        names = outer.names + tuple(eqn.source_info.name_stack.stack)
+        place = replace(outer, source=_source(eqn, outer.source), names=names)
+        if kernel := _kernel_of(eqn):
+            call = _describe(kernel, place)
+            sites.append(Site(len(sites), call, place.branches))
+            # The LSTM's fourth result is cuDNN's opaque scratch space.
+            results = 3 if eqn.primitive.name == "rnn_fwd" else None
+            return probes.attach(eqn, len(sites) - 1, call.direction == "backward", results)
+        number = next(numbers)
+        return [map_nested(eqn, lambda inner, n: visit(inner, _enter(place, eqn, number, n)))]
+
+    def visit(inner: Any, place: _Place) -> Any:
+        eqns = [new for eqn in inner.eqns for new in visit_equation(eqn, place)]
+        return with_equations(inner, eqns)
+
+    return visit(jaxpr, _Place()), sites

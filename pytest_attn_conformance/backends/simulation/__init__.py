@@ -1,0 +1,1 @@
+"""Runs JAX code on the CPU as if a chip were attached."""

@@ -1,0 +1,137 @@
+"""Make the CPU answer device queries as the simulated chip would.
+
+The devices stay real CPU devices, so meshes and `device_put` work. Only their description changes,
+and only for callers outside JAX's core, which has to keep compiling for the CPU.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import jax
+
+from ...frames import is_ours
+from ...targets import Target
+from ..private import private
+from .state import simulated
+
+CUDNN_VERSION = 92600
+CUDNN_ATTENTION = "jax._src.cudnn.fused_attention_stablehlo"
+
+Patch = tuple[Any, str, Any]
+
+# Kernel libraries inside JAX ask about the chip for the same reasons as a user's code does.
+_KERNEL_CODE = ("jax.experimental.pallas", "jax._src.pallas", "jax._src.tpu_info")
+_CORE_CODE = ("jax.", "jaxlib.")
+_PUBLIC_QUERIES = {
+    "default_backend",
+    "device_count",
+    "devices",
+    "local_device_count",
+    "local_devices",
+    "platform_dependent",
+}
+
+
+def _seen_from(frame: FrameType | None) -> Target | None:
+    """The chip that the code in `frame` is to believe in."""
+    chip = simulated()
+    while chip and frame:
+        module = frame.f_globals.get("__name__", "")
+        core = module.startswith(_CORE_CODE) or is_ours(frame.f_code.co_filename)
+        if module.startswith(_KERNEL_CODE) or not core:
+            return chip
+        if frame.f_code.co_name not in _PUBLIC_QUERIES:
+            break
+        frame = frame.f_back
+    return None
+
+
+def _attribute(owner: type, name: str, answer: Callable[[Target], str]) -> Patch:
+    real = vars(owner).get(name)
+
+    def read(self: Any) -> Any:
+        chip = _seen_from(sys._getframe(1))
+        if chip and answer(chip):
+            return answer(chip)
+        if real is None:
+            raise AttributeError(name)
+        return real.__get__(self)
+
+    return owner, name, property(read)
+
+
+def _function(module: str, name: str, answer: Callable[..., Any]) -> Patch:
+    """Replace a probe of the GPU by `answer(chip, *args)`."""
+    real = private(module, name)
+
+    def probe(*args: Any) -> Any:
+        chip = simulated()
+        return answer(chip, *args) if chip and chip.platform == "gpu" else real(*args)
+
+    return private(module), name, probe
+
+
+def _get_backend() -> Patch:
+    real = private("jax._src.xla_bridge", "get_backend")
+
+    def get_backend(platform: Any = None) -> Any:
+        chip = simulated()
+        if chip and platform in (None, chip.platform, chip.lowering_platform):
+            asked_by_user = _seen_from(sys._getframe(1))
+            return real("cpu" if asked_by_user else platform)
+        return real(platform)
+
+    vars(get_backend).update(
+        {name: getattr(real, name) for name in ("cache_clear", "cache_info") if hasattr(real, name)}
+    )
+    return private("jax._src.xla_bridge"), "get_backend", get_backend
+
+
+class _PlatformIndex:
+    """Stands in for the primitive behind `lax.platform_dependent`, to pick the chip's branch."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def bind(self, *, platforms: Any) -> Any:
+        chip = _seen_from(sys._getframe(1))
+        if chip is None:
+            return self._real.bind(platforms=platforms)
+        for index, names in enumerate(platforms):
+            if names is None or chip.lowering_platform in names:
+                return index
+        raise NotImplementedError(f"platform_dependent has no branch for {chip.lowering_platform}")
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in text.split("."))
+
+
+def patches() -> Iterator[Patch]:
+    """(owner, attribute, replacement). Each replacement is inert in a thread with no chip."""
+    client = private("jax._src.lib", "xla_client").Client
+    yield _attribute(jax.Device, "platform", lambda chip: chip.platform)
+    yield _attribute(jax.Device, "device_kind", lambda chip: chip.device_kind)
+    yield _attribute(jax.Device, "compute_capability", lambda chip: chip.compute_capability)
+    yield _attribute(client, "platform", lambda chip: chip.platform)
+    yield _attribute(client, "platform_version", lambda chip: f"simulated {chip.lowering_platform}")
+    yield _get_backend()
+    conditionals = "jax._src.lax.control_flow.conditionals"
+    index = _PlatformIndex(private(conditionals, "platform_index_p"))
+    yield private(conditionals), "platform_index_p", index
+    yield _function(CUDNN_ATTENTION, "check_cudnn_version", lambda chip: CUDNN_VERSION)
+    yield _function(
+        CUDNN_ATTENTION,
+        "check_compute_capability",
+        lambda chip, least: _version(chip.compute_capability) >= _version(least),
+    )
+    yield _function(
+        CUDNN_ATTENTION,
+        "is_cuda_compute_capability_equal",
+        lambda chip, other: chip.compute_capability == other,
+    )

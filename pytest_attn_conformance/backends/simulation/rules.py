@@ -1,0 +1,183 @@
+"""CPU lowering rules for the kernels: a model for each cuDNN call, the interpreter for Pallas.
+
+A cuDNN rule runs JAX's own CUDA rule and redirects the custom call that it emitted. The model thus
+sees what cuDNN would see, faults in JAX's lowering included.
+"""
+
+import collections
+import functools
+import json
+import traceback
+from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
+
+from .. import host_call
+from ..private import moved, private
+from . import attention_model, lstm_model
+from .custom_call import CustomCall, Tensor, in_a_model, not_modelled
+from .disguise import CUDNN_ATTENTION, Patch
+from .state import simulated
+
+Rule = Callable[..., Any]
+
+# How often this process has run a "forward" or "backward" cuDNN model, or a "pallas" kernel.
+executions: collections.Counter[str] = collections.Counter()
+
+_DESCRIPTOR = (
+    "input_size",
+    "hidden_size",
+    "num_layers",
+    "batch_size",
+    "max_seq_length",
+    "dropout",
+    "bidirectional",
+)
+
+
+def _rule_of(primitive: Any, platform: str | None) -> Rule | None:
+    home = "jax._src.interpreters.mlir"
+    if platform is None:
+        entry = private(home, "_lowerings").get(primitive)
+    else:
+        entry = private(home, "_platform_specific_lowerings")[platform].get(primitive)
+    return getattr(entry, "rule", entry)
+
+
+def _in_partitioner() -> bool:
+    """XLA lowers sharded kernels while it compiles, which may be later and on another thread."""
+    frames = traceback.walk_stack(None)
+    return any(frame.f_code.co_name == "_custom_partitioning_partition" for frame, _ in frames)
+
+
+def _override(primitive: Any, platform: str, rule: Rule, chips: tuple[str, ...]) -> None:
+    """Use `rule` while one of `chips` is simulated, and otherwise behave as before."""
+    before = _rule_of(primitive, platform) or _rule_of(primitive, None)
+
+    def lower(ctx: Any, *args: Any, **params: Any) -> Any:
+        chip = simulated()
+        if (chip and chip.platform in chips) or (platform == "cpu" and _in_partitioner()):
+            return rule(ctx, *args, **params)
+        if before is None:
+            raise NotImplementedError(
+                f"MLIR translation rule for primitive '{primitive}' not found for platform "
+                + (chip.lowering_platform if chip else platform)
+            )
+        return before(ctx, *args, **params)
+
+    mlir.register_lowering(primitive, lower, platform=platform)
+
+
+def _tensors(values: Any) -> tuple[Tensor, ...]:
+    return tuple(Tensor(str(x.type.element_type), tuple(x.type.shape)) for x in values)
+
+
+def _read(call: Any) -> CustomCall:
+    attributes = call.attributes
+    if "called_computations" in attributes and len(attributes["called_computations"]):
+        raise not_modelled("score_mod")
+    raw = attributes[
+        "mhlo.backend_config" if "mhlo.backend_config" in attributes else "backend_config"
+    ]
+    if isinstance(raw, ir.StringAttr):
+        config = json.loads(raw.value)
+    elif "opaque" in raw:
+        config = json.loads(raw["opaque"].value)
+    else:
+        config = {entry.name: entry.attr.value for entry in raw}
+    name = attributes["call_target_name"].value
+    return CustomCall(name, _tensors(call.operands), _tensors(call.results), config)
+
+
+def _model(primitive: Any, model: ModuleType) -> None:
+    cuda_rule = _rule_of(primitive, "cuda")
+    if cuda_rule is None:
+        raise moved(f"{primitive}'s CUDA lowering rule")
+    routine = model.__name__.rpartition(".")[2]
+
+    def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Any) -> Any:
+        executions["backward" if spec["backward"] else "forward"] += 1
+        with in_a_model():
+            return model.execute(spec, operands, shapes)
+
+    def lower(ctx: Any, *args: Any, **params: Any) -> Any:
+        results = cuda_rule(ctx, *args, **params)
+        emitted = [op.operation for op in ir.InsertionPoint.current.block.operations]
+        call = [op for op in emitted if op.name == "stablehlo.custom_call"][-1]
+        with in_a_model():
+            description = model.describe(_read(call))
+        host_call.redirect(call, routine, description)
+        return results
+
+    host_call.ROUTINES[routine] = execute
+    _override(primitive, "cpu", lower, ("gpu",))
+
+
+def _lstm_rules() -> None:
+    # Without the CUDA plugin, older versions cannot pack the descriptor; JSON serves as well.
+    library = SimpleNamespace(
+        build_rnn_descriptor=lambda *args: json.dumps(dict(zip(_DESCRIPTOR, args, strict=False)))
+    )
+    rnn = private("jax.experimental.rnn")
+    for way in ("fwd", "bwd"):
+        primitive = private(rnn.__name__, f"rnn_{way}_p")
+        if not hasattr(rnn, f"_rnn_{way}_gpu_lowering"):
+            rule = private("jaxlib.gpu_rnn", f"_rnn_{way}_lowering")
+            _override(primitive, "cuda", functools.partial(rule, library, "cu"), ("gpu",))
+        _model(primitive, lstm_model)
+
+
+def lstm_patch() -> Patch:
+    """cuDNN's query for the sizes of the LSTM's scratch space needs a device."""
+    module, name = private("jaxlib.gpu_rnn"), "compute_rnn_workspace_reserve_space_sizes"
+    real = getattr(module, name, None)
+
+    def sizes(*args: Any) -> tuple[int, int]:
+        chip = simulated()
+        if chip is None or chip.platform != "gpu":
+            if real is None:
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return real(*args)
+        _, H, layers, B, T, _, bidirectional, _ = args
+        return 1, lstm_model.reserve_size(layers * (2 if bidirectional else 1), B, T, H)
+
+    return module, name, sizes
+
+
+def _pallas_rule() -> None:
+    primitive = private("jax._src.pallas.pallas_call", "pallas_call_p")
+    jax_rule = _rule_of(primitive, None)
+    if jax_rule is None:
+        raise moved("pallas_call's lowering rule")
+
+    def count(spec: dict[str, Any], operands: list[np.ndarray], shapes: Any) -> Any:
+        executions["pallas"] += 1
+        return operands
+
+    def lower(ctx: Any, *args: Any, interpret: Any, **params: Any) -> Any:
+        results = list(jax_rule(ctx, *args, interpret=interpret or True, **params))
+        # Behind every result, since XLA drops the count with one that goes unused, such as scratch.
+        for index, aval in enumerate(ctx.avals_out):
+            if not interpret and host_call.can_pass(aval.dtype):
+                result = results[index]
+                counter = ir.Operation.create("stablehlo.custom_call", [result.type], [result])
+                host_call.redirect(counter, "count_pallas", {})
+                results[index] = counter.results[0]
+        return results
+
+    host_call.ROUTINES["count_pallas"] = count
+    _override(primitive, "cpu", lower, ("gpu", "tpu"))
+
+
+@functools.cache
+def register() -> None:
+    """The rules stay registered, since a compilation can outlive the block that traced it."""
+    host_call.register()
+    for way in ("fwd", "bwd"):
+        _model(private(CUDNN_ATTENTION, f"_dot_product_attention_{way}_p"), attention_model)
+    _lstm_rules()
+    _pallas_rule()

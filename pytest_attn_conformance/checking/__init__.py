@@ -1,0 +1,1 @@
+"""One case: have it run, judge it, reduce it, explain it. No framework is imported here."""

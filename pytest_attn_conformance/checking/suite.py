@@ -1,0 +1,226 @@
+"""One implementation's suite: its claims read, its cases planned."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from ..contract.declaration import DTYPES, Declaration, require_among, require_positive
+from ..contract.operator import Operator
+from ..contract.workload import mapped_shape
+from ..errors import SetupError
+from ..planning.axes import Case, Space, Tier
+from ..planning.patterns import parse
+from ..planning.plan import Plan, from_recipe, plan
+from ..registry import BUILT_INS, Registration
+from ..settings import Settings
+from ..targets import FITTING_TARGETS, TARGETS
+
+
+@dataclass(frozen=True)
+class Suite:
+    label: str
+    """Such as `attention[cudnn]`."""
+    operator: Operator
+    function: Callable[..., Any]
+    declaration: Declaration
+    backend: str | None
+    target: str | None
+    space: Space
+    shapes: Mapping[str, Mapping[str, int]]
+    """The user's own shapes, by their value on the shape axis."""
+    plan: Plan
+    built_in: bool
+    kernels_elsewhere: str | None = None
+    """How to reach the kernels that `on` promises, if no chip is attached or named."""
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        return self.operator.sizes(case, self.declaration, self.shapes.get(case["shape"], {}))
+
+    def promises(self, case: Case) -> bool:
+        return self.backend is not None and self.declaration.promises(case)
+
+    @property
+    def words(self) -> list[str]:
+        """Every value that a pattern may name, claimed or not."""
+        return [*self.operator.space.axis_of, *self.space.axis_of]
+
+    @property
+    def unclaimed(self) -> list[str]:
+        """The paired values that are left out, a whole family as one word, and the limits."""
+        left_out = []
+        for axis in self.operator.space.axes:
+            missing = [v for v in axis.values if v not in self.space.axis_of]
+            for value in missing if axis.name != "head_dim" else ():
+                family = [v for v in axis.values if v.split("-")[0] == value.split("-")[0]]
+                whole = len(family) > 1 and set(family) <= set(missing)
+                left_out.append(_common_words(family) if whole else value)
+        return list(dict.fromkeys([*left_out, *self.declaration.unsupported]))
+
+
+def build(
+    registration: Registration,
+    name: str,
+    function: Callable[..., Any],
+    settings: Settings,
+    attached_platform: Callable[[], str] = lambda: "cpu",
+) -> Suite:
+    """`attached_platform` may start the framework, so it is asked only if the plan needs it."""
+    operator: Operator = importlib.import_module(registration.module).OPERATOR
+    declared = operator.declaration.of(function)
+    declaration, backend, target = _promise(declared, settings, attached_platform)
+    on_the_cpu = declared.on and not (backend or target) and attached_platform() == "cpu"
+    elsewhere = _kernels_elsewhere(declared, settings) if on_the_cpu else None
+    _require_positional(function, operator, declaration)
+    space = _claimed(operator, declaration, function, backend)
+    space, shapes = _with_shapes(operator, declaration, space)
+    label = f"{registration.name}[{name}]"
+    # Entries with limits do not shape the plan, or its ids would depend on the machine.
+    doomed = [known.when for known in declaration.known_failures if known.when and known.always]
+    planned = plan(space, settings.level, doomed)
+    built_in = name in registration.built_ins or name.startswith(f"{BUILT_INS}.")
+    suite = Suite(
+        label,
+        operator,
+        function,
+        declaration,
+        backend,
+        target,
+        space,
+        shapes,
+        planned,
+        built_in,
+        elsewhere,
+    )
+
+    patterns = [*declaration.unsupported, *(known.when for known in declaration.known_failures)]
+    for pattern in (*patterns, declaration.fused_when):
+        if isinstance(pattern, str):
+            parse(pattern).require_known(suite.words)
+    if backend and declaration.fused_when:
+        _require_promises(suite, plan(space).cases)
+    for case in planned.cases:
+        needed = operator.oracle_bytes(suite.sizes(case)) * prod(mapped_shape(case)) / 1e9
+        if case["shape"] in shapes and needed > settings.memory_limit:
+            raise SetupError(
+                f"the shape {case['shape']} needs about {needed:,.1f} GB for the float64 oracle, "
+                f"past the limit of {settings.memory_limit:g} GB. Shrink it, or raise "
+                "--attn-memory-limit."
+            )
+    return suite
+
+
+def _promise(
+    declared: Declaration, settings: Settings, attached_platform: Callable[[], str]
+) -> tuple[Declaration, str | None, str | None]:
+    """The declaration for the platform in question, the promised backend, and the target."""
+
+    def default_target(backend: str | None) -> str | None:
+        return FITTING_TARGETS[backend][0] if backend in FITTING_TARGETS else None
+
+    target = settings.target
+    if target is None and settings.backend in ("cudnn", "splash"):
+        target = default_target(settings.backend)
+    platform = attached_platform() if declared.on and target is None else "cpu"
+    if platform == "cpu":
+        target = target or declared.target or default_target(declared.backend)
+        platform = TARGETS[target or "cpu"].platform
+    declaration = declared.for_platform(platform)
+    if settings.backend:
+        declaration = replace(declaration, backend=settings.backend, fused_when=None)
+    return declaration, None if declaration.backend == "none" else declaration.backend, target
+
+
+def _kernels_elsewhere(declared: Declaration, settings: Settings) -> str | None:
+    targets = [
+        next(name for name, chip in TARGETS.items() if chip.platform == platform)
+        for platform in declared.on
+        if declared.for_platform(platform).backend not in (None, "none")
+    ]
+    if not targets or settings.backend:
+        return None
+    flags = " or ".join(f"--attn-target={name}" for name in targets)
+    if settings.require in ("compiled", "device"):
+        raise SetupError(
+            f"{settings.require} evidence is required, but no accelerator is attached, and on "
+            f"the CPU it promises no kernel. Name the chip: {flags}."
+        )
+    return f"{flags} checks one"
+
+
+def _require_promises(suite: Suite, cases: Sequence[Case]) -> None:
+    """Ask `fused_when` about each case now, since a mistake in it would turn the check off."""
+
+    class Checked(Case):
+        def has(self, pattern: str) -> bool:
+            parse(pattern).require_known(suite.words)
+            return super().has(pattern)
+
+        def __getitem__(self, axis: str) -> str:
+            require_among("axis", [axis], self.values)
+            return super().__getitem__(axis)
+
+    promised = [suite.promises(Checked(**vars(case))) for case in cases]
+    if not any(promised):
+        raise SetupError(f"fused_when holds for no case, so {suite.backend} would never be checked")
+
+
+def _require_positional(
+    function: Callable[..., Any], operator: Operator, declaration: Declaration
+) -> None:
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*operator.positional)
+    except TypeError as error:
+        wanted = f"{declaration.OPERATOR}({', '.join(operator.positional)})"
+        raise SetupError(f"it cannot be called as {wanted}: {error}") from None
+
+
+def _claimed(
+    operator: Operator, declaration: Declaration, function: Callable[..., Any], backend: str | None
+) -> Space:
+    keywords = declaration.claimed_keywords(function)
+    unclaimed = [pattern for word, pattern in declaration.KEYWORDS.items() if word not in keywords]
+    unclaimed += [dtype for dtype in DTYPES if dtype not in declaration.dtypes]
+    unclaimed += ["jvp"] * ("jvp" not in declaration.strict) + ["memory"] * (backend is None)
+    return operator.narrow(declaration).without([*unclaimed, *declaration.unsupported])
+
+
+def _with_shapes(
+    operator: Operator, declaration: Declaration, space: Space
+) -> tuple[Space, dict[str, dict[str, int]]]:
+    """Each of the user's shapes becomes a rare value, with a case in a last tier of its own."""
+    shapes, recipes = {}, []
+    for given in declaration.shapes:
+        letters = operator.shape_letters
+        try:
+            require_among("key", given, [*letters, "options"])
+            for letter in letters:
+                require_positive(letter, given.get(letter))
+            sizes = {letter: given[letter] for letter in letters}
+            family, *implied = operator.shape_values(sizes)
+            name = "-".join([family, *(f"{letter.lower()}{n}" for letter, n in sizes.items())])
+            options = [o.strip() for o in str(given.get("options", "")).split("+") if o.strip()]
+            require_among("claimed value", [*implied, *options], space.axis_of)
+            if name not in shapes:
+                rare = next(axis.rare for axis in space.axes if axis.name == "shape")
+                space = space.with_axis("shape", rare=(*rare, name))
+            recipes.append("+".join([name, *implied, *options]))
+            if from_recipe(space, recipes[-1]) is None:
+                raise SetupError("that combination is not claimed")
+        except SetupError as error:
+            raise SetupError(f"in the shape {dict(given)}: {error}") from None
+        shapes[name] = sizes
+    if recipes:
+        space = replace(space, tiers=(*space.tiers, Tier(named={"core": tuple(recipes)})))
+    return space, shapes
+
+
+def _common_words(values: list[str]) -> str:
+    columns = zip(*(value.split("-") for value in values), strict=False)
+    return "-".join(column[0] for column in columns if len(set(column)) == 1)

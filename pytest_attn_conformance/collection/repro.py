@@ -1,0 +1,52 @@
+"""The standalone script of a failed case: its name, its heading, and where its function is."""
+
+import inspect
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..checking.checker import Checker
+from ..checking.expected import expected_of
+from ..contract.findings import PLUGIN_ERROR
+from ..planning.axes import Case
+from ..registry import BUILT_INS, Registration
+from . import loading
+
+
+def can_reproduce(kinds: Sequence[str], case: Case) -> bool:
+    """The kernel check, the memory case and reading back a dropout mask all take the plugin."""
+    plain_kinds = set(kinds) - {"fell-back", "memory", "now-passes", PLUGIN_ERROR}
+    return bool(plain_kinds) and not case.has("dropout")
+
+
+def write(
+    registration: Registration, spec: str, folders: Sequence[Path], checker: Checker, case: Case
+) -> tuple[str, str]:
+    """The script's file name and text."""
+    label, workload = checker.suite.label, checker.workload(case)
+    about = (
+        f"{label}, case {case.name}. Seen on: {checker.evidence.description}. "
+        "Compares with a float64 oracle, and exits 1 while the fault is there."
+    )
+    heading = textwrap.fill(about, 100, initial_indent="# ", subsequent_indent="# ")
+    expected = expected_of(workload, checker.precision(case))
+    script = checker.executor.script(workload, expected, _function(registration, spec, folders))
+    name = re.sub(r"[^A-Za-z0-9]+", "_", f"{label} {case.name}").strip("_")
+    return f"repro_{name[-200:]}.py", f"{heading}\n{script}"
+
+
+def _function(registration: Registration, spec: str, folders: Sequence[Path]) -> str:
+    source, attribute = loading.locate(registration, spec)
+    text = inspect.getsource(sys.modules[source]) if source.startswith(BUILT_INS) else ""
+    if text and "\nfrom ." not in text:
+        return f"{text}\nFUNCTION = {attribute}\n"
+    root = folders[0]
+    if source.endswith(".py"):
+        root, source = loading.import_name(loading.find_file(source, folders))
+    return (
+        f"sys.path.insert(0, {os.path.relpath(root, folders[0])!r})  # From where pytest ran.\n"
+        f"FUNCTION = importlib.import_module({source!r}).{attribute}\n"
+    )

@@ -1,0 +1,1 @@
+"""What operators and executors are made of. No framework is imported here."""

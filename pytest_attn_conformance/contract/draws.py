@@ -1,0 +1,46 @@
+"""Random inputs that are the same on every machine and NumPy version."""
+
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import ml_dtypes  # noqa: F401  (It gives NumPy the dtype "bfloat16".)
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One stream per array, so that dropping an option leaves the other arrays as they were.
+
+    Under vmap, `index` counts the mapped calls. An array that is not `mapped` ignores it.
+    """
+
+    seed: int
+    index: int = 0
+    mapped: Collection[str] | None = None
+
+    def position(self, name: str) -> int:
+        return self.index if self.mapped is None or name in self.mapped else 0
+
+    def normal(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        return _stream(self.seed, name, self.position(name)).standard_normal(shape)
+
+    def cotangent(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        return _stream(self.seed, "cotangent", name, self.index).standard_normal(shape)
+
+    def structure(self, name: str) -> np.random.RandomState:
+        """For masks and the like. It ignores the seed: which rows are empty is part of the case,
+        and a strict known failure must not come and go with the seed."""
+        return _stream(name, self.position(name))
+
+    def lengths(self, name: str, choices: list[int], count: int) -> np.ndarray:
+        return np.resize(np.roll(choices, -self.position(name)), count).astype(np.int32)
+
+
+def rounded(array: np.ndarray, dtype: str) -> np.ndarray:
+    return np.asarray(array).astype(dtype)
+
+
+def _stream(*key: object) -> np.random.RandomState:
+    # RandomState's streams are frozen; Generator's may change between NumPy versions.
+    return np.random.RandomState(zlib.crc32(repr(key).encode()))

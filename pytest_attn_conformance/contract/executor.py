@@ -1,0 +1,91 @@
+"""The seam between running a function and judging it.
+
+An executor knows one framework and one function. A workload goes in, and only NumPy arrays and
+plain data come out. Its methods end in one of three exceptions when the function does not
+answer: `Raised`, `WrongResult` or `Unsupported`. Any other exception is the plugin's own error.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import pytest
+
+from ..errors import PluginError, Unsupported
+from ..frames import describe
+from ..targets import Evidence
+from .operator import Arrays, Expected
+from .result_types import WrongResult
+from .workload import Workload
+
+Phase = Literal["tracing", "compiling", "running"]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What a run gave. The last two are empty if the workload has nothing to differentiate."""
+
+    results: Arrays
+    """Of the plain call."""
+    differentiated: Arrays = field(default_factory=dict)
+    """The results of the differentiated call, which may run other forward code."""
+    gradients: Arrays = field(default_factory=dict)
+    """Named `d` and the array's name."""
+
+
+@dataclass(frozen=True)
+class KernelUse:
+    fused: bool
+    """Whether the promised kernel computed the results and the gradients."""
+    explanation: str
+
+
+class Raised(Exception):
+    """The function raised, or its framework refused it. The message describes that exception."""
+
+    def __init__(self, phase: Phase, description: str) -> None:
+        super().__init__(description)
+        self.phase = phase
+
+
+class Program(Protocol):
+    """The function, ready for any workload with the signature that it was prepared for."""
+
+    def run(self, workload: Workload) -> Observation: ...
+
+    def kernel_use(self, workload: Workload) -> KernelUse:
+        """Only for a program that was prepared with `check_kernel`."""
+
+
+class Executor(Protocol):
+    evidence: Evidence
+    differentiates: bool
+
+    def prepare(self, workload: Workload, check_kernel: bool) -> Program:
+        """Trace and compile, if the framework does. It may return an earlier program."""
+
+    def temporary_bytes(self, workload: Workload) -> int:
+        """The scratch memory that a run would take. Only the arrays' shapes count."""
+
+    def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
+        """A script that repeats the run and its comparison. `function` defines FUNCTION in it."""
+
+    def release(self) -> None:
+        """Give back the memory of the programs that are kept."""
+
+
+@contextmanager
+def blaming_the_function(phase: Phase) -> Iterator[None]:
+    """An executor puts this around the function's own work, and around nothing else."""
+    try:
+        yield
+    except (Unsupported, WrongResult, PluginError):
+        raise
+    except pytest.skip.Exception as reason:
+        raise Unsupported(str(reason)) from None
+    except (Exception, SystemExit, pytest.fail.Exception) as error:
+        # From inside a compiled program, an exception arrives only as text.
+        if f"{PluginError.__name__}: " in str(error):
+            raise
+        raise Raised(phase, describe(error)) from None

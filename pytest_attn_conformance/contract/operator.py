@@ -1,0 +1,92 @@
+"""What an operator supplies to the shared machinery, and the records that they exchange."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..planning.axes import Case, Space
+from .declaration import Declaration
+from .draws import Draws
+from .findings import Finding
+from .precision import Precision
+
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call in the contract's terms, before any transform. The arrays are already rounded."""
+
+    arrays: Arrays
+    options: Mapping[str, Any]
+    """The arguments that are Python values."""
+    cotangents: Arrays
+    """One for each result that is differentiated, with that result's shape and dtype."""
+    results: Mapping[str, tuple[tuple[int, ...], tuple[str, ...]]]
+    """Each result's shape, and the dtypes that it may have."""
+    axes: Mapping[str, str]
+    """A letter for each axis of each array and result."""
+    weak: tuple[str, ...] = ()
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """What the oracle must know and the implementation is not told."""
+    seeds: tuple[str, ...] = ()
+    """The integer arrays that an executor turns into its framework's random keys."""
+
+    @property
+    def differentiable(self) -> tuple[str, ...]:
+        return tuple(name for name, array in self.arrays.items() if array.dtype.kind not in "biu")
+
+    def ignoring(self, names: Iterable[str]) -> Iterator[tuple[str, "Call"]]:
+        """For each of these arguments that the call has, the misreading that leaves it out."""
+        for name in names:
+            if name in self.arrays or name in self.options:
+                arrays = {key: value for key, value in self.arrays.items() if key != name}
+                options = {key: value for key, value in self.options.items() if key != name}
+                yield f"{name} is ignored", replace(self, arrays=arrays, options=options)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A result or gradient. An infinite bound asks only for a finite value; NaN asks nothing."""
+
+    want: np.ndarray
+    bound: np.ndarray
+
+
+Run = Callable[[Sequence[Call]], list[Arrays]]
+"""Runs the compiled case on other array values, and returns each call's plain results."""
+
+ReadBack = Callable[[Sequence[Call], Run], tuple[list[Call], list[Finding]]]
+"""Learns from the function what the oracle cannot know, such as a dropout mask. It returns the
+calls with that in their `reading`, and what is wrong with it."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    declaration: type[Declaration]
+    positional: tuple[str, ...]
+    space: Space
+    """Every value that the contract knows."""
+    narrow: Callable[[Any], Space]
+    """The space within a declaration's own limits, such as its head dims."""
+    sizes: Callable[[Case, Any, Mapping[str, int]], dict[str, int]]
+    """The size of each axis in a case, keeping those that a user's shape gives."""
+    shape_letters: str
+    """The sizes that a user's shape gives."""
+    shape_values: Callable[[Mapping[str, int]], list[str]]
+    """The case values that a user's shape implies."""
+    oracle_bytes: Callable[[Mapping[str, int]], int]
+    call: Callable[[Case, Any, Mapping[str, int], Draws], Call]
+    mapped: Mapping[str, tuple[str, ...]]
+    """The arrays that a form of vmap maps, for the forms that do not map them all."""
+    invoke: Callable[..., dict[str, Any]]
+    """`invoke(function, arrays, options, convention)`; its module must stand alone."""
+    convention: Callable[[Any], dict[str, Any]]
+    oracle: Callable[[Call, Precision], dict[str, Expected]]
+    """The results by name, and the gradients as `d` and the array's name."""
+    misreadings: Callable[[Call], Iterable[tuple[str, Call]]]
+    sequence_letters: str
+    """The axes that the memory case lengthens, and that a failure's picture runs along."""
+    read_back: Callable[[Call], ReadBack | None] = lambda call: None

@@ -1,0 +1,126 @@
+"""A case made concrete: its calls, stacked as its transform wants them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..planning.axes import Case
+from .declaration import Declaration
+from .draws import Draws
+from .operator import Arrays, Call, Operator
+
+SHARDED_LETTERS = {"sharded-batch": "B", "sharded-heads": "NK"}
+MAPPED_LETTERS = "UM"
+
+
+@dataclass(frozen=True)
+class Workload:
+    operator: Operator
+    transform: str
+    calls: Sequence[Call]
+    """One call, or under vmap one for each mapped index."""
+    mapped_shape: tuple[int, ...]
+    in_axes: Mapping[str, int | None]
+    differentiable: tuple[str, ...]
+    """The arrays whose gradients are wanted."""
+    convention: Mapping[str, Any]
+    """How the function wants to be called, for `operator.invoke`."""
+
+    @classmethod
+    def of(
+        cls,
+        operator: Operator,
+        declared: Declaration,
+        case: Case,
+        sizes: Mapping[str, int],
+        seed: int,
+    ) -> "Workload":
+        transform, shape = case["transform"], mapped_shape(case)
+        mapped = operator.mapped.get(transform) if shape else ()
+        calls = [
+            operator.call(case, declared, sizes, Draws(seed, index, mapped))
+            for index in range(prod(shape))
+        ]
+        in_axes = {
+            name: None
+            if mapped is not None and name not in mapped
+            else int(transform == "vmap-axis-1" and array.ndim > 0)
+            for name, array in calls[0].arrays.items()
+        }
+        convention = operator.convention(declared)
+        return cls(operator, transform, calls, shape, in_axes, calls[0].differentiable, convention)
+
+    @cached_property
+    def arrays(self) -> Arrays:
+        return {
+            name: self.calls[0].arrays[name]
+            if axis is None
+            else np.moveaxis(self.stacked([call.arrays[name] for call in self.calls]), 0, axis)
+            for name, axis in self.in_axes.items()
+        }
+
+    @cached_property
+    def cotangents(self) -> Arrays:
+        names = self.calls[0].cotangents
+        return {
+            name: self.stacked([call.cotangents[name] for call in self.calls]) for name in names
+        }
+
+    @property
+    def transform_spec(self) -> dict[str, Any]:
+        """All that an executor needs to transform the function and to place its arguments."""
+        call = self.calls[0]
+        split = SHARDED_LETTERS.get(self.transform, "")
+        return {
+            "transform": self.transform,
+            "mapped_shape": self.mapped_shape,
+            "in_axes": dict(self.in_axes),
+            "differentiable": self.differentiable,
+            "results": dict(call.results),
+            "weak": call.weak,
+            "seeds": call.seeds,
+            "sharded": {
+                name: letters.index(letter)
+                for name, letters in call.axes.items()
+                for letter in split
+                if letter in letters
+            },
+        }
+
+    @cached_property
+    def signature(self) -> str:
+        """Cases with the same signature differ only in array values, and share a program."""
+        call = self.calls[0]
+        types = {name: (array.shape, array.dtype.name) for name, array in call.arrays.items()}
+        return repr((self.transform_spec, types, call.options))
+
+    def letters(self, name: str) -> str:
+        """A letter for each axis of a result or gradient, as it comes out of the program."""
+        axes = self.calls[0].axes
+        mapped = MAPPED_LETTERS[len(MAPPED_LETTERS) - len(self.mapped_shape) :]
+        if name in self.calls[0].results:
+            return mapped + axes[name]
+        if name == "jvp":
+            return ""
+        letters, axis = axes[name[1:]], self.gradient_axis(name[1:])
+        return letters if axis is None else letters[:axis] + mapped + letters[axis:]
+
+    def unstacked(self, results: Arrays) -> list[Arrays]:
+        rank = len(self.mapped_shape)
+        flat = {name: x.reshape(-1, *x.shape[rank:]) for name, x in results.items()}
+        return [{name: x[i] for name, x in flat.items()} for i in range(len(self.calls))]
+
+    def gradient_axis(self, name: str) -> int | None:
+        """Where this array's gradient has its mapped axis, if it has one."""
+        return 0 if self.transform == "vmap-grad" else self.in_axes[name]
+
+    def stacked(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        return np.stack(arrays).reshape(self.mapped_shape + arrays[0].shape)
+
+
+def mapped_shape(case: Case) -> tuple[int, ...]:
+    return (2, 3) if case.has("vmap-nested") else (3,) if case.has("vmap") else ()

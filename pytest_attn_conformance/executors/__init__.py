@@ -1,0 +1,1 @@
+"""One executor for each framework: it runs a function and reports what it observed."""

@@ -1,0 +1,1 @@
+"""`grouped`, on top of the planner."""

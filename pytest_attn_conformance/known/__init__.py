@@ -1,0 +1,1 @@
+"""Known failures: an entry, and the user's file of them."""

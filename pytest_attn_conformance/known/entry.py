@@ -1,0 +1,85 @@
+"""A known failure: a strict expectation that some cases fail, with the reason."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from ..errors import SetupError, unknown
+from ..planning.axes import Case
+from ..planning.patterns import parse
+from ..targets import LEVELS, TARGETS
+from ..versions import is_installed
+
+KINDS = ("values", "gradient", "shape", "dtype", "not-finite", "raised", "fell-back", "memory")
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownFailure:
+    """Names one `case` by its id, or every case that matches the pattern `when`.
+
+    A listed case that passes fails the run. `kinds` and `match` (text in the message) keep the
+    entry from excusing another fault; `versions`, `targets` and `evidence` limit where it holds:
+
+        KnownFailure(when="float16", kinds=["raised"], versions={"jax": "<0.11"}, reason="...")
+    """
+
+    reason: str
+    case: str | None = None
+    when: str | None = None
+    kinds: Sequence[str] = ()
+    match: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    targets: Sequence[str] = ()
+    evidence: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("reason", "case", "when", "match"):
+            if not isinstance(getattr(self, name), str | None):
+                raise SetupError(f"{name} must be text, not {getattr(self, name)!r}")
+        if not (self.reason or "").strip():
+            raise SetupError("a known failure needs a reason")
+        if (self.case is None) == (self.when is None):
+            raise SetupError("a known failure needs either `case` or `when`, and not both")
+        if self.when is not None:
+            parse(self.when)
+        for name, choices in (("kinds", KINDS), ("targets", TARGETS), ("evidence", LEVELS)):
+            given = getattr(self, name)
+            listed = given if isinstance(given, list | tuple) else [given]
+            object.__setattr__(self, name, tuple(str(item).strip().lower() for item in listed))
+            for item in getattr(self, name):
+                if item not in choices:
+                    raise unknown(name.removesuffix("s"), item, choices)
+        if not isinstance(self.versions, Mapping):
+            raise SetupError('versions maps a package to a range, such as jax to "<0.9"')
+        for package, wanted in self.versions.items():
+            try:
+                SpecifierSet(str(wanted))
+            except InvalidSpecifier:
+                raise SetupError(
+                    f'{wanted!r} is no version range for {package}; write "<0.9" or "==0.8.1"'
+                ) from None
+
+    @property
+    def always(self) -> bool:
+        return not (self.versions or self.targets or self.evidence)
+
+    def describe(self) -> str:
+        return self.case or f"when {self.when}"
+
+    def matches(self, case: Case) -> bool:
+        if self.when is not None:
+            return case.has(self.when)
+        return (self.case or "").rpartition("::")[2].strip().lower() == case.id
+
+    def applies(self, target: str, evidence: str) -> bool:
+        """`target` is a target's name or, for an attached device, its platform."""
+        platforms = [TARGETS[name].platform for name in self.targets]
+        return (
+            (not self.targets or target in (*self.targets, *platforms))
+            and (not self.evidence or evidence in self.evidence)
+            and all(is_installed(package, str(wanted)) for package, wanted in self.versions.items())
+        )
+
+    def excuses(self, kind: str, message: str) -> bool:
+        return (not self.kinds or kind in self.kinds) and self.match in message

@@ -1,0 +1,149 @@
+"""The user's list of known failures: a TOML file that people and the update command both edit."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ..errors import SetupError, unknown
+from ..files import read_text, write_atomically
+from ..planning.patterns import parse
+from .entry import KnownFailure
+
+VERSION = 1
+_HEADER = re.compile(r"\s*\[\[\s*[\"']?known[\"']?\s*\]\]", re.IGNORECASE)
+_KEYS = ("suite", *(f.name for f in fields(KnownFailure)))
+_NEW_FILE = f"""\
+# Known failures of pytest-attn-conformance. They are strict: a listed case that passes fails.
+version = {VERSION}
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    suite: str
+    known: KnownFailure
+    path: Path
+    line: int
+    """Of its `[[known]]` header, from 1."""
+
+    def is_for(self, label: str) -> bool:
+        return self.suite.casefold() == label.casefold()
+
+
+def read(path: Path) -> list[Entry]:
+    text = read_text(path)
+    try:
+        document = _lowered(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", str(error))
+        line = place[1] if place and place[1] else len(text.rstrip().split("\n"))
+        cause = str(error).replace(place[0] if place else "", "")
+        raise SetupError(f"{path}, line {line}: not valid TOML: {cause}") from None
+
+    lines = text.split("\n")
+
+    def fail(message: object, pattern: str) -> SetupError:
+        found = (i for i, line in enumerate(lines, 1) if re.search(pattern, line, re.IGNORECASE))
+        return SetupError(f"{path}, line {next(found, 1)}: {message}")
+
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise fail(
+            f"the file must begin with `version = {VERSION}`, a plain number", r"^\s*version\b"
+        )
+    if version > VERSION:
+        newer = f"version {version} is from a newer release; this one reads version {VERSION}"
+        raise fail(newer, r"^\s*version\b")
+    for key in document.keys() - {"version", "known"}:
+        raise fail(unknown("key", key, ("version", "known")), rf"^\W*{re.escape(key)}\b")
+    headers = [i for i, line in enumerate(lines, 1) if _HEADER.match(line)]
+    tables = document.get("known", [])
+    if not isinstance(tables, list) or len(tables) != len(headers):
+        raise fail("begin each entry with its own line `[[known]]`, spelt alike", r"^\W*known\b")
+    entries = []
+    for line, table in zip(headers, tables, strict=True):
+        try:
+            entries.append(_entry(_lowered(table), path, line))
+        except SetupError as error:
+            raise SetupError(f"{path}, line {line}: {error}") from None
+    return entries
+
+
+def for_suite(entries: Sequence[Entry], label: str, words: Sequence[str]) -> list[KnownFailure]:
+    """One suite's entries, their patterns checked against the values that it knows."""
+    chosen = [entry for entry in entries if entry.is_for(label)]
+    for entry in chosen:
+        try:
+            if entry.known.when:
+                parse(entry.known.when).require_known(words)
+        except SetupError as error:
+            raise SetupError(f"{entry.path}, line {entry.line}: {error}") from None
+    return [entry.known for entry in chosen]
+
+
+def update(
+    path: Path, failing: Sequence[tuple[str, KnownFailure]], passing: Sequence[tuple[str, str]]
+) -> int:
+    """Add each (suite, entry) of `failing`, and drop each (suite, case) of `passing`.
+
+    Everything else stays as its author wrote it: comments, patterns, and entries with limits,
+    which may still hold elsewhere. Returns how many entries were dropped.
+    """
+    entries = read(path) if path.exists() else []
+    stale = [
+        entry.known.always and any(entry.is_for(s) and entry.known.case == c for s, c in passing)
+        for entry in entries
+    ]
+    if path.exists() and not failing and not any(stale):
+        return 0
+    import tomlkit  # Only here, so that a machine without it can still run the suites.
+
+    document = tomlkit.parse(read_text(path).rstrip("\n") + "\n" if path.exists() else _NEW_FILE)
+    key = next((key for key in document if key.lower() == "known"), "known")
+    tables = document.pop(key, [])
+    text = document.as_string()
+
+    def written(table: Any) -> str:
+        alone = tomlkit.aot()
+        alone.append(table)
+        return tomlkit.document().add(key, alone).as_string()
+
+    for table, dropped in zip(tables, stale, strict=True):
+        text += _comments(table) if dropped else written(table)
+    for suite, known in failing:
+        values = {name: getattr(known, name) for name in ("case", "kinds", "reason", "match")}
+        table = {"suite": suite} | {name: value for name, value in values.items() if value}
+        text = text.rstrip("\n") + "\n\n" + written(table)
+    write_atomically(path, text.rstrip("\n") + "\n")
+    return sum(stale)
+
+
+def _comments(table: Any) -> str:
+    """Its comments on lines of their own. TOML counts those above the next entry among them."""
+    from tomlkit.items import Comment, Table
+
+    return "".join(
+        item.as_string() if isinstance(item, Comment) else _comments(item)
+        for _, item in table.value.body
+        if isinstance(item, Comment | Table)
+    )
+
+
+def _entry(table: dict[str, Any], path: Path, line: int) -> Entry:
+    for key in table:
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
+    suite = table.pop("suite", None)
+    if not isinstance(suite, str) or not re.fullmatch(r"\w+\[.+\]", suite.strip()):
+        raise SetupError('the entry needs a suite, such as suite = "attention[kernels.py:fused]"')
+    return Entry(suite.strip(), KnownFailure(**{"reason": "", **table}), path, line)
+
+
+def _lowered(table: dict[str, Any]) -> dict[str, Any]:
+    lowered = {key.lower(): value for key, value in table.items()}
+    if len(lowered) < len(table):
+        raise SetupError(f"a key stands twice, in different letter case: {', '.join(table)}")
+    return lowered

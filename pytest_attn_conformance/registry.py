@@ -1,0 +1,64 @@
+"""The registry of operators. It holds only strings, so that reading it imports nothing."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+ID_PREFIX = "attn-conformance/"
+BUILT_INS = "pytest_attn_conformance.implementations"
+
+
+class Registration(NamedTuple):
+    name: str
+    option: str
+    """The ini option and, with dashes, the flag that names an implementation."""
+    built_ins: Mapping[str, str]
+    """Names, and the `module:attr` under `implementations/` that each stands for."""
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.option.replace("_", "-")
+
+    @property
+    def entry_point_group(self) -> str:
+        return f"pytest_attn_conformance.{self.name}"
+
+    @property
+    def module(self) -> str:
+        """The module that holds this operator's `OPERATOR`."""
+        return f"pytest_attn_conformance.{self.name}.contract"
+
+
+REGISTRATIONS = (
+    Registration(
+        "attention",
+        "attn_impl",
+        {
+            "reference": "reference:attention",
+            "blockwise": "blockwise:attention",
+            "xla": "jax_nn:xla",
+            "cudnn": "jax_nn:cudnn",
+            "splash": "splash:attention",
+            "tpu-flash": "tpu_flash:attention",
+            "triton": "triton:attention",
+            "auto": "auto:attention",
+            "keras": "keras_adapters:attention",
+            "flax": "flax_adapters:linen_attention",
+            "flax-nnx": "flax_nnx_adapter:nnx_attention",
+            "equinox": "equinox_adapters:attention",
+            "tokamax": "tokamax_adapter:attention",
+        },
+    ),
+    Registration(
+        "lstm",
+        "lstm_impl",
+        {
+            "reference": "lstm_reference:lstm",
+            "cudnn": "lstm_cudnn:lstm",
+            "auto": "lstm_auto:lstm",
+            "keras": "keras_adapters:lstm",
+            "flax": "flax_adapters:lstm",
+            "equinox": "equinox_adapters:lstm",
+            "lstm_ref": "lstm_ref_adapter:lstm",
+        },
+    ),
+)

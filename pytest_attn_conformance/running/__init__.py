@@ -1,1 +1,0 @@
-"""What every operator shares: loading, running, judging and diagnosing a case."""
