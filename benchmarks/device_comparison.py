@@ -1,0 +1,77 @@
+"""Compare each case of a run on a device with its simulated run. `.ci/device` calls this.
+
+It exits with 1 if any case ended differently, or is missing from either run.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from pytest_attn_conformance.markup import markdown_code, markdown_table
+
+
+def read(path):
+    """The evidence of a JSON report, and its cases by id."""
+    report = json.loads(path.read_text(encoding="utf-8"))
+    if not report["complete"] or not report["suites"]:
+        sys.exit(f"{path}: the run stopped early, or checked nothing")
+    evidence = sorted({suite["evidence_description"] for suite in report["suites"]})
+    cases = {f"{c['suite']}::{c['case']}": c for s in report["suites"] for c in s["cases"]}
+    return "; ".join(evidence), cases
+
+
+def ending(case):
+    if case is None:
+        return "missing"
+    kernel = {True: ["fused"], False: ["not fused"], None: []}[case["fused"]]
+    return ", ".join([case["outcome"], *sorted(case["kinds"]), *kernel])
+
+
+def differs(device, simulated):
+    # A simulation has no memory to measure, so there the device need only pass.
+    if device and simulated and device["values"]["data"] == "memory":
+        return device["outcome"] not in ("passed", simulated["outcome"])
+    return ending(device) != ending(simulated) and not needs_more_gpus(device)
+
+
+def needs_more_gpus(case):
+    return bool(case) and case["outcome"] == "unsupported" and "sharded" in case["case"]
+
+
+def compare(assumptions, device_report, simulated_report):
+    """The page, and the ids of the cases that differ."""
+    (device_evidence, device), (evidence, simulated) = read(device_report), read(simulated_report)
+    pairs = {id_: (device.get(id_), simulated.get(id_)) for id_ in device | simulated}
+    different = [id_ for id_, pair in pairs.items() if differs(*pair)]
+    parts = [
+        f"# {device_evidence} against {evidence}",
+        f"{len(different)} of {len(pairs)} cases end differently. "
+        f"{sum(map(needs_more_gpus, device.values()))} did not run for lack of a second GPU.",
+        markdown_code(assumptions.read_text(encoding="utf-8")),
+    ]
+    for id_ in different:
+        sides = zip((device_evidence, evidence), pairs[id_], strict=True)
+        texts = [f"{side}: {ending(c)}\n{c['message'] if c else ''}".strip() for side, c in sides]
+        parts.append(markdown_code("\n".join([id_, *texts])))
+    header = ["Case", device_evidence, "Error / bound", evidence, "Error / bound"]
+    rows = [
+        [id_, *(x for c in pair for x in (ending(c), (c or {}).get("ratio") or ""))]
+        for id_, pair in pairs.items()
+    ]
+    return "\n\n".join([*parts, markdown_table(header, rows)]) + "\n", different
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    for name in ("assumptions", "device", "simulated", "page"):
+        parser.add_argument(name, type=Path)
+    given = parser.parse_args()
+    page, different = compare(given.assumptions, given.device, given.simulated)
+    given.page.write_text(page, encoding="utf-8")
+    print(f"{len(different)} cases end differently; see {given.page}", *different, sep="\n  ")
+    return int(bool(different))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
