@@ -102,7 +102,8 @@ def table(suites: list[Suite], features: list[str]) -> str:
     ]
     for feature in features:
         name = ", ".join(f"`{word}`" for word in feature.split("|"))
-        rows.append([name, *(cell(suite, feature) for suite in suites)])
+        if any(cells := [cell(suite, feature) for suite in suites]):
+            rows.append([name, *cells])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

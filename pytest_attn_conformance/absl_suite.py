@@ -12,7 +12,7 @@ from absl.testing import absltest
 from .checking.checker import Checker
 from .collection import loading, start
 from .errors import SetupError, unknown
-from .known import file as known_failures_file
+from .known import failures_file
 from .planning.axes import Case
 from .registry import REGISTRATIONS
 from .reporting import outcome
@@ -52,8 +52,8 @@ def conformance_test_case(
         function = implementation
         name = f"{function.__module__}:{getattr(function, '__name__', type(function).__name__)}"
     built = start.suite_for(registrations[operator], name, function, settings)
-    entries = known_failures_file.read(Path(known_failures)) if known_failures else []
-    known = known_failures_file.for_suite(entries, built.label, built.words)
+    entries = failures_file.read(Path(known_failures)) if known_failures else []
+    known = failures_file.for_suite(entries, built.label, built.words)
     cases = [case for case in built.plan.cases if case.group in settings.groups]
     if not cases:
         raise SetupError(f"{built.label} has no case in the groups {', '.join(groups)}")

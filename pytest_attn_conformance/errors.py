@@ -1,7 +1,8 @@
 """The exceptions that cross the package's boundary, and the wording that they share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class Unsupported(Exception):
@@ -14,6 +15,20 @@ class SetupError(ValueError):
 
 class PluginError(SetupError):
     """A fault of this package's. Met inside a user's function, it is still not that function's."""
+
+    MARK = "inside pytest-attn-conformance"
+    """From a compiled program an exception arrives only as text, and this tells ours."""
+
+
+@contextmanager
+def own_work(*refusals: type[Exception]) -> Iterator[None]:
+    """For our code that runs amid the user's. Only its `refusals` are about their function."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, (PluginError, *refusals)):
+            raise
+        raise PluginError(f"{error!r} {PluginError.MARK}") from error
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> SetupError:

@@ -10,8 +10,7 @@ import pytest
 
 from .errors import SetupError, unknown
 from .planning.axes import GROUPS, LEVELS
-from .targets import BACKENDS, find_target
-from .targets import LEVELS as EVIDENCE_LEVELS
+from .targets import BACKENDS, EVIDENCE_LEVELS, find_target
 
 
 @dataclass(frozen=True)

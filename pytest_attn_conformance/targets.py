@@ -32,7 +32,7 @@ TARGETS = {
     )
 }
 BACKENDS = ("cudnn", "splash", "pallas")
-LEVELS = ("simulated", "compiled", "device")
+EVIDENCE_LEVELS = ("simulated", "compiled", "device")
 KERNEL_LABELS = {"cudnn": "cuDNN", "splash": "splash", "pallas": "Pallas"}
 # The first target of a backend is its default.
 FITTING_TARGETS = {

@@ -56,6 +56,6 @@ def test_the_workflow_is_clean_under_actionlint():
     subprocess.run([actionlint, EXAMPLE / ".github/workflows/conformance.yml"], check=True)
 
 
-@pytest.mark.parametrize("recipe", [".github/workflows/conformance.yml", ".gitlab-ci.yml"])
-def test_the_manual_shows_the_examples_recipes(recipe):
-    assert (EXAMPLE / recipe).read_text() in (ROOT / "docs" / "ci.md").read_text()
+def test_the_manual_shows_the_examples_workflow():
+    workflow = EXAMPLE / ".github/workflows/conformance.yml"
+    assert workflow.read_text() in (ROOT / "docs" / "ci.md").read_text()

@@ -6,7 +6,7 @@ import pytest
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import Unsupported, attention_impl
-from pytest_attn_conformance.backends.inspection import inspected
+from pytest_attn_conformance.backends.inspection import hlo, inspected, probes
 from pytest_attn_conformance.backends.private import moved
 from pytest_attn_conformance.backends.simulation import attention_model
 from pytest_attn_conformance.checking import suite
@@ -87,17 +87,34 @@ def test_a_refusal_is_its_own_cases_alone(refusal):
     [
         (inspected, "instrument", KeyError("ours")),
         (inspected, "distances", KeyError("ours")),
+        (hlo, "ir", None),
+        (probes, "_runs_on_cpu", KeyError("ours")),
         (attention_model, "describe", KeyError("ours")),
         (attention_model, "execute", KeyError("ours")),
         (attention_model, "describe", moved("ours")),
     ],
-    ids=["probes", "kernel check", "model lowering", "model running", "moved name"],
+    ids=["sites", "kernel check", "hlo", "probes", "model lowering", "model running", "moved name"],
 )
 def test_an_error_of_ours_is_not_blamed_on_the_function(module, name, error, monkeypatch):
     jax.clear_caches()
     monkeypatch.setattr(module, name, lambda *args: throw(error))
     (finding,) = verdicts(fused, ["default"])["default"].findings
-    assert finding.kind == "plugin-error" and "ours" in finding.text
+    assert finding.kind == "plugin-error" and "says nothing about your function" in finding.text
+
+
+def test_an_error_that_only_sounds_like_ours_is_the_functions():
+    error = type("CudaPluginError", (Exception,), {})("theirs")
+    found = verdicts(when_causal(lambda x: x + jax.pure_callback(lambda: throw(error), SCALAR)))
+    assert failing(found) == {"causal": ["raised"]}
+
+
+def test_a_program_that_a_reduction_traced_is_not_given_to_a_later_case():
+    factor = 2  # As a fixture of the first case might set it.
+    checker, cases = start(when_causal(lambda x: factor * x))
+    assert checker.verdict(cases["tall+causal"]).findings
+    assert checker.smallest_failing(cases["tall+causal"])[0].name == "causal"
+    factor = 1
+    assert not checker.verdict(cases["causal"]).findings
 
 
 def test_a_weak_operand_stays_weak():

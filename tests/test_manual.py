@@ -36,3 +36,16 @@ def test_links_lead_somewhere():
             linked = (page.parent / name if name else page).read_text()
             headings = re.findall(r"^#+ (.*)", linked.lower(), re.MULTILINE)
             assert not anchor or anchor in [h.replace(" ", "-") for h in headings], (page, anchor)
+
+
+def test_the_readmes_kernel_fails_as_the_readme_shows(pytester):
+    (source,), (console,) = (
+        re.findall(rf"```{language}\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)
+        for language in ("python", "console")
+    )
+    pytester.makepyfile(kernels=source)
+    command, *shown = console.splitlines()
+    printed = pytester.runpytest_subprocess(*command.split()[2:]).stdout.str()
+    # The version of jax varies, and with it the last digits.
+    starts = [re.split(r", jax |: [\d,]+ of ", line.strip("_. "))[0] for line in shown]
+    assert [start for start in starts if start not in printed] == []

@@ -189,9 +189,9 @@ def assert_fused(
     if layers is not None and not (isinstance(layers, Integral) and layers > 0):
         raise SetupError(f"layers takes a positive whole number, not {layers!r}")
     inspected = _trace(fn, args, kwargs, _evidence(backend))
-    verdict = _judge(inspected, layers, backward)
+    found = _judge(inspected, layers, backward)
     with active(inspected.evidence):
-        report = inspected.explain(verdict.ok, [verdict.explanation], verdict.calls)
+        report = inspected.explain(found.ok, [found.explanation], found.calls)
     hidden = not report.ok and any(call.status == UNUSED for call in report.calls)
     explanation = "\n".join(
         [report.explanation, *[_HIDDEN] * hidden, f"evidence: {inspected.evidence.description}"]

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ..errors import PluginError
+from ..errors import PluginError, own_work
 from ..targets import Evidence, Target
 from . import machine
 from .jaxprs import as_function, equations, map_params
@@ -141,10 +141,9 @@ def _moved_to(devices: list[Any], value: Any) -> Any:
     return Mesh(grid, value.axis_names, axis_types=value.axis_types)
 
 
-def compile_for(
-    chip: Target, traced: Any, args: tuple[Any, ...], options: dict[str, Any] | None = None
-) -> jax.stages.Compiled:
-    """Compile a traced function for the chip, sharded over its devices as it is sharded here."""
+@own_work()
+def _on_its_devices(chip: Target, traced: Any, args: tuple[Any, ...]) -> tuple[Any, Any]:
+    """The function and its arguments' shapes, sharded over the chip's devices as they are here."""
     leaves = jax.tree.leaves(args)
     shardings = tuple(getattr(x, "sharding", None) for x in leaves)
     params = tuple(value for eqn in equations(traced.jaxpr) for value in eqn.params.values())
@@ -162,13 +161,17 @@ def compile_for(
         for aval, sharding in zip(traced.jaxpr.in_avals, shardings, strict=True)
     ]
     program = map_params(traced.jaxpr, functools.partial(_moved_to, devices))
+    return as_function(program, traced), jax.tree.unflatten(jax.tree.structure(args), specs)
+
+
+def compile_for(
+    chip: Target, traced: Any, args: tuple[Any, ...], options: dict[str, Any] | None = None
+) -> jax.stages.Compiled:
+    function, shapes = _on_its_devices(chip, traced, args)
     options = dict(options or {})
     if chip.platform == "gpu":
         options["xla_gpu_cudnn_deviceless_compilation_mode"] = "CUDNN_DEVICELESS_COMPILATION_ALWAYS"
-    lowered = jax.jit(as_function(program, traced)).lower(
-        *jax.tree.unflatten(jax.tree.structure(args), specs)
-    )
-    return lowered.compile(options)
+    return jax.jit(function).lower(*shapes).compile(options)
 
 
 def temporary_bytes(fn: Callable[..., Any], args: tuple[Any, ...], evidence: Evidence) -> int:

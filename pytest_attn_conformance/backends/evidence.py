@@ -8,9 +8,9 @@ import jax
 from ..errors import SetupError, unknown
 from ..targets import (
     BACKENDS,
+    EVIDENCE_LEVELS,
     FITTING_TARGETS,
     KERNEL_LABELS,
-    LEVELS,
     TARGETS,
     Evidence,
     Platform,
@@ -54,8 +54,8 @@ def _choose_target(backend: str | None, name: str | None) -> Target | None:
 
 def resolve(backend: str | None, target_name: str | None, require: str | None) -> Evidence:
     """The strongest evidence that this machine has for the backend's kernels on the target."""
-    if require is not None and require not in LEVELS:
-        raise unknown("evidence level", require, LEVELS)
+    if require is not None and require not in EVIDENCE_LEVELS:
+        raise unknown("evidence level", require, EVIDENCE_LEVELS)
     chip = _choose_target(backend, target_name)
     platform, version = attached_platform(), f"jax {jax.__version__}"
     if chip is None or chip.platform == platform:

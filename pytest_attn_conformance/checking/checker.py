@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from ..contract.executor import Executor, Observation, Phase, Program, Raised
 from ..contract.findings import PLUGIN_ERROR, Finding, Picture
 from ..contract.operator import Arrays, Call
-from ..contract.precision import MATMULS, TF32, Precision
+from ..contract.precision import FLOAT32, MATMULS, TF32, Precision
 from ..contract.result_types import WrongResult
 from ..contract.workload import Workload
 from ..errors import PluginError, SetupError, Unsupported
@@ -55,14 +55,16 @@ class Checker:
         return workload if self.executor.differentiates else replace(workload, differentiable=())
 
     def precision(self, case: Case) -> Precision:
-        declared = TF32 if "tf32" in self.suite.declaration.loose else 0.0
-        return Precision.of(case["dtype"], max(declared, MATMULS[self.evidence.computed_on]))
+        matmul = MATMULS[self.evidence.computed_on] if case["dtype"] == "float32" else FLOAT32
+        declared = TF32 if "tf32" in self.suite.declaration.loose else FLOAT32
+        return Precision.of(case["dtype"], max(matmul, declared))
 
-    def verdict(self, case: Case) -> Verdict:
+    def verdict(self, case: Case, keep: bool = True) -> Verdict:
+        """`keep` lets later cases share the program that is prepared for this one."""
         try:
             # The oracle's matmuls are small and the compiler has the cores, so more only spin.
             with _thread_pools().limit(limits=1, user_api="blas"):
-                verdict = self._check(case)
+                verdict = self._check(case, keep)
         except Unsupported as reason:
             verdict = Verdict(unsupported=str(reason) or "no reason given")
         except WrongResult as wrong:
@@ -82,7 +84,8 @@ class Checker:
         """The fewest of a failed case's values that still fail in the same way."""
 
         def known(case: Case) -> Verdict:
-            return self._verdicts.get(case.name) or self.verdict(case)
+            # This runs under the failed case's fixtures, so no other case may get its program.
+            return self._verdicts.get(case.name) or self.verdict(case, keep=False)
 
         first = known(case).findings[0]
         # pytest-timeout rings once, so a smaller case that hangs too would never end.
@@ -93,7 +96,7 @@ class Checker:
         )
         return smallest, known(smallest)
 
-    def _check(self, case: Case) -> Verdict:
+    def _check(self, case: Case, keep: bool) -> Verdict:
         workload, promised = self.workload(case), self.suite.promises(case)
         if case.has("memory"):
             return Verdict(memory.check(workload, self.executor, promised))
@@ -103,7 +106,7 @@ class Checker:
         with ThreadPoolExecutor(1, thread_name_prefix="attn-oracle") as pool:
             # A compiler frees the interpreter, so the oracle can run meanwhile.
             early = None if read_back else pool.submit(expected_of, workload, precision)
-            program = self.executor.prepare(workload, promised)
+            program = self.executor.prepare(workload, promised, keep)
         findings: list[Finding] = []
         if read_back:
             calls, findings = read_back(workload.calls, partial(_results, program, workload))

@@ -15,7 +15,7 @@ PICTURE_CELLS = 64
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Comparison:
     findings: list[Finding]
     ratio: float
     """The largest finite error, as a multiple of its bound."""
@@ -45,7 +45,7 @@ def ratios(got: np.ndarray, expected: Expected) -> np.ndarray:
 
 def judge(
     workload: Workload, observation: Observation, expected: Mapping[str, Expected]
-) -> Judgement:
+) -> Comparison:
     plain, letters = observation.results, workload.letters
     checks = [(name, name, "values", got) for name, got in plain.items()]
     checks += [
@@ -69,7 +69,7 @@ def judge(
         if not (ratio <= 1).all():
             findings[name] = _finding(label, kind, got, wanted, ratio, letters(name))
             pictures += _pictures(label, ratio, letters(name), workload.operator.sequence_letters)
-    return Judgement(list(findings.values()), worst, pictures)
+    return Comparison(list(findings.values()), worst, pictures)
 
 
 def _finding(

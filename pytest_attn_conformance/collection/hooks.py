@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..errors import SetupError, unknown
-from ..known import file as known_failures_file
+from ..known import failures_file
 from ..registry import ID_PREFIX, REGISTRATIONS, Registration
 from ..settings import Settings, option
 from ..versions import NEWEST_JAX, untested_jax
@@ -67,7 +67,7 @@ class SuiteHooks:
             return f"{path.relative_to(self._config.rootpath).as_posix()}:{attribute}"
         return spec
 
-    def _read_known_failures(self) -> list[known_failures_file.Entry]:
+    def _read_known_failures(self) -> list[failures_file.Entry]:
         path = self._settings.known_failures
         if path is None or (
             self._config.getoption("attn_known_failures_update") and not path.exists()
@@ -75,7 +75,7 @@ class SuiteHooks:
             return []
         if not path.exists():
             raise SetupError(f"there is no file {path}; --attn-known-failures-update writes it")
-        return known_failures_file.read(path)
+        return failures_file.read(path)
 
     def _subject(self, registration: Registration, name: str, spec: str) -> "Subject":
         from . import loading, start
@@ -88,7 +88,7 @@ class SuiteHooks:
             checker = start.checker_for(built, self._settings, self._cache)
         except SetupError as error:
             raise SetupError(f"{registration.flag}={spec}: {error}") from None
-        known = known_failures_file.for_suite(self._known, built.label, built.words)
+        known = failures_file.for_suite(self._known, built.label, built.words)
         return Subject(registration, spec, folders, checker, known)
 
     @pytest.hookimpl(wrapper=True)

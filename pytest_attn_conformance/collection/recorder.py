@@ -12,7 +12,7 @@ import pytest
 from .. import reporting
 from ..errors import SetupError
 from ..files import require_writable, write_atomically
-from ..known import file as known_failures_file
+from ..known import failures_file
 from ..known.entry import KINDS, KnownFailure
 from ..planning.axes import GROUPS
 from ..reporting import terminal
@@ -109,7 +109,7 @@ class Recorder:
             ]
             passing = [(c.suite, entry) for c in cases for entry in c.stale_entries]
             added = len(failing)
-            dropped = known_failures_file.update(settings.known_failures, failing, passing)
+            dropped = failures_file.update(settings.known_failures, failing, passing)
             self._notes.append(
                 f"known failures: {added} added and {dropped} dropped in {settings.known_failures}"
             )

@@ -40,9 +40,10 @@ def write(
 
 def _function(registration: Registration, spec: str, folders: Sequence[Path]) -> str:
     source, attribute = loading.locate(registration, spec)
-    text = inspect.getsource(sys.modules[source]) if source.startswith(BUILT_INS) else ""
-    if text and "\nfrom ." not in text:
-        return f"{text}\nFUNCTION = {attribute}\n"
+    if source.startswith(BUILT_INS) and attribute in vars(sys.modules[source]):
+        text = inspect.getsource(sys.modules[source])
+        if "\nfrom ." not in text:
+            return f"{text}\nFUNCTION = {attribute}\n"
     root = folders[0]
     if source.endswith(".py"):
         root, source = loading.import_name(loading.find_file(source, folders))

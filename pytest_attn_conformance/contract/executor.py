@@ -62,8 +62,8 @@ class Executor(Protocol):
     evidence: Evidence
     differentiates: bool
 
-    def prepare(self, workload: Workload, check_kernel: bool) -> Program:
-        """Trace and compile, if the framework does. It may return an earlier program."""
+    def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> Program:
+        """Trace and compile, if the framework does. With `keep`, later calls may get it too."""
 
     def temporary_bytes(self, workload: Workload) -> int:
         """The scratch memory that a run would take. Only the arrays' shapes count."""
@@ -77,7 +77,7 @@ class Executor(Protocol):
 
 @contextmanager
 def blaming_the_function(phase: Phase) -> Iterator[None]:
-    """An executor puts this around the function's own work, and around nothing else."""
+    """An executor puts this around the function's work. Ours amid it is marked by `own_work`."""
     try:
         yield
     except (Unsupported, WrongResult, PluginError):
@@ -85,7 +85,6 @@ def blaming_the_function(phase: Phase) -> Iterator[None]:
     except pytest.skip.Exception as reason:
         raise Unsupported(str(reason)) from None
     except (Exception, SystemExit, pytest.fail.Exception) as error:
-        # From inside a compiled program, an exception arrives only as text.
-        if f"{PluginError.__name__}: " in str(error):
+        if PluginError.MARK in str(error):
             raise
         raise Raised(phase, describe(error)) from None

@@ -8,7 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from ..errors import SetupError, unknown
 from ..planning.axes import Case
 from ..planning.patterns import parse
-from ..targets import LEVELS, TARGETS
+from ..targets import EVIDENCE_LEVELS, TARGETS
 from ..versions import is_installed
 
 KINDS = ("values", "gradient", "shape", "dtype", "not-finite", "raised", "fell-back", "memory")
@@ -43,7 +43,11 @@ class KnownFailure:
             raise SetupError("a known failure needs either `case` or `when`, and not both")
         if self.when is not None:
             parse(self.when)
-        for name, choices in (("kinds", KINDS), ("targets", TARGETS), ("evidence", LEVELS)):
+        for name, choices in (
+            ("kinds", KINDS),
+            ("targets", TARGETS),
+            ("evidence", EVIDENCE_LEVELS),
+        ):
             given = getattr(self, name)
             listed = given if isinstance(given, list | tuple) else [given]
             object.__setattr__(self, name, tuple(str(item).strip().lower() for item in listed))

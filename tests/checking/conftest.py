@@ -29,7 +29,7 @@ class NumpyExecutor:
     def differentiates(self):
         return self.backward is not None
 
-    def prepare(self, workload, check_kernel):
+    def prepare(self, workload, check_kernel, keep):
         return self
 
     def run(self, workload):

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_attn_conformance import KnownFailure
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.known import file as known_failures_file
+from pytest_attn_conformance.known import failures_file
 
 FILE = "--attn-known-failures=known.toml"
 ENTRY = """version = 1
@@ -31,7 +31,7 @@ def test_one_command_turns_a_repo_green_and_later_drops_what_was_fixed(host):
     fixed.stdout.fnmatch_lines(["passes, but is listed as a known failure*"])
 
     assert host.suite("never_causal", FILE, "--attn-known-failures-update").ret == 0
-    assert known_failures_file.read(known) == []
+    assert failures_file.read(known) == []
     assert "# Ask the kernel team." in known.read_text()
 
 
@@ -92,7 +92,7 @@ def test_limits(limits, applies):
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "known.toml").write_bytes(saved)
-    (entry,) = known_failures_file.read(tmp_path / "known.toml")
+    (entry,) = failures_file.read(tmp_path / "known.toml")
     assert entry.is_for("attention[kernels:never_causal]")
     assert entry.known == KnownFailure(when="causal", reason="no causal kernel yet")
 
@@ -119,7 +119,7 @@ def test_a_damaged_file_gets_its_line_and_is_left_alone(tmp_path, text, message)
     path = tmp_path / "known.toml"
     path.write_text(text)
     with pytest.raises(SetupError, match=re.escape(message)):
-        known_failures_file.update(path, [], [])
+        failures_file.update(path, [], [])
     assert path.read_text() == text
 
 
@@ -138,9 +138,9 @@ reason = """
     new = KnownFailure(
         case="core[long]", kinds=["raised"], reason='"\\ \x1b\x7f é', match="raised E"
     )
-    assert known_failures_file.update(path, [("lstm[x]", new)], [("lstm[x]", "core[default]")]) == 1
+    assert failures_file.update(path, [("lstm[x]", new)], [("lstm[x]", "core[default]")]) == 1
     assert path.read_text().startswith(f"# Top.\nversion = 1\n\n# About masks.\n{kept}\n[[KNOWN]]")
-    assert [entry.known for entry in known_failures_file.read(path)][1:] == [new]
+    assert [entry.known for entry in failures_file.read(path)][1:] == [new]
 
 
 def test_tomlkit_is_needed_only_to_update_the_file(host):

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from jaxlib.mlir import ir
 
+from ...errors import own_work
 from .sites import FusedCall
 
 PARTITIONED = "CustomSPMDPartitioning"
@@ -21,6 +22,7 @@ _INSTRUCTION = re.compile(
 )
 
 
+@own_work()
 def lowered_calls(lowered: Any) -> list[str]:
     targets = []
 
@@ -33,6 +35,7 @@ def lowered_calls(lowered: Any) -> list[str]:
     return targets
 
 
+@own_work()
 def compiled_calls(text: str) -> list[str]:
     return _INSTRUCTION.findall(text)
 

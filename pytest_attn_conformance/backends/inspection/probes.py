@@ -18,6 +18,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import mlir
 
+from ...errors import own_work
 from .. import host_call
 from ..private import private
 
@@ -70,6 +71,7 @@ def _spoiled(xp: Any, results: Sequence[Any], backward: bool) -> list[Any]:
     return spoiled
 
 
+@own_work()
 def _spoil_on_host(spec: dict[str, Any], results: list[np.ndarray], shapes: Any) -> Any:
     return _spoiled(np, results, spec["backward"]) if _is_on(spec["site"], 1) else results
 
@@ -82,6 +84,7 @@ def _runs_on_cpu(ctx: Any) -> bool:
     return tuple(ctx.module_context.platforms) == ("cpu",)
 
 
+@own_work()
 def _lower(ctx: Any, *values: Any, site: int, backward: bool) -> Any:
     axes = ctx.module_context.axis_context
     manual = not hasattr(axes, "num_devices")

@@ -1,11 +1,9 @@
 """A custom call as the vendor's library sees it, and the ways in which a model turns one down."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import PluginError, Unsupported
+from ...errors import Unsupported
 
 
 @dataclass(frozen=True)
@@ -31,17 +29,6 @@ class Refused(ValueError):
 
 class NotModelled(Unsupported):
     """cuDNN may take this call, but only a GPU can say what it returns."""
-
-
-@contextmanager
-def in_a_model() -> Iterator[None]:
-    """A model runs inside the user's function, but only its refusals are about that function."""
-    try:
-        yield
-    except (Refused, NotModelled):
-        raise
-    except Exception as error:
-        raise PluginError(f"the model of cuDNN raised {error!r}") from error
 
 
 def require(condition: object, why: str) -> None:

@@ -16,10 +16,11 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
+from ...errors import own_work
 from .. import host_call
 from ..private import moved, private
 from . import attention_model, lstm_model
-from .custom_call import CustomCall, Tensor, in_a_model, not_modelled
+from .custom_call import CustomCall, NotModelled, Refused, Tensor, not_modelled
 from .disguise import CUDNN_ATTENTION, Patch
 from .state import simulated
 
@@ -101,14 +102,14 @@ def _model(primitive: Any, model: ModuleType) -> None:
 
     def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Any) -> Any:
         executions["backward" if spec["backward"] else "forward"] += 1
-        with in_a_model():
+        with own_work(Refused, NotModelled):
             return model.execute(spec, operands, shapes)
 
     def lower(ctx: Any, *args: Any, **params: Any) -> Any:
         results = cuda_rule(ctx, *args, **params)
         emitted = [op.operation for op in ir.InsertionPoint.current.block.operations]
         call = [op for op in emitted if op.name == "stablehlo.custom_call"][-1]
-        with in_a_model():
+        with own_work(Refused, NotModelled):
             description = model.describe(_read(call))
         host_call.redirect(call, routine, description)
         return results

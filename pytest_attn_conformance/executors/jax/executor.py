@@ -70,8 +70,10 @@ class JaxExecutor:
         self._kept: dict[tuple[str, bool], JaxProgram] = {}
         self._uncleared = 0
 
-    def prepare(self, workload: Workload, check_kernel: bool) -> JaxProgram:
+    def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> JaxProgram:
         key = (workload.signature, check_kernel)
+        if not keep:
+            return self._kept.get(key) or self._new_program(workload, check_kernel)
         program = self._kept.pop(key, None) or self._new_program(workload, check_kernel)
         self._kept[key] = program
         while sum(kept.text_size for kept in self._kept.values()) > KEPT:
