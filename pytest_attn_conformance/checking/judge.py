@@ -98,7 +98,8 @@ def _pictures(label: str, ratio: np.ndarray, letters: str, sequence_letters: str
     if not set(shown) & set(sequence_letters):
         return []
     others = tuple(i for i, letter in enumerate(letters) if letter not in shown)
-    grid = np.atleast_2d(np.minimum(ratio, 1e9).max(others))
+    # JSON has no infinity, so 1e9 stands for a value that is not finite.
+    grid = np.atleast_2d(np.where(np.isinf(ratio), 1e9, np.minimum(ratio, 1e8)).max(others))
     steps = [-(-n // PICTURE_CELLS) for n in grid.shape]
     for axis, step in enumerate(steps):
         grid = np.maximum.reduceat(grid, np.arange(0, grid.shape[axis], step), axis=axis)

@@ -136,3 +136,10 @@ def test_a_case_runs_on_one_blas_thread_and_gives_the_others_back(start, attend)
     with threadpool_limits(2, "blas"):
         assert not checker.verdict(cases["default"]).findings
         assert 1 in seen[0] and threads() == {2}
+
+
+@pytest.mark.parametrize(("value", "cell"), [(1e30, 1e8), (np.inf, 1e9)])
+def test_a_picture_tells_a_huge_error_from_a_value_that_is_not_finite(start, value, cell):
+    checker, cases = start(lambda q, k, v: np.full_like(q, value))
+    (picture,) = checker.verdict(cases["default"]).pictures
+    assert picture.cells[0][0] == cell
