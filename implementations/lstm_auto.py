@@ -43,6 +43,7 @@ def why_not(
     dtypes = {a.dtype.name for a in jax.tree.leaves((x, h0, c0, kernel, recurrent_kernel, bias))}
     obstacles = {
         f"the backend is {jax.default_backend()}, not a GPU": jax.default_backend() != "gpu",
+        "the GPU is AMD's": lstm_cudnn.on_rocm(),
         "the activation is not tanh": not _spells(activation, "tanh"),
         "the recurrent activation is not sigmoid": not _spells(recurrent_activation, "sigmoid"),
         "there is no bias": bias is None,

@@ -16,6 +16,11 @@ from .lstm_packing import is_right_padded, mask_to_lengths, pack_weights
 Results = tuple[Array, Array, Array]
 
 
+def on_rocm() -> bool:
+    """There JAX hands the same weights to MIOpen, which reads the gates in another order."""
+    return getattr(jax.devices()[0], "compute_capability", "").startswith("gfx")
+
+
 @lstm_impl(
     backend="cudnn", dtypes=["float32"], stacked=True, unsupported=["mask-left", "mask-holes"]
 )
@@ -33,6 +38,8 @@ def lstm(
     bidirectional: bool = False,
 ) -> Results:
     """A mask must be right-padded. Any other raises or, if it is traced, gives NaN."""
+    if on_rocm():
+        raise NotImplementedError("cuDNN needs an NVIDIA GPU, and this one is AMD's")
     B, T, I = x.shape
     stacked = h0.ndim == 3
     if not stacked:
@@ -81,7 +88,12 @@ def _forward(static: tuple[Any, ...], *operands: Array) -> tuple[Results, Any]:
 
 def _backward(static: tuple[Any, ...], saved: Any, cotangents: Results) -> tuple[Any, ...]:
     # Under vmap, a `cond` runs the branch that is not taken too, with zeros for what it saved.
-    saved = (*saved[:4], jnp.maximum(saved[4], 1), *saved[5:])
+    *operands, lengths, y, reserve = saved
+    lengths = jnp.maximum(lengths, 1)
+    # cuDNN overwrites the reserve space, and `jacrev` goes backward many times. XLA would remove
+    # a plain copy, but not one that depends on the cotangent.
+    reserve = jnp.where(jnp.isnan(cotangents[0][0, 0, 0]), 0, reserve)
+    saved = (*operands, lengths, y, reserve)
     gradients = sequential_vmap(lambda *both: rnn.lstm_bwd(*static, *both)[:4])(saved, cotangents)
     return *gradients, None
 

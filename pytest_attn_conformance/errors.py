@@ -38,3 +38,10 @@ def unknown(what: str, name: object, known: Iterable[str]) -> SetupError:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     choices = f" Choose from: {', '.join(names)}." if len(names) <= 24 or not nearest else ""
     return SetupError(f"unknown {what} {name!r}.{hint}{choices}")
+
+
+def abridged(message: str, most: int = 600) -> str:
+    """A message that quotes a huge value, cut to its start and end."""
+    return (
+        message if len(message) <= most else f"{message[: most // 2]} ... {message[-most // 2 :]}"
+    )

@@ -18,6 +18,9 @@ MARKERS = {
     "attn_edges": "named hard inputs",
     "attn_pairs": "the cases that complete the coverage of every pair of values",
 }
+_SUITE_FLAGS = " or ".join(registration.flag for registration in REGISTRATIONS)
+_OPTIONS: set[str] = set()
+"""Those that are both a flag and an ini option."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,6 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         else:
             group.addoption(flag, metavar=metavar, help=text)
         parser.addini(name, f"As {flag}.", type=kind)
+        _OPTIONS.add(name)
 
     for operator in REGISTRATIONS:
         text = (
@@ -41,7 +45,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             f"built-in ({', '.join(operator.built_ins)})."
         )
         add(operator.option, "SPEC", text, repeatable=True)
-    add("attn_only", None, "Leave the repository's own tests out, uncollected.")
+    add("attn_only", None, "Leave out the repository's own tests, but for the paths that you name.")
+    add("attn_folder", "DIR", "Use this folder's conftest files. Default: the first of testpaths.")
     add(
         "attn_group", "A,B", "Only these of core, masks, transforms, edges, pairs.", repeatable=True
     )
@@ -80,8 +85,27 @@ def pytest_configure(config: pytest.Config) -> None:
     # With no suite these would leave the run green without having done what they say.
     for name in ("only", "group", "backend", "require", "report", "repro", "known_failures_update"):
         if config.getoption(f"attn_{name}"):
-            flags = " or ".join(registration.flag for registration in REGISTRATIONS)
-            raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {flags}")
+            raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {_SUITE_FLAGS}")
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """An ini file serves every run, so an option in it that has no suite is no error."""
+    if config.pluginmanager.has_plugin("attn-suites"):
+        return
+    used = {"attn_report"} if audit_options.requested(config) else set()
+    if idle := sorted(name for name in _OPTIONS - used if _is_set(config, name)):
+        terminalreporter.line(
+            f"attn-conformance: no implementation is named, so no case ran and "
+            f"{', '.join(idle)} had no effect; add {_SUITE_FLAGS}",
+            yellow=True,
+        )
+
+
+def _is_set(config: pytest.Config, name: str) -> bool:
+    try:
+        return bool(config.getoption(name) or config.getini(name))
+    except (TypeError, ValueError):
+        return True
 
 
 def _activate(config: pytest.Config, suites: bool) -> None:

@@ -6,6 +6,8 @@ from typing import Literal
 from .errors import SetupError, unknown
 
 Platform = Literal["gpu", "tpu", "cpu"]
+AMPERE = 8.0
+"""The compute capability from which a GPU has fused attention. A T4 has 7.5, a V100 7.0."""
 
 
 @dataclass(frozen=True)

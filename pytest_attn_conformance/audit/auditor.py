@@ -103,12 +103,6 @@ class Auditor:
             raise session.Interrupted(f"{errors} error{'s' * (errors > 1)} during collection")
         return True
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        gate = self.result and self.result["gate"]
-        if gate and gate["status"] == "failed" and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.result is not None:
             terminalreporter.section("test-count audit")

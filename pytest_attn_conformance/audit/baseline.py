@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import SetupError
+from ..errors import SetupError, abridged
 
 FORMAT = "attn-audit-baseline"
 VERSION = 1
@@ -43,8 +43,8 @@ def dumps(entries: Mapping[str, Entry]) -> str:
 def loads(text: str, name: str) -> dict[str, Entry]:
     def damaged(why: str) -> SetupError:
         return SetupError(
-            f"the baseline {name} is damaged: {why}. It was left untouched. Restore it from "
-            "version control, or delete it and run with --attn-audit-update"
+            f"the baseline {name} is damaged: {abridged(why)}. It was left untouched. Restore "
+            "it from version control, or delete it and run with --attn-audit-update"
         )
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -65,6 +65,10 @@ def loads(text: str, name: str) -> dict[str, Entry]:
         raise damaged(f"line {error.lineno}: {why}") from None
     except RecursionError:
         raise damaged("it is nested too deeply") from None
+    except SetupError:
+        raise
+    except ValueError as error:  # Python converts no number of more than 4,300 digits.
+        raise damaged(str(error).partition(";")[0]) from None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise SetupError(f'{name} is not a baseline: it lacks "format": "{FORMAT}"')
     version = data.get("version")

@@ -28,6 +28,10 @@ def read_times(path: Path) -> list[tuple[str, float]]:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except ElementTree.ParseError as error:
         raise SetupError(f"{path} is not a JUnit XML file: {error}") from None
+    except SetupError:
+        raise
+    except (LookupError, ValueError) as error:  # The parser lacks the encoding that it declares.
+        raise SetupError(f"cannot read {path}: {error}; save it as UTF-8") from None
     if not is_junit:
         raise SetupError(f"{path} is not a JUnit XML file: it has no <testsuite>")
     return times

@@ -8,12 +8,12 @@ Each experiment calls cuDNN through JAX and compares with a formula that is writ
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import rnn
 
 from ..errors import SetupError
 from .evidence import resolve
@@ -62,12 +62,22 @@ def _formula(q: Any, k: Any, v: Any, bias: Any = 0.0, visible: Any = True) -> ja
     return jnp.einsum("bnts,bsnh->btnh", p, v, precision="highest")
 
 
+def _on_dirty_memory(fn: Callable[..., Any], *arrays: Any) -> Any:
+    """Fresh memory is often zero, so what cuDNN leaves unwritten would pass for zeros."""
+    arrays = jax.device_put(arrays)
+    compiled = jax.jit(fn).lower(*arrays).compile()
+    ones = [np.full(2**power, 255, np.uint8) for power in range(8, 22)]  # NaN in every format.
+    for buffer in jax.block_until_ready([jnp.array(x) for x in ones for _ in range(8)]):
+        buffer.delete()
+    return compiled(*arrays)
+
+
 def _gradients(fn: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
     def loss(*arrays: Any) -> jax.Array:
         outs = enumerate(jax.tree.leaves(fn(*arrays, **options)))
         return jnp.stack([(x * _normal(*x.shape, seed=9 + n)).sum() for n, x in outs]).sum()
 
-    return jax.jit(jax.grad(loss, tuple(range(len(arrays)))))(*arrays)
+    return _on_dirty_memory(jax.grad(loss, tuple(range(len(arrays)))), *arrays)
 
 
 def _raises(call: Callable[[], Any]) -> bool:
@@ -78,9 +88,9 @@ def _raises(call: Callable[[], Any]) -> bool:
     return False
 
 
-def _padded(*qkv: Any, q: Sequence[int], kv: Sequence[int]) -> Any:
+def _padded(*qkv: Any, q: Sequence[int], kv: Sequence[int], **options: Any) -> Any:
     lengths = {"q_seqlen": np.array(q, np.int32), "kv_seqlen": np.array(kv, np.int32)}
-    return _cudnn(*qkv, mask_type="PADDING", **lengths)
+    return _cudnn(*qkv, mask_type="PADDING", **lengths, **options)
 
 
 @_assumes("Causal masking is aligned top-left")
@@ -145,17 +155,33 @@ def _padded_keys() -> bool:
 
 @_assumes("Padded rows are zero, in the output and in the gradients")
 def _padded_rows() -> bool:
-    lengths: dict[str, Any] = {"q": [3, 8], "kv": [5, 12]}
-    dq, dk, dv = _gradients(_padded, *_qkv(), **lengths)
-    padding = _padded(*_qkv(), **lengths)[0, 3:], dq[0, 3:], dk[0, 5:], dv[0, 5:]
-    return not any(x.any() for x in padding)
+    attention = partial(_padded, q=[3, 8], kv=[5, 12])
+    out, (dq, dk, dv) = _on_dirty_memory(attention, *_qkv()), _gradients(attention, *_qkv())
+    return not any(x.any() for x in (out[0, 3:], dq[0, 3:], dk[0, 5:], dv[0, 5:]))
+
+
+@_assumes("The statistic of a padded row is -inf")
+def _padded_statistics() -> bool:
+    attention = partial(_padded, q=[3, 8], kv=[5, 12], return_residual=True)
+    return bool(jnp.isneginf(_on_dirty_memory(attention, *_qkv())[1][0, :, 3:]).all())
 
 
 @_assumes("A row with no key is zero, and its gradients are finite")
 def _empty_rows() -> bool:
-    lengths: dict[str, Any] = {"q": [8, 8], "kv": [0, 12]}
-    finite = all(jnp.isfinite(x).all() for x in _gradients(_padded, *_qkv(), **lengths))
-    return finite and not _padded(*_qkv(), **lengths)[0].any()
+    attention = partial(_padded, q=[8, 8], kv=[0, 12])
+    finite = all(jnp.isfinite(x).all() for x in _gradients(attention, *_qkv()))
+    return finite and not _on_dirty_memory(attention, *_qkv())[0].any()
+
+
+@_assumes("Very low logits with a bias and 192 keys give finite gradients")
+def _low_logits() -> bool:
+    arrays = *_qkv(192, 192), np.full((1, N, 192, 192), -120, jnp.bfloat16)
+    return all(jnp.isfinite(x).all() for x in _gradients(_cudnn, *arrays))
+
+
+@_assumes("The backward pass refuses a value dim above 256")
+def _wide_values() -> bool:
+    return _raises(lambda: _gradients(_cudnn, *_qkv()[:2], _normal(B, 12, N, 512)))
 
 
 @_assumes("A bias of -inf hides a key")
@@ -167,26 +193,29 @@ def _infinite_bias() -> bool:
 _SIZES = (3, 5, 2)  # Input size, hidden size and layers; both directions.
 
 
+def _rnn() -> Any:
+    return private("jax.experimental.rnn")
+
+
 def _lstm_inputs() -> list[np.ndarray]:
-    shapes = (3, 6, 3), (4, 3, 5), (4, 3, 5), (rnn.get_num_params_in_lstm(*_SIZES, True),)
+    shapes = (3, 6, 3), (4, 3, 5), (4, 3, 5), (_rnn().get_num_params_in_lstm(*_SIZES, True),)
     return [_normal(*shape, dtype=np.float32, seed=n) / 2 for n, shape in enumerate(shapes)]
 
 
 def _lstm(*arrays: Any, lengths: Sequence[int]) -> Any:
-    lstm: Any = rnn.lstm
-    return lstm(*arrays, np.array(lengths, np.int32), *_SIZES, 0.0, True, "highest")
+    return _rnn().lstm(*arrays, np.array(lengths, np.int32), *_SIZES, 0.0, True, "highest")
 
 
 def _lstm_formula(*arrays: Any, lengths: Sequence[int]) -> Any:
     x, h0, c0, flat = arrays
-    weights = rnn.unpack_lstm_weights(flat, *_SIZES, True)
-    return rnn.lstm_ref(x, h0, c0, *weights, np.array(lengths, np.int32), *_SIZES, 0.0, True)
+    weights = _rnn().unpack_lstm_weights(flat, *_SIZES, True)
+    return _rnn().lstm_ref(x, h0, c0, *weights, np.array(lengths, np.int32), *_SIZES, 0.0, True)
 
 
 def _lstm_agrees(lengths: Sequence[int]) -> bool:
     got, want = (
-        (fn(*_lstm_inputs(), lengths=lengths), _gradients(fn, *_lstm_inputs(), lengths=lengths))
-        for fn in (_lstm, _lstm_formula)
+        (_on_dirty_memory(fn, *_lstm_inputs()), _gradients(fn, *_lstm_inputs()))
+        for fn in (partial(_lstm, lengths=lengths), partial(_lstm_formula, lengths=lengths))
     )
     return _close(got, want, 0.01)
 

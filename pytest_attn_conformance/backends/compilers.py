@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..errors import PluginError, own_work
 from ..targets import Evidence, Target
-from . import machine
+from . import startup
 from .jaxprs import as_function, equations, map_params
 
 _SET_UP = "see docs/kernel-check.md for the set-up command"
@@ -89,7 +89,7 @@ def _gpu_config(chip: Target) -> str:
 
 @functools.cache
 def _devices(chip: Target, count: int) -> list[Any]:
-    machine.prepare()
+    startup.prepare()
     jax.devices()  # Loads the plugins.
     if chip.platform == "gpu":
         topology = topologies.get_topology_desc(
@@ -105,16 +105,16 @@ def _devices(chip: Target, count: int) -> list[Any]:
 def why_missing(chip: Target) -> str | None:
     """Why the chip's compiler cannot run here, or None if it can."""
     if chip.platform == "tpu":
-        if not machine.has_libtpu():
+        if not startup.has_libtpu():
             return f"libtpu (the extra compiled-tpu) is not installed; {_SET_UP}"
-    elif not machine.has_cuda_plugin():
+    elif not startup.has_cuda_plugin():
         return f"JAX's CUDA plugin (the extra compiled-gpu) is not installed; {_SET_UP}"
     elif jax.__version_info__ < (0, 12, 1):
         return f"compiling cuDNN calls with no device needs jax 0.12.1, not {jax.__version__}"
     elif not (9, 23) <= _cudnn_version() < (9, 27):
         return f"compiling with no device needs cuDNN 9.23 to 9.26; {_SET_UP}"
-    elif not machine.load_cuda_driver():
-        return f"libcuda.so.1 is not on the library path or in {machine.DRIVER_FOLDER}; {_SET_UP}"
+    elif not startup.load_cuda_driver():
+        return f"libcuda.so.1 is not on the library path or in {startup.DRIVER_FOLDER}; {_SET_UP}"
     try:
         _devices(chip, 1)
     except RuntimeError as error:

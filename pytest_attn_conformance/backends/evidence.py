@@ -7,6 +7,7 @@ import jax
 
 from ..errors import SetupError, unknown
 from ..targets import (
+    AMPERE,
     BACKENDS,
     EVIDENCE_LEVELS,
     FITTING_TARGETS,
@@ -18,7 +19,7 @@ from ..targets import (
     find_target,
 )
 from . import compilers
-from .machine import attached_platform, cudnn_version
+from .machine import attached_platform, attached_stands_for, cudnn_version
 from .simulation.patching import simulate
 
 NO_COMPILER = "ATTN_NO_COMPILER"
@@ -26,7 +27,8 @@ NO_COMPILER = "ATTN_NO_COMPILER"
 
 def active(evidence: Evidence) -> AbstractContextManager[None]:
     """Trace and run inside this. It can be entered any number of times."""
-    return simulate(None if attached_platform() == evidence.target.platform else evidence.target)
+    attached = evidence.level == "device" and evidence.target.platform == attached_platform()
+    return simulate(None if attached else evidence.target)
 
 
 def _attached_target(platform: Platform) -> Target:
@@ -52,22 +54,29 @@ def _choose_target(backend: str | None, name: str | None) -> Target | None:
     return chip or TARGETS[fitting[0]]
 
 
-def resolve(backend: str | None, target_name: str | None, require: str | None) -> Evidence:
+def resolve(
+    backend: str | None,
+    target_name: str | None,
+    require: str | None,
+    least_capability: float = AMPERE,
+) -> Evidence:
     """The strongest evidence that this machine has for the backend's kernels on the target."""
     if require is not None and require not in EVIDENCE_LEVELS:
         raise unknown("evidence level", require, EVIDENCE_LEVELS)
     chip = _choose_target(backend, target_name)
     platform, version = attached_platform(), f"jax {jax.__version__}"
-    if chip is None or chip.platform == platform:
-        chip = _attached_target(platform)
-    if chip.platform in (platform, "cpu"):
+    attached = _attached_target(platform)
+    if chip is None or attached_stands_for(chip, least_capability):
+        chip = attached
+    if chip is attached or chip.platform == "cpu":
         cudnn = f"cuDNN {cudnn_version()}, " if chip.platform == "gpu" and cudnn_version() else ""
         return Evidence("device", backend, chip, f"{chip.label}, {cudnn}{version}")
+    why = f"no {chip.platform.upper()} is attached: JAX runs on the {platform.upper()} here"
+    if chip.platform == platform:
+        why = f"the attached {attached.label} does not run the {chip.label}'s kernels"
+        version += f" ({why})"
     if require == "device":
-        raise SetupError(
-            f"device evidence is required, but no {chip.platform.upper()} is attached: "
-            f"JAX runs on the {platform.upper()} here."
-        )
+        raise SetupError(f"device evidence is required, but {why}.")
     if backend is not None or require == "compiled":
         turned_off = os.environ.get(NO_COMPILER, "0") not in ("", "0")
         missing = f"{NO_COMPILER} is set" if turned_off else compilers.why_missing(chip)

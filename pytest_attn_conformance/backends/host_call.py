@@ -105,7 +105,7 @@ def _handler(pointer: Any) -> int | None:
     try:
         _execute(frame)
     except BaseException as error:  # Nothing may unwind into XLA; it raises the message for us.
-        message = f"{type(error).__name__}: {error}".encode()
+        message = f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
         details = _Error(ctypes.sizeof(_Error), None, message, _INVALID_ARGUMENT)
         return frame.api.contents.create_error(details)
     return None

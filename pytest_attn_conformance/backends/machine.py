@@ -1,97 +1,42 @@
-"""What this machine has attached and installed, and what must happen before JAX looks."""
+"""What JAX finds attached to this machine."""
 
-import contextlib
-import ctypes
-import functools
-import glob
-import os
-import pkgutil
-import sys
-from importlib import util
-from pathlib import Path
 from typing import cast
 
 import jax
 
 from ..errors import SetupError
-from ..targets import Platform
+from ..targets import AMPERE, Platform, Target
+from . import startup
 from .private import private
-
-DRIVER_FOLDER = Path(sys.prefix) / "cuda-driver"
-
-# Without these, loading libtpu asks the cloud's metadata service what machine this is.
-_OFFLINE_LIBTPU = {
-    "TPU_SKIP_MDS_QUERY": "1",
-    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-    "TPU_WORKER_HOSTNAMES": "localhost",
-    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
-    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",  # Its lock guards a chip, and would stop parallel workers.
-}
-
-
-def has_cuda_plugin() -> bool:
-    return any(module.name.startswith("jax_cuda") for module in pkgutil.iter_modules())
-
-
-def has_libtpu() -> bool:
-    return util.find_spec("libtpu") is not None or "TPU_LIBRARY_PATH" in os.environ
-
-
-def gpu_exists() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and _gpu_files_exist()
-
-
-@functools.cache
-def _gpu_files_exist() -> bool:
-    # Not /dev/nvidiactl: the driver library creates that when root loads it, with or without a GPU.
-    return bool(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.so*"))
-
-
-def _tpu_exists() -> bool:
-    chips, _ = private("jax._src.hardware_utils", "num_available_tpu_chips_and_device_id")()
-    return chips > 0
-
-
-@functools.cache
-def load_cuda_driver() -> bool:
-    bundled = sorted(glob.glob(f"{DRIVER_FOLDER}/**/libcuda.so.1", recursive=True))
-    for library in ["libcuda.so.1", *bundled]:
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-            return True
-    return False
-
-
-@functools.cache
-def prepare() -> None:
-    """What has to happen before JAX starts its backends, which loads any vendor's plugin."""
-    # Else JAX takes most of a GPU for each process.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if has_libtpu() and not _tpu_exists():
-        os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-        for name, value in _OFFLINE_LIBTPU.items():
-            os.environ.setdefault(name, value)
-    if has_cuda_plugin() and not gpu_exists():
-        load_cuda_driver()
-        # Left to look for a GPU, the plugin fails and takes its compiler with it.
-        if not (jax.config.values["jax_platforms"] or _tpu_exists()):
-            jax.config.update("jax_platforms", "cpu")
 
 
 def attached_platform() -> Platform:
     """The platform that JAX really runs on. This starts JAX's backends."""
-    prepare()
+    startup.prepare()
     try:
         platform = jax.default_backend()
     except RuntimeError as error:
         raise SetupError(f"JAX could not start its backend: {error}") from error
-    if platform == "cpu" and jax.config.values["jax_platforms"] != "cpu" and gpu_exists():
+    if platform == "cpu" and jax.config.values["jax_platforms"] != "cpu" and startup.gpu_exists():
         raise SetupError(
             "this machine has an NVIDIA GPU, but JAX did not initialise it. Install a CUDA build "
             "of jax that fits the driver, or set JAX_PLATFORMS=cpu to simulate on purpose."
         )
+    # JAX_PLATFORMS=cuda leaves the CPU out, but callbacks and the simulation run on it.
+    backends = private("jax._src.xla_bridge", "backends")()
+    if "cpu" not in backends:
+        backends["cpu"] = private("jax._src.xla_bridge", "_init_backend")("cpu")
     return cast(Platform, platform)
+
+
+def attached_stands_for(chip: Target, least_capability: float = AMPERE) -> bool:
+    """Whether the attached device runs this chip's kernels. An old GPU or AMD's does not."""
+    if attached_platform() != chip.platform:
+        return False
+    if chip.platform != "gpu":
+        return True
+    capability = getattr(jax.devices()[0], "compute_capability", "")  # AMD's read "gfx942".
+    return capability[:1].isdigit() and float(capability) >= least_capability
 
 
 def cudnn_version() -> str:

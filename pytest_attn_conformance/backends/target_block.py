@@ -11,13 +11,13 @@ def target(name: str) -> Iterator[Target]:
     """Run the block as if this chip were attached.
 
     Device queries name the chip, cuDNN calls run on a model and Pallas kernels on the interpreter,
-    all on the CPU and only in this thread. Where a chip of the same platform is really attached,
-    the block runs on that one.
+    all on the CPU and only in this thread. Where a chip that runs the same kernels is really
+    attached, the block runs on that one.
     """
     chip = find_target(name)
-    from .machine import attached_platform
+    from .machine import attached_stands_for
     from .simulation.patching import simulate
 
-    attached = attached_platform() == chip.platform != "cpu"
+    attached = chip.platform != "cpu" and attached_stands_for(chip)
     with simulate(None if attached else chip):
         yield chip

@@ -9,7 +9,7 @@ from functools import cache, partial
 from threadpoolctl import ThreadpoolController
 
 from ..contract.executor import Executor, Observation, Phase, Program, Raised
-from ..contract.findings import PLUGIN_ERROR, Finding, Picture
+from ..contract.findings import CRASHED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
 from ..contract.operator import Arrays, Call
 from ..contract.precision import FLOAT32, MATMULS, TF32, Precision
 from ..contract.result_types import WrongResult
@@ -22,6 +22,7 @@ from .expected import expected_of
 from .suite import Suite
 
 _OUR_ERROR = "this is an error in pytest-attn-conformance, and says nothing about your function:"
+_DEVICE_LOST = "the device answers no call after this case, as after an illegal memory access"
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -47,7 +48,13 @@ class Checker:
         self.executor = executor
         self.settings = settings
         self.evidence = executor.evidence
+        self.device_lost = False
         self._verdicts: dict[str, Verdict] = {}
+
+    def forget(self) -> None:
+        """Drop the programs and verdicts that later cases would share."""
+        self.executor.release()
+        self._verdicts.clear()
 
     def workload(self, case: Case) -> Workload:
         suite, seed = self.suite, self.settings.seed
@@ -55,7 +62,7 @@ class Checker:
         return workload if self.executor.differentiates else replace(workload, differentiable=())
 
     def precision(self, case: Case) -> Precision:
-        matmul = MATMULS[self.evidence.computed_on] if case["dtype"] == "float32" else FLOAT32
+        matmul = MATMULS[self.evidence.computed_on]
         declared = TF32 if "tf32" in self.suite.declaration.loose else FLOAT32
         return Precision.of(case["dtype"], max(matmul, declared))
 
@@ -73,11 +80,14 @@ class Checker:
             verdict = Verdict([Finding("raised", f"raised {raised}")], raised_while=raised.phase)
         except Exception as error:
             if isinstance(error, SetupError) and not isinstance(error, PluginError):
-                verdict = Verdict([Finding("raised", str(error))])
+                verdict = Verdict([Finding(HOST_ERROR, str(error))])
             else:
                 text = f"{_OUR_ERROR}\n{traceback.format_exc().rstrip()}"
                 verdict = Verdict([Finding(PLUGIN_ERROR, text)])
-        self._verdicts[case.name] = verdict
+        if {"raised", PLUGIN_ERROR} & set(verdict.kinds) and not self.executor.device_works():
+            self.device_lost = True
+            verdict = Verdict([Finding(CRASHED, _DEVICE_LOST), *verdict.findings])
+        self._verdicts[case.name] = verdict = _encodable(verdict)
         return verdict
 
     def smallest_failing(self, case: Case) -> tuple[Case, Verdict]:
@@ -88,8 +98,7 @@ class Checker:
             return self._verdicts.get(case.name) or self.verdict(case, keep=False)
 
         first = known(case).findings[0]
-        # pytest-timeout rings once, so a smaller case that hangs too would never end.
-        if case.has("memory") or "from pytest-timeout" in first.text:
+        if case.has("memory"):
             return case, known(case)
         smallest = diagnosis.reduce(
             case, self.suite.space, self.suite.plan.cases, lambda c: first.kind in known(c).kinds
@@ -125,6 +134,17 @@ class Checker:
         if judged.findings and self.settings.diagnose:
             misreading = diagnosis.explain(workload, observation, expected, precision)
         return Verdict(findings, None, judged.ratio, fused, misreading, judged.pictures)
+
+
+def _encodable(verdict: Verdict) -> Verdict:
+    """An exception's text may hold a lone surrogate, which neither xdist nor TOML can carry."""
+
+    def escaped(text: str) -> str:
+        return text.encode(errors="backslashreplace").decode()
+
+    findings = [Finding(finding.kind, escaped(finding.text)) for finding in verdict.findings]
+    unsupported = verdict.unsupported and escaped(verdict.unsupported)
+    return replace(verdict, findings=findings, unsupported=unsupported)
 
 
 def _observe(program: Program, workload: Workload) -> Observation:

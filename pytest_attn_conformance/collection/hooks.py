@@ -4,21 +4,25 @@ import faulthandler
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..backends import startup
 from ..errors import SetupError, unknown
 from ..known import failures_file
 from ..registry import ID_PREFIX, REGISTRATIONS, Registration
 from ..settings import Settings, option
 from ..versions import NEWEST_JAX, untested_jax
+from . import folder
+from .nodes import SuiteModule, Suites
 from .recorder import PAYLOAD
 
 if TYPE_CHECKING:
-    from .items import Subject
+    from .subject import Subject
 
 _ID = re.compile(re.escape(ID_PREFIX) + r"(\w+)\[(.+?)\](?:::.*)?")
 
@@ -34,10 +38,15 @@ class SuiteHooks:
         self._only = option(config, "only")
         self._specs = self._requested()
         self._subjects: list[Subject] = []
+        self._folder = folder.find(config)
+        self._collected: folder.Collected = {}
         self._cache: Path | None = None
         self._known = self._read_known_failures()
         # Capturing redirects the descriptor while a case runs.
         self._stderr = os.dup(sys.__stderr__.fileno()) if self._worker and sys.__stderr__ else None
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
 
     def _requested(self) -> dict[tuple[str, str], tuple[Registration, str]]:
         """Each suite by its operator and name. Flags and pasted ids replace the ini options."""
@@ -79,7 +88,7 @@ class SuiteHooks:
 
     def _subject(self, registration: Registration, name: str, spec: str) -> "Subject":
         from . import loading, start
-        from .items import Subject
+        from .subject import Subject
 
         try:
             folders = [self._config.invocation_params.dir, self._config.rootpath]
@@ -93,36 +102,52 @@ class SuiteHooks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        """pytest would look for a virtual id on disk."""
-        args = self._config.args
-        self._config.args = [] if self._only else [arg for arg in args if arg not in self._ids]
+        """pytest would look for a case's id on disk. --attn-only keeps typed paths."""
+        config, args = self._config, self._config.args
+        paths = [arg for arg in args if arg not in self._ids]
+        if self._only:
+            typed = config.args_source == pytest.Config.ArgsSource.ARGS
+            paths = list(Counter(paths) - Counter(config.getini("addopts"))) if typed else []
+        config.args = paths
         try:
             return (yield)
         finally:
-            self._config.args = args
+            config.args = args
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        """Implementations load no earlier than here: hosts give out GPUs in `pytest_collection`."""
+        """The suites come last, so that the host's modules can set JAX up before it starts."""
         report = yield
-        if isinstance(collector, pytest.Session) and not self._subjects:
-            from .items import SuiteCollector
-
-            self._cache = self._cache_folder()
-            try:
-                self._subjects = [
-                    self._subject(r, name, spec) for (_, name), (r, spec) in self._specs.items()
-                ]
-                self._require_ids()
-            except SetupError as error:
-                if not self._worker:
-                    raise pytest.UsageError(str(error)) from None
-                # A worker's UsageError would reach the user as an internal error of xdist.
-                return pytest.CollectReport(ID_PREFIX.rstrip("/"), "failed", str(error), [])
-            report.result.extend(SuiteCollector.of(collector, s) for s in self._subjects)
+        try:
+            if isinstance(collector, pytest.Session) and not self._subjects:
+                startup.prepare()
+                name = ID_PREFIX.rstrip("/")
+                report.result.append(Suites.from_parent(collector, name=name, nodeid=name))
+            elif isinstance(collector, pytest.Directory):
+                self._collected.setdefault(collector.path, (collector, report))
+            elif isinstance(collector, Suites):
+                report.result.extend(self._modules(collector.session))
+            elif isinstance(collector, SuiteModule) and report.passed:
+                self._require_cases(collector)
+        except SetupError as error:
+            if not self._worker:
+                raise pytest.UsageError(str(error)) from None
+            # A worker's UsageError would reach the user as an internal error of xdist.
+            return pytest.CollectReport(ID_PREFIX.rstrip("/"), "failed", str(error), [])
         return report
+
+    def _modules(self, session: pytest.Session) -> list[SuiteModule]:
+        parent = folder.node(session, self._folder, self._collected)
+        self._cache = self._cache_folder()
+        self._subjects = [self._subject(r, n, spec) for (_, n), (r, spec) in self._specs.items()]
+        modules = [SuiteModule.of(parent, subject) for subject in self._subjects]
+        suites = [module.nodeid for module in modules]
+        for text in self._ids:
+            if (suite := text.partition("::")[0]) not in suites:
+                raise unknown("suite", suite, suites)
+        return modules
 
     def _cache_folder(self) -> Path | None:
         if not self._settings.cache or not hasattr(self._config, "cache"):
@@ -132,25 +157,26 @@ class SuiteHooks:
         except OSError:
             return None
 
-    def _require_ids(self) -> None:
-        suites = {ID_PREFIX + s.checker.suite.label: s.checker.suite for s in self._subjects}
-        for text in self._ids:
-            label, _, case = text.partition("::")
-            if label not in suites:
-                raise unknown("suite", label, suites)
-            planned = [case.id for case in suites[label].plan.cases]
-            if case and not any(_selects(case, known) for known in planned):
-                raise SetupError(
-                    f"at level {self._settings.level}: {unknown('case', case, planned)}"
-                )
+    def _named_in(self, suite: pytest.Collector) -> list[str]:
+        """What the pasted ids name in this suite: a case, a group, or with "" all of it."""
+        parts = (text.partition("::") for text in self._ids)
+        return [case for label, _, case in parts if label == suite.nodeid]
+
+    def _require_cases(self, module: SuiteModule) -> None:
+        planned = [case.id for case in module.subject.checker.suite.plan.cases]
+        tests = list(dict.fromkeys([*planned, *module.subject.tests]))
+        for name in filter(None, self._named_in(module)):
+            if not any(_selects(name, test) for test in tests):
+                raise SetupError(f"at level {self._settings.level}: {unknown('case', name, tests)}")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         def wanted(item: Any) -> bool:
             if not _is_case(item):
                 return True
-            named = not self._ids or any(_selects(text, item.nodeid) for text in self._ids)
-            return named and item.case.group in self._settings.groups
+            names = self._named_in(item.parent) or [""]
+            named = any(_selects(n, item.name) or _selects(n, item.case.id) for n in names)
+            return named or ("" in names and item.case.group in self._settings.groups)
 
         if dropped := [item for item in items if not wanted(item)]:
             items[:] = filter(wanted, items)
@@ -183,7 +209,7 @@ class SuiteHooks:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if _is_case(item) and call.when == "setup":
-            setattr(report, PAYLOAD, item.opening_payload())
+            setattr(report, PAYLOAD, item.subject.opening_payload(item))
         elif _is_case(item) and call.when == "call":
             setattr(report, PAYLOAD, vars(item).pop("payload", {}))
         return report
@@ -192,6 +218,14 @@ class SuiteHooks:
         """In a run of many suites, one that is over gives its programs' memory back."""
         if _is_case(item) and _is_case(nextitem) and nextitem.subject is not item.subject:
             item.subject.checker.executor.release()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logfinish(self) -> None:
+        """Every later test would fail on a lost device. xdist replaces a worker that ends."""
+        if any(subject.checker.device_lost for subject in self._subjects):
+            if self._worker:
+                os._exit(1)
+            self._session.shouldfail = "the device is lost; with -n 1, a new process would go on"
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         labels = [f"{operator}[{name}]" for operator, name in self._specs]
@@ -214,6 +248,6 @@ def _is_case(item: object) -> bool:
     return hasattr(item, "attn_axes")
 
 
-def _selects(text: str, nodeid: str) -> bool:
-    """A pasted id selects its case, or everything in its suite or group."""
-    return nodeid == text or nodeid.startswith((text + "::", text + "["))
+def _selects(name: str, test: str) -> bool:
+    """A pasted id selects its test, or everything in its group."""
+    return test == name or test.startswith(name + "[")

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..backends import machine
+from ..backends import startup
 from ..errors import SetupError, unknown
 from ..frames import describe
 from ..registry import BUILT_INS, Registration
@@ -40,7 +40,7 @@ def locate(registration: Registration, spec: str) -> tuple[str, str]:
 def load(registration: Registration, spec: str, folders: Sequence[Path]) -> Callable[..., Any]:
     """Files and uninstalled modules are looked for in `folders`, in order."""
     source, attribute = locate(registration, spec)
-    machine.prepare()  # Importing the module may start JAX.
+    startup.prepare()  # Importing the module may start JAX.
     with warnings.catch_warnings():
         # Under `filterwarnings = error`, a library's import warning would read as a broken module.
         warnings.simplefilter("default")

@@ -1,23 +1,27 @@
 """Gathers case records from pytest's reports, wherever the cases ran, and writes the reports."""
 
 import importlib
-import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from .. import reporting
+from ..contract.findings import CRASHED, HOST_ERROR
 from ..errors import SetupError
 from ..files import require_writable, write_atomically
 from ..known import failures_file
-from ..known.entry import KINDS, KnownFailure
+from ..known.entry import KnownFailure
 from ..planning.axes import GROUPS
 from ..reporting import terminal
 from ..reporting.record import CaseResult, Run, SuiteInfo, SuiteResult
-from ..settings import Settings, paths
+from ..settings import Settings, option, paths
+from . import exit_status
 
 RENDERERS = {".json": "json_report", ".md": "markdown_report", ".html": "html_report"}
 PAYLOAD = "attn_conformance"
@@ -37,7 +41,10 @@ class Recorder:
         self._suites: dict[str, SuiteInfo] = {}
         self._cases: dict[str, CaseResult] = {}
         self._running: dict[str, tuple[CaseResult, float]] = {}
+        self._entries: dict[str, KnownFailure] = {}
         self._notes: list[str] = []
+        self._files_written = True
+        self._interrupted = False
         self._run: Run | None = None
 
         inputs = [settings.known_failures, *paths(config, "audit_baseline")]
@@ -54,7 +61,10 @@ class Recorder:
         if self._update:
             if settings.known_failures is None:
                 raise SetupError("--attn-known-failures-update needs --attn-known-failures=PATH")
+            if not find_spec("tomlkit"):
+                raise SetupError("--attn-known-failures-update needs the package tomlkit")
             require_writable(settings.known_failures)
+        self._timeout_given = bool(option(config, "timeout") and settings.timeout)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         payload = getattr(report, PAYLOAD, {})
@@ -66,20 +76,29 @@ class Recorder:
         result, started = self._running.pop(report.nodeid)
         if "result" in payload:
             result = CaseResult.from_json(payload["result"])
+            if result.outcome == "failed" and report.skipped:
+                reason = getattr(report, "wasxfail", "") or "a mark or hook of yours excuses it"
+                result = replace(result, outcome="known-failure", reason=reason)
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "by the host"
             result = replace(result, reason=reason.removeprefix("Skipped: "))
         elif report.when in ("setup", "call"):
-            result = replace(result, outcome="failed", kinds=["raised"], message=_last_line(report))
+            result = replace(result, outcome="failed", kinds=[HOST_ERROR], message=_error(report))
         else:
             message = "crashed: its worker process died"
             if 0 < self._settings.timeout <= time.monotonic() - started + 0.5:
                 message = f"hung: stopped after {self._settings.timeout:g} s (--attn-timeout)"
-            result = replace(result, outcome="failed", kinds=["crashed"], message=message)
+            result = replace(result, outcome="failed", kinds=[CRASHED], message=message)
         self._cases[result.id] = replace(result, seconds=round(report.duration, 3))
+        # A plugin may run a test again, and the last run counts.
+        self._entries.pop(result.id, None)
+        if "entry" in payload:
+            self._entries[result.id] = KnownFailure(**payload["entry"])
         if "script" in payload and self._settings.repro:
             name, text = payload["script"]
-            self._write(self._settings.repro / name, text, "script")
+            with self._writing(path := self._settings.repro / name):
+                write_atomically(path, text)
+                self._notes.append(f"script: {path}")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -99,25 +118,24 @@ class Recorder:
             settings.level, settings.seed, finished and not stopped, suites, audit
         )
 
-        written = [
-            self._write(path, _renderer(path.suffix.lower()).render(run), "report")
-            for path in self._paths
-        ]
         if self._update and settings.known_failures and cases:
-            failing = [
-                (c.suite, _as_known(c)) for c in sorted(cases, key=lambda c: c.id) if _listable(c)
-            ]
-            passing = [(c.suite, entry) for c in cases for entry in c.stale_entries]
-            added = len(failing)
-            dropped = failures_file.update(settings.known_failures, failing, passing)
-            self._notes.append(
-                f"known failures: {added} added and {dropped} dropped in {settings.known_failures}"
-            )
-            if run.complete and added + dropped == session.testsfailed:
-                session.exitstatus = codes.OK
-        empty = any(suite.checked_nothing for suite in suites)
-        if session.exitstatus == codes.OK and (empty or not all(written)):
-            session.exitstatus = codes.TESTS_FAILED
+            self._update_file(settings.known_failures)
+        for path in self._paths:
+            if cases or audit or not path.exists():
+                with self._writing(path):
+                    write_atomically(path, _renderer(path.suffix.lower()).render(run))
+                    self._notes.append(f"report: {path}")
+            else:
+                self._notes.append(f"no case ran, so {path} is left from an earlier run")
+        status = codes.INTERRUPTED if self._interrupted else session.exitstatus
+        session.exitstatus = exit_status.decide(status, run, self._files_written)
+
+    def _update_file(self, path: Path) -> None:
+        failing = [(self._cases[id].suite, entry) for id, entry in sorted(self._entries.items())]
+        passing = [(case.suite, case.case) for case in self._cases.values() if case.stale_entries]
+        with self._writing(path):
+            added, dropped = failures_file.update(path, failing, passing)
+            self._notes.append(f"known failures: {added} added and {dropped} dropped in {path}")
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._run and self._run.suites:
@@ -126,8 +144,10 @@ class Recorder:
             terminalreporter.line(
                 "attn-conformance: no case was selected, so none ran", yellow=True
             )
+        if self._cases and self._timeout_given and not self._plugins.has_plugin("dsession"):
+            terminalreporter.line("attn-conformance: attn_timeout has no effect without -n")
         for note in dict.fromkeys(self._notes):
-            terminalreporter.line(note)
+            terminalreporter.line(note, red=note.startswith("ERROR"))
 
     def _note_suite(self, info: SuiteInfo) -> None:
         """xdist's controller collects nothing, so its header waits for a suite's first report."""
@@ -137,32 +157,26 @@ class Recorder:
                 reporter.write_line(info.header)
         self._suites[info.label] = info
 
-    def _write(self, path: Path, text: str, what: str) -> bool:
+    @contextmanager
+    def _writing(self, path: Path) -> Iterator[None]:
+        """pytest shows whatever is raised this late as an error of its own."""
         try:
-            write_atomically(path, text)
-        except OSError as error:
-            self._notes.append(f"ERROR: cannot write {path}: {error.strerror}")
-            return False
-        self._notes.append(f"{what}: {path}")
-        return True
-
-
-def _listable(result: CaseResult) -> bool:
-    return result.outcome == "failed" and bool(result.kinds) and set(result.kinds) <= set(KINDS)
-
-
-def _as_known(result: CaseResult) -> KnownFailure:
-    # Without the exception's type, the entry would excuse any later exception too.
-    raised = re.match(r"raised \w+", result.message)
-    reason = result.cause.encode(errors="backslashreplace").decode()  # TOML has no surrogates.
-    match = raised[0] if raised else ""
-    return KnownFailure(case=result.case, kinds=result.kinds, reason=reason, match=match)
+            yield
+        except (OSError, SetupError, KeyboardInterrupt) as error:
+            why = getattr(error, "strerror", None) or str(error) or "interrupted"
+            self._notes.append(f"ERROR: cannot write {path}: {why}")
+            self._files_written = False
+            if isinstance(error, KeyboardInterrupt):
+                if self._run is None:
+                    raise  # Tests are still running, and pytest stops them.
+                self._interrupted = True
 
 
 def _renderer(suffix: str) -> Any:
     return importlib.import_module(f"{reporting.__name__}.{RENDERERS[suffix]}")
 
 
-def _last_line(report: pytest.TestReport) -> str:
+def _error(report: pytest.TestReport) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
-    return f"error outside the implementation: {crash.message if crash else report.longreprtext}"
+    what = "its set-up failed" if report.when == "setup" else "it was stopped from outside"
+    return f"{what}: {crash.message if crash else report.longreprtext}"

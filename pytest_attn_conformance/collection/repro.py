@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..checking.checker import Checker
 from ..checking.expected import expected_of
-from ..contract.findings import PLUGIN_ERROR
+from ..contract.findings import CRASHED, HOST_ERROR, PLUGIN_ERROR
 from ..planning.axes import Case
 from ..registry import BUILT_INS, Registration
 from . import loading
@@ -18,7 +18,14 @@ from . import loading
 
 def can_reproduce(kinds: Sequence[str], case: Case) -> bool:
     """The kernel check, the memory case and reading back a dropout mask all take the plugin."""
-    plain_kinds = set(kinds) - {"fell-back", "memory", "now-passes", PLUGIN_ERROR}
+    plain_kinds = set(kinds) - {
+        "fell-back",
+        "memory",
+        "now-passes",
+        CRASHED,
+        HOST_ERROR,
+        PLUGIN_ERROR,
+    }
     return bool(plain_kinds) and not case.has("dropout")
 
 

@@ -21,5 +21,7 @@ def suite_for(
 
 def checker_for(suite: Suite, settings: Settings, cache_folder: Path | None = None) -> Checker:
     """This starts JAX's backends."""
-    evidence = resolve(suite.backend, suite.target, settings.require)
+    evidence = resolve(
+        suite.backend, suite.target, settings.require, suite.operator.least_capability
+    )
     return Checker(suite, JaxExecutor(suite.function, evidence, cache_folder), settings)

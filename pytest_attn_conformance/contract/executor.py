@@ -5,6 +5,7 @@ plain data come out. Its methods end in one of three exceptions when the functio
 answer: `Raised`, `WrongResult` or `Unsupported`. Any other exception is the plugin's own error.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from .result_types import WrongResult
 from .workload import Workload
 
 Phase = Literal["tracing", "compiling", "running"]
+_PYTEST_TIMEOUT = re.compile(r"\bFailed: (Timeout \(?>.*)")
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,9 @@ class Executor(Protocol):
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
         """A script that repeats the run and its comparison. `function` defines FUNCTION in it."""
 
+    def device_works(self) -> bool:
+        """After a fault such as an illegal address, CUDA fails every later call in the process."""
+
     def release(self) -> None:
         """Give back the memory of the programs that are kept."""
 
@@ -85,6 +90,12 @@ def blaming_the_function(phase: Phase) -> Iterator[None]:
     except pytest.skip.Exception as reason:
         raise Unsupported(str(reason)) from None
     except (Exception, SystemExit, pytest.fail.Exception) as error:
-        if PluginError.MARK in str(error):
+        # What interrupts a callback comes out of the compiled program only as text.
+        text = str(error)
+        if PluginError.MARK in text:
             raise
+        if re.search(r"\bKeyboardInterrupt:", text):
+            raise KeyboardInterrupt from None
+        if timeout := _PYTEST_TIMEOUT.search(f"{type(error).__name__}: {text}"):
+            raise pytest.fail.Exception(timeout[1]).with_traceback(error.__traceback__) from None
         raise Raised(phase, describe(error)) from None

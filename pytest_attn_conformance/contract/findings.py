@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 
+# No known failure excuses these three kinds.
 PLUGIN_ERROR = "plugin-error"
-"""The kind of a finding that is no fault of the function's. No known failure excuses it."""
+HOST_ERROR = "host-error"
+"""A fixture, a hook or a timeout of the repository's ended the case."""
+CRASHED = "crashed"
+"""The case took its process or its device down, or hung."""
 
 
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    """One of `known.entry.KINDS`, or PLUGIN_ERROR."""
+    """One of `known.entry.KINDS`, or of the three above."""
     text: str
 
 

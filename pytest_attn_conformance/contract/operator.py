@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..planning.axes import Case, Space
+from ..targets import AMPERE
 from .declaration import Declaration
 from .draws import Draws
 from .findings import Finding
@@ -90,3 +91,5 @@ class Operator:
     sequence_letters: str
     """The axes that the memory case lengthens, and that a failure's picture runs along."""
     read_back: Callable[[Call], ReadBack | None] = lambda call: None
+    least_capability: float = AMPERE
+    """Of an NVIDIA GPU that has this operator's fused kernels."""

@@ -9,7 +9,7 @@ TF32 = 2.0**-11
 BFLOAT16 = 2.0**-8
 
 MATMULS = {"cpu": FLOAT32, "gpu": TF32, "tpu": BFLOAT16}
-"""What a float32 matmul rounds its operands to by default, on each platform."""
+"""What a matmul rounds finer operands to by default, on each platform."""
 
 SAFETY = 8.0
 """Roundoffs allowed per unit of spread. A pipeline rounds each term about five times, each with a

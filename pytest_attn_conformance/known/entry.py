@@ -74,7 +74,15 @@ class KnownFailure:
     def matches(self, case: Case) -> bool:
         if self.when is not None:
             return case.has(self.when)
-        return (self.case or "").rpartition("::")[2].strip().lower() == case.id
+        return self.names(case.id)
+
+    def names(self, test: str) -> bool:
+        """`test` is a case's id, with the parameters of the host's fixtures in it if it has any."""
+        return (self.case or "").rpartition("::")[2].strip().lower() == test.lower()
+
+    def is_dropped_by(self, test: str) -> bool:
+        """Whether an update removes it when `test` passes. Any other entry may still hold."""
+        return self.always and self.names(test)
 
     def applies(self, target: str, evidence: str) -> bool:
         """`target` is a target's name or, for an attached device, its platform."""

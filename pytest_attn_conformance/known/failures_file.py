@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..errors import SetupError, unknown
+from ..errors import SetupError, abridged, unknown
 from ..files import read_text, write_atomically
 from ..planning.patterns import parse
 from .entry import KnownFailure
@@ -34,7 +34,17 @@ class Entry:
 
 
 def read(path: Path) -> list[Entry]:
-    text = read_text(path)
+    try:
+        return _entries(read_text(path), path)
+    except SetupError as error:
+        raise SetupError(abridged(str(error))) from None
+    except RecursionError:
+        raise SetupError(f"{path}: a value in it is nested too deeply") from None
+    except ValueError as error:  # Python converts no number of more than 4,300 digits.
+        raise SetupError(f"{path}: {str(error).partition(';')[0]}") from None
+
+
+def _entries(text: str, path: Path) -> list[Entry]:
     try:
         document = _lowered(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
@@ -80,25 +90,23 @@ def for_suite(entries: Sequence[Entry], label: str, words: Sequence[str]) -> lis
             if entry.known.when:
                 parse(entry.known.when).require_known(words)
         except SetupError as error:
-            raise SetupError(f"{entry.path}, line {entry.line}: {error}") from None
+            raise SetupError(abridged(f"{entry.path}, line {entry.line}: {error}")) from None
     return [entry.known for entry in chosen]
 
 
 def update(
     path: Path, failing: Sequence[tuple[str, KnownFailure]], passing: Sequence[tuple[str, str]]
-) -> int:
-    """Add each (suite, entry) of `failing`, and drop each (suite, case) of `passing`.
+) -> tuple[int, int]:
+    """Add each (suite, entry) of `failing`, and drop those for each (suite, test) of `passing`.
 
     Everything else stays as its author wrote it: comments, patterns, and entries with limits,
-    which may still hold elsewhere. Returns how many entries were dropped.
+    which may still hold elsewhere. Returns how many entries were added and dropped.
     """
     entries = read(path) if path.exists() else []
-    stale = [
-        entry.known.always and any(entry.is_for(s) and entry.known.case == c for s, c in passing)
-        for entry in entries
-    ]
+    stale = [any(e.is_for(s) and e.known.is_dropped_by(t) for s, t in passing) for e in entries]
+    failing = [(s, k) for s, k in failing if not any(e.is_for(s) and e.known == k for e in entries)]
     if path.exists() and not failing and not any(stale):
-        return 0
+        return 0, 0
     import tomlkit  # Only here, so that a machine without it can still run the suites.
 
     document = tomlkit.parse(read_text(path).rstrip("\n") + "\n" if path.exists() else _NEW_FILE)
@@ -118,7 +126,7 @@ def update(
         table = {"suite": suite} | {name: value for name, value in values.items() if value}
         text = text.rstrip("\n") + "\n\n" + written(table)
     write_atomically(path, text.rstrip("\n") + "\n")
-    return sum(stale)
+    return len(failing), sum(stale)
 
 
 def _comments(table: Any) -> str:

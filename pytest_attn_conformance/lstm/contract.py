@@ -48,4 +48,5 @@ OPERATOR = Operator(
     oracle=bounds.bounded_answers,
     misreadings=misreadings.misreadings,
     sequence_letters="T",
+    least_capability=0.0,
 )

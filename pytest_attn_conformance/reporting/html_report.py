@@ -71,8 +71,8 @@ def _suite(number: int, suite: SuiteResult) -> str:
     parts = [
         f'<h2 id="suite-{number}">{escape(suite.info.label)}: {summary.counts(suite.cases)}</h2>'
     ]
-    if suite.checked_nothing:
-        parts.append(f'<p class="alert">It {suite.checked_nothing}, so the run fails.</p>')
+    if alert := summary.alert(suite):
+        parts.append(f'<p class="alert">{escape(alert)}</p>')
     lines = (*summary.facts(suite), *summary.reasons(suite))
     parts.append(f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>")
     for cause, cases in suite.causes.items():

@@ -29,8 +29,8 @@ def render(run: Run) -> str:
         ]
     for suite in run.suites:
         parts.append(f"## {escape_markdown(suite.info.label)}: {summary.counts(suite.cases)}")
-        if suite.checked_nothing:
-            parts.append(f"**It {suite.checked_nothing}, so the run fails.**")
+        if alert := summary.alert(suite):
+            parts.append(f"**{escape_markdown(alert)}**")
         lines = (*summary.facts(suite), *summary.reasons(suite))
         parts.append("\n".join(f"- {escape_markdown(line)}" for line in lines))
         causes = list(suite.causes.items())

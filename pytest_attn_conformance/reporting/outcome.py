@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from ..checking import advice
 from ..checking.checker import Checker, Verdict
-from ..contract.findings import PLUGIN_ERROR
-from ..known.entry import KnownFailure
+from ..known.entry import KINDS, KnownFailure
 from ..planning.axes import Case
 from ..versions import untested_jax
 from .record import CaseResult, SuiteInfo
 
 
-def suite_info(checker: Checker, known: Sequence[KnownFailure]) -> SuiteInfo:
-    """`known` holds the entries of the user's file that are for this suite."""
+def suite_info(
+    checker: Checker, known: Sequence[KnownFailure], tests: Sequence[str] = ()
+) -> SuiteInfo:
+    """`known` holds the user's entries for this suite, and `tests` the names of its items."""
     suite = checker.suite
     return SuiteInfo(
         label=suite.label,
@@ -29,40 +30,53 @@ def suite_info(checker: Checker, known: Sequence[KnownFailure]) -> SuiteInfo:
             entry.describe()
             for entry in known
             if checker.settings.level != "smoke" and not any(map(entry.matches, suite.plan.cases))
+            if not any(map(entry.names, tests))
         ],
         notes=list(advice.notes(suite)),
     )
 
 
-def pending(label: str, case: Case) -> CaseResult:
-    return CaseResult(label, case.id, case.group, dict(case.values))
+def pending(label: str, case: Case, test: str) -> CaseResult:
+    return CaseResult(label, test, case.group, dict(case.values))
+
+
+def entries_for(
+    checker: Checker, case: Case, known: Sequence[KnownFailure], test: str
+) -> list[KnownFailure]:
+    """Those among the user's entries and the function's own that expect this test to fail."""
+    evidence = checker.evidence
+    return [
+        entry
+        for entry in (*known, *checker.suite.declaration.known_failures)
+        if not checker.settings.ignore_known_failures
+        if entry.matches(case) or entry.names(test)
+        if entry.applies(evidence.target.name, evidence.level)
+    ]
 
 
 def conclude(
-    checker: Checker, case: Case, known: Sequence[KnownFailure]
+    checker: Checker, case: Case, known: Sequence[KnownFailure], test: str | None = None
 ) -> tuple[CaseResult, Case]:
-    """The case's record, and the smallest case that fails as it does."""
+    """The case's record, and the smallest case that fails as it does.
+
+    `test` is the item's name, where the host's fixtures add their parameters to the case's id.
+    """
+    test = test or case.id
     verdict = checker.verdict(case)
     result = replace(
-        pending(checker.suite.label, case),
+        pending(checker.suite.label, case, test),
         kinds=verdict.kinds,
         message="\n".join(finding.text for finding in verdict.findings),
         ratio=None if verdict.ratio is None else float(f"{verdict.ratio:.3g}"),
         fused=verdict.fused,
         misreading=verdict.misreading,
     )
-    if PLUGIN_ERROR in verdict.kinds:
+    if not set(verdict.kinds) <= set(KINDS):
         return replace(result, outcome="failed"), case
     if verdict.unsupported is not None:
         return replace(result, outcome="unsupported", reason=verdict.unsupported), case
 
-    suite, evidence = checker.suite, checker.evidence
-    entries = [
-        entry
-        for entry in (*known, *suite.declaration.known_failures)
-        if not checker.settings.ignore_known_failures
-        if entry.matches(case) and entry.applies(evidence.target.name, evidence.level)
-    ]
+    suite, entries = checker.suite, entries_for(checker, case, known, test)
     if not verdict.findings:
         if not entries:
             return replace(result, outcome="passed"), case

@@ -107,7 +107,7 @@ class SuiteResult:
 
     @property
     def executed(self) -> int:
-        return sum(self.counts[outcome] for outcome in ("passed", "failed", "known-failure"))
+        return _planned([c for c in self.cases if c.outcome not in ("unsupported", "skipped")])
 
     @property
     def pairs_passed(self) -> int:
@@ -133,13 +133,18 @@ class SuiteResult:
         """Why this suite must not count as green although no case failed."""
         if self.cases and not self.executed:
             return "executed no case"
-        whole = len(self.cases) == self.info.planned
+        whole = _planned(self.cases) == self.info.planned
         if whole and not self.counts["passed"] and not self.counts["failed"]:
             return "passed no case"
         unchecked = self.info.backend and all(case.fused is None for case in self.cases)
         if whole and unchecked and not self.counts["failed"]:
             return f"promises {self.info.backend} but checked it in no case"
         return None
+
+
+def _planned(cases: list[CaseResult]) -> int:
+    """How many of the plan's cases these are. A parametrized fixture runs each several times."""
+    return len({tuple(case.values.items()) for case in cases})
 
 
 @dataclass(frozen=True)

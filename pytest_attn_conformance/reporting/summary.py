@@ -19,6 +19,16 @@ def evidence(info: SuiteInfo) -> str:
     return f"{info.evidence_description} (no accelerator ran this)"
 
 
+def alert(suite: SuiteResult) -> str | None:
+    """For a suite that shows nothing about its function, although no case of it failed."""
+    label, counts = suite.info.label, suite.counts
+    if suite.checked_nothing:
+        return f"ERROR: {label} {suite.checked_nothing}, so the run fails"
+    if suite.cases and not counts["passed"] and not counts["failed"]:
+        return f"WARNING: no case passed in this part of {label}, so it shows nothing to be right"
+    return None
+
+
 def facts(suite: SuiteResult) -> list[str]:
     info, cases = suite.info, suite.cases
     lines = [f"evidence: {evidence(info)}"]

@@ -11,7 +11,8 @@ SHOWN_CAUSES = 12
 def write(terminal: Any, run: Run) -> None:
     terminal.section(f"attn-conformance: {summary.headline(run)}")
     for suite in run.suites:
-        bad = bool(suite.causes or suite.checked_nothing)
+        alert = summary.alert(suite)
+        bad = bool(suite.causes or alert)
         terminal.line(
             f"{suite.info.label}: {summary.counts(suite.cases)}", bold=True, red=bad, green=not bad
         )
@@ -23,9 +24,7 @@ def write(terminal: Any, run: Run) -> None:
             terminal.line(f"  {which} failed: {cause}", red=True)
         if len(causes) > SHOWN_CAUSES:
             terminal.line(f"  and {len(causes) - SHOWN_CAUSES} more causes", red=True)
-        if suite.checked_nothing:
-            terminal.line(
-                f"  ERROR: {suite.info.label} {suite.checked_nothing}, so the run fails", red=True
-            )
+        if alert:
+            terminal.line(f"  {alert}", red=True, bold=True)
     if not run.complete:
         terminal.line(summary.INCOMPLETE, yellow=True)

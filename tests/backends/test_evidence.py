@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from pytest_attn_conformance.backends import compilers, devices, evidence, machine
+from pytest_attn_conformance.backends import compilers, devices, evidence, machine, startup
 from pytest_attn_conformance.backends.compilers import temporary_bytes
 from pytest_attn_conformance.backends.evidence import resolve
 from pytest_attn_conformance.backends.inspection import hlo
@@ -63,14 +63,14 @@ def test_a_compiler_is_used_whenever_it_is_present(monkeypatch):
 
 @pytest.mark.parametrize(("name", "extra"), [("a100", "compiled-gpu"), ("tpu-v6e", "compiled-tpu")])
 def test_a_missing_compiler_names_its_extra(name, extra, monkeypatch):
-    monkeypatch.setattr(machine, "has_libtpu", lambda: False)
-    monkeypatch.setattr(machine, "has_cuda_plugin", lambda: False)
+    monkeypatch.setattr(startup, "has_libtpu", lambda: False)
+    monkeypatch.setattr(startup, "has_cuda_plugin", lambda: False)
     assert extra in compilers.why_missing.__wrapped__(TARGETS[name])
 
 
 def test_a_gpu_that_did_not_start_is_not_simulated(monkeypatch):
     machine.attached_platform()
-    monkeypatch.setattr(machine, "gpu_exists", lambda: True)
+    monkeypatch.setattr(startup, "gpu_exists", lambda: True)
     before = jax.config.values["jax_platforms"]
     try:
         jax.config.update("jax_platforms", None)
@@ -86,9 +86,9 @@ def test_a_gpu_that_did_not_start_is_not_simulated(monkeypatch):
 def test_libtpu_is_kept_offline_before_any_backend_starts(has_tpu, monkeypatch):
     environment, at_start = {"TPU_SKIP_MDS_QUERY": "0"}, {}
     monkeypatch.setattr(os, "environ", environment)
-    monkeypatch.setattr(machine, "prepare", machine.prepare.__wrapped__)
-    monkeypatch.setattr(machine, "has_libtpu", lambda: True)
-    monkeypatch.setattr(machine, "_tpu_exists", lambda: has_tpu)
+    monkeypatch.setattr(startup, "prepare", startup.prepare.__wrapped__)
+    monkeypatch.setattr(startup, "has_libtpu", lambda: True)
+    monkeypatch.setattr(startup, "_tpu_exists", lambda: has_tpu)
     monkeypatch.setattr(jax, "default_backend", lambda: at_start.update(environment) or "tpu")
     machine.attached_platform()
     assert at_start["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"

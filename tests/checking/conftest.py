@@ -29,6 +29,9 @@ class NumpyExecutor:
     def differentiates(self):
         return self.backward is not None
 
+    def device_works(self):
+        return True
+
     def prepare(self, workload, check_kernel, keep):
         return self
 

@@ -138,7 +138,7 @@ reason = """
     new = KnownFailure(
         case="core[long]", kinds=["raised"], reason='"\\ \x1b\x7f é', match="raised E"
     )
-    assert failures_file.update(path, [("lstm[x]", new)], [("lstm[x]", "core[default]")]) == 1
+    assert failures_file.update(path, [("lstm[x]", new)], [("lstm[x]", "core[default]")]) == (1, 1)
     assert path.read_text().startswith(f"# Top.\nversion = 1\n\n# About masks.\n{kept}\n[[KNOWN]]")
     assert [entry.known for entry in failures_file.read(path)][1:] == [new]
 

@@ -88,6 +88,8 @@ def _validate(call: CustomCall, spec: dict[str, Any]) -> None:
         require(T <= S, "Sliding window attention is only supported with max_s_q <= max_s_kv")
     if spec["backward"]:
         require(T > 1 or S > 1, "s_q = s_kv = 1 is not supported")
+        # Ampere's limit is 128, which JAX enforces itself.
+        require(V <= 256, f"the backward pass takes a value dim up to 256, not {V}")
 
 
 def _visible(spec: dict[str, Any], T: int, S: int, lengths: list[int]) -> np.ndarray:
@@ -153,7 +155,7 @@ def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Shapes) ->
             total = np.where(empty, 1, weights.sum(-1, keepdims=True))
             results[0][b, n] = rounded(weights) @ v[kv_head] / total
             if len(results) == 2:
-                results[1][b, n] = (top + np.log(total))[:, 0]
+                results[1][b, n] = np.where(empty, -np.inf, top + np.log(total))[:, 0]
     if len(results) == 4:
         # XLA has cuDNN write dbias in the query's dtype even into the buffer of a float32 bias, so
         # that gradient is garbage. docs/simulation.md shows how to see this in cuDNN's own log.

@@ -23,7 +23,7 @@ def _patched(chip: Target) -> Iterator[None]:
     with _lock:
         if not _users:
             rules.register()
-            for owner, name, replacement in [*disguise.patches(), rules.lstm_patch()]:
+            for owner, name, replacement in [*disguise.patches(), *rules.lstm_patches()]:
                 _originals.append((owner, name, vars(owner).get(name, _ABSENT)))
                 setattr(owner, name, replacement)
         _users.append(chip)

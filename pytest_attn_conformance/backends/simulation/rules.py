@@ -7,8 +7,9 @@ sees what cuDNN would see, faults in JAX's lowering included.
 import collections
 import functools
 import json
+import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from ...errors import own_work
+from ...errors import PluginError, own_work
 from .. import host_call
 from ..private import moved, private
 from . import attention_model, lstm_model
@@ -132,9 +133,22 @@ def _lstm_rules() -> None:
         _model(primitive, lstm_model)
 
 
-def lstm_patch() -> Patch:
+@functools.cache
+def _lstm_obstacle() -> PluginError | None:
+    """Register the LSTM's rules. It is experimental in JAX, and attention must outlive it."""
+    try:
+        _lstm_rules()
+    except PluginError as error:
+        return error
+    return None
+
+
+def lstm_patches() -> Iterator[Patch]:
     """cuDNN's query for the sizes of the LSTM's scratch space needs a device."""
-    module, name = private("jaxlib.gpu_rnn"), "compute_rnn_workspace_reserve_space_sizes"
+    obstacle, module = _lstm_obstacle(), sys.modules.get("jaxlib.gpu_rnn")
+    if module is None:
+        return
+    name = "compute_rnn_workspace_reserve_space_sizes"
     real = getattr(module, name, None)
 
     def sizes(*args: Any) -> tuple[int, int]:
@@ -143,10 +157,12 @@ def lstm_patch() -> Patch:
             if real is None:
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
             return real(*args)
+        if obstacle:
+            raise obstacle
         _, H, layers, B, T, _, bidirectional, _ = args
         return 1, lstm_model.reserve_size(layers * (2 if bidirectional else 1), B, T, H)
 
-    return module, name, sizes
+    yield module, name, sizes
 
 
 def _pallas_rule() -> None:
@@ -178,7 +194,6 @@ def _pallas_rule() -> None:
 def register() -> None:
     """The rules stay registered, since a compilation can outlive the block that traced it."""
     host_call.register()
-    for way in ("fwd", "bwd"):
+    for way in ("fwd", "bwd", "fp8_fwd", "fp8_bwd"):
         _model(private(CUDNN_ATTENTION, f"_dot_product_attention_{way}_p"), attention_model)
-    _lstm_rules()
     _pallas_rule()

@@ -91,6 +91,13 @@ class JaxExecutor:
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
         return script.write(workload, expected, function, self.evidence)
 
+    def device_works(self) -> bool:
+        try:
+            with _environment(self.evidence):
+                return bool(jax.device_put(np.float32(1)) + 1 == 2)
+        except RuntimeError:
+            return False
+
     def release(self) -> None:
         self._kept.clear()
 
