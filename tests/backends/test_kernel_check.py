@@ -78,10 +78,10 @@ FOOLS = {
     "traced where": lambda *qkv: jnp.where(never(qkv[0]), fused(*qkv), plain(*qkv)),
     "times zero": lambda *qkv: 0 * fused(*qkv) + plain(*qkv),
     "dropped": lambda *qkv: [fused(*qkv), plain(*qkv)][1],
+    "cancelled": cancelled,
     "plain backward": with_passes(fused, fused, plain),
 }
 ONLY_THE_SUITE_SEES = {
-    "cancelled": (cancelled, "the plain call or the differentiated call"),
     "plain when differentiated": (with_passes(fused, plain, fused), "the differentiated call"),
     "fused only when differentiated": (with_passes(plain, fused, fused), "the plain call"),
 }

@@ -58,6 +58,8 @@ def test_dispatchers_believe_the_target(name, platform, kind, capability, branch
 
 
 def test_targets_nest_and_leave_nothing_behind():
+    with target("a100"):
+        pass  # The first block leaves the message about remembered answers.
     before = dict(vars(jax.Device)), dict(vars(private(CUDNN_ATTENTION)))
     letters = jax.jit(lambda: ord(jax.default_backend()[0]))
     attention = jax.jit(fused)
@@ -92,8 +94,8 @@ def test_virtual_devices_stay_out_of_sight():
 
 
 def test_a_moved_name_gives_the_supported_versions(monkeypatch):
-    monkeypatch.delattr(private(CUDNN_ATTENTION), "check_cudnn_version")
-    with pytest.raises(SetupError, match=r"check_cudnn_version.*0\.7\.1 to 0\.12\.2"):  # noqa: SIM117
+    monkeypatch.delattr(private(CUDNN_ATTENTION), "check_compute_capability")
+    with pytest.raises(SetupError, match=r"compute_capability.*0\.7\.1 to 0\.12\.2"):  # noqa: SIM117
         with target("h100"):
             pass
     assert jax.default_backend() == "cpu"
@@ -125,7 +127,10 @@ def test_an_executable_works_in_a_later_process(tmp_path):
 
 def test_the_model_refuses_what_it_cannot_answer():
     cudnn = private(CUDNN_ATTENTION, "dot_product_attention")
+    scales = {name: jnp.ones((1, 1, 1, 1)) for name in private(CUDNN_ATTENTION, "fp8_params_keys")}
     with target("h100"):
+        with pytest.raises(NotModelled, match="FP8"):
+            cudnn(*[X.astype(jnp.float8_e4m3fn)] * 3, use_fp8=True, fp8_params=scales)
         with pytest.raises(NotModelled, match="dropout"):
             cudnn(X, X, X, dropout_rate=0.5)
         with pytest.raises(Refused, match="the bias"):

@@ -11,7 +11,7 @@ import numpy as np
 from ...targets import KERNEL_LABELS, Evidence
 from .. import compilers
 from ..jaxprs import as_function
-from ..simulation import rules
+from ..simulation import questions, rules
 from . import hlo, probes
 from .sites import NOT_IN_HLO, NOT_RUN, UNUSED, FusedCall, instrument
 from .swallowed import swallowed_exceptions
@@ -33,7 +33,8 @@ class KernelReport:
 
 
 def _as_floats(tree: Any) -> Iterator[np.ndarray]:
-    arrays = [x for x in jax.tree.leaves(tree) if jax.dtypes.issubdtype(x.dtype, np.number)]
+    leaves = jax.tree.leaves(tree)
+    arrays = [x for x in leaves if jax.dtypes.issubdtype(x.dtype, np.number) or x.dtype == bool]
     return (np.abs(x) if np.iscomplexobj(x) else np.asarray(x, np.float64) for x in arrays)
 
 
@@ -57,12 +58,18 @@ class Inspected:
     """A traced `fn(*args)`, with a probe behind each kernel call. Use it inside `active()`."""
 
     def __init__(
-        self, fn: Callable[..., Any], args: tuple[Any, ...], traced: Any, evidence: Evidence
+        self,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        traced: Any,
+        evidence: Evidence,
+        for_values: bool = True,
     ) -> None:
         self.fn, self.args, self.traced, self.evidence = fn, args, traced, evidence
-        jaxpr, found = instrument(traced.jaxpr)
+        # A device takes its values from a program with no probes.
+        self.jaxpr, found = instrument(traced.jaxpr, for_values and evidence.level != "device")
         self.sites = tuple(site for site in found if site.call.belongs_to(evidence.backend))
-        self.probed = jit(as_function(jaxpr, traced))
+        self.probed = jit(as_function(self.jaxpr, traced))
         self._custom_calls: list[str] = []
 
     def lower(self) -> jax.stages.Lowered:
@@ -106,8 +113,12 @@ class Inspected:
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES - 1 :] = [f"and {len(lines) - _MOST_LINES + 1} more call sites"]
         if not ok:
+            asked = questions.count()
             swallowed = swallowed_exceptions(self.fn, self.args)
             lines += [f"swallowed while tracing: {text}" for text in swallowed[-3:]]
+            disguised = self.evidence.level != "device"
+            if disguised and not (calls or swallowed) and questions.count() == asked:
+                lines.append(questions.NOT_ASKED)
         return KernelReport(ok, "\n".join([*summary, *(f"  {line}" for line in lines)]), calls)
 
     def check(

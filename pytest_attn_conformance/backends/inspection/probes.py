@@ -28,6 +28,7 @@ _SCOPE = "attn_conformance_probe_"
 @dataclass(frozen=True)
 class _Board:
     on: Collection[int]
+    strength: float
     runs: dict[int, float] = field(default_factory=lambda: collections.defaultdict(float))
 
 
@@ -37,13 +38,13 @@ _one_at_a_time = threading.RLock()
 _counting = threading.Lock()
 
 
-def _is_on(site: int, copies: int) -> bool:
-    """Count one run of a site that `copies` devices execute together, and read its switch."""
+def _strength(site: int, copies: int) -> np.float32:
+    """Count one run of a site that `copies` devices execute together. 0 means switched off."""
     for board in _boards[-1:]:
         with _counting:
             board.runs[site] += 1 / copies
-        return site in board.on
-    return False
+        return np.float32(board.strength * (site in board.on))
+    return np.float32(0)
 
 
 def _magnitude(xp: Any, x: Any) -> Any:
@@ -51,8 +52,8 @@ def _magnitude(xp: Any, x: Any) -> Any:
     return xp.max(xp.where(xp.isfinite(x), x, 0), initial=0)
 
 
-def _spoiled(xp: Any, results: Sequence[Any], backward: bool) -> list[Any]:
-    """Raise every element by about the size of its array.
+def _spoiled(xp: Any, results: Sequence[Any], backward: bool, strength: Any) -> list[Any]:
+    """Raise every element by about `strength` times the size of its array.
 
     Upwards only, since lower softmax statistics would overflow in the backward pass. Unevenly,
     since a normalisation would remove a constant. Gradients that are all zero stay so: that call
@@ -65,7 +66,7 @@ def _spoiled(xp: Any, results: Sequence[Any], backward: bool) -> list[Any]:
         ripple = (1 + np.arange(x.shape[-1]) % 3 if x.ndim else np.array(1)).astype(np.float32) / 3
         ripple = ripple.reshape((1,) * (x.ndim - 1) + ripple.shape)
         wide = x.astype(np.float32)
-        raised = wide + xp.abs(wide) / 2 + ripple * xp.where(size > 0, size, fallback)
+        raised = wide + strength * (xp.abs(wide) / 2 + ripple * xp.where(size > 0, size, fallback))
         raised = xp.minimum(raised, np.float32(jnp.finfo(x.dtype).max))
         spoiled.append(xp.where(xp.isfinite(wide), raised, wide).astype(x.dtype))
     return spoiled
@@ -73,11 +74,12 @@ def _spoiled(xp: Any, results: Sequence[Any], backward: bool) -> list[Any]:
 
 @own_work()
 def _spoil_on_host(spec: dict[str, Any], results: list[np.ndarray], shapes: Any) -> Any:
-    return _spoiled(np, results, spec["backward"]) if _is_on(spec["site"], 1) else results
+    strength = _strength(spec["site"], 1)
+    return _spoiled(np, results, spec["backward"], strength) if strength else results
 
 
 def _read_switch(spec: dict[str, Any], operands: list[np.ndarray], shapes: Any) -> Any:
-    return [np.bool_(_is_on(spec["site"], spec["copies"]))]
+    return [_strength(spec["site"], spec["copies"])]
 
 
 def _runs_on_cpu(ctx: Any) -> bool:
@@ -90,7 +92,7 @@ def _lower(ctx: Any, *values: Any, site: int, backward: bool) -> Any:
     manual = not hasattr(axes, "num_devices")
     devices = axes.mesh.size if manual else axes.num_devices
     on_cpu = _runs_on_cpu(ctx)
-    flag = jax.ShapeDtypeStruct((), np.bool_)
+    flag = jax.ShapeDtypeStruct((), np.float32)
 
     def probe(*results: Any) -> Any:
         if on_cpu and devices == 1 and all(host_call.can_pass(x.dtype) for x in results):
@@ -102,9 +104,9 @@ def _lower(ctx: Any, *values: Any, site: int, backward: bool) -> Any:
             (on,) = host_call.call("switch", {"site": site, "copies": devices}, [flag], anchor)
         else:
             copies = devices if manual else 1
-            on = jax.pure_callback(lambda _: np.bool_(_is_on(site, copies)), flag, anchor)
-        spoiled = _spoiled(jnp, results, backward)
-        return [jnp.where(on, new, old) for new, old in zip(spoiled, results, strict=True)]
+            on = jax.pure_callback(lambda _: _strength(site, copies), flag, anchor)
+        spoiled = _spoiled(jnp, results, backward, on)
+        return [jnp.where(on > 0, new, old) for new, old in zip(spoiled, results, strict=True)]
 
     return mlir.lower_fun(probe, multiple_results=True)(ctx, *values)
 
@@ -114,6 +116,10 @@ _probe_p.multiple_results = True
 _probe_p.def_abstract_eval(lambda *avals, **_: avals)
 mlir.register_lowering(_probe_p, _lower)
 host_call.ROUTINES.update(spoil=_spoil_on_host, switch=_read_switch)
+
+
+def is_probe(eqn: Any) -> bool:
+    return eqn.primitive is _probe_p
 
 
 def attach(eqn: Any, site: int, backward: bool, results: int | None) -> list[Any]:
@@ -140,10 +146,12 @@ def attach(eqn: Any, site: int, backward: bool, results: int | None) -> list[Any
     return [eqn.replace(outvars=[fresh.get(var, var) for var in eqn.outvars]), probe]
 
 
-def run_with(run: Callable[[], Any], on: Collection[int] = ()) -> tuple[Any, dict[int, int]]:
+def run_with(
+    run: Callable[[], Any], on: Collection[int] = (), strength: float = 1
+) -> tuple[Any, dict[int, int]]:
     """The outputs of `run()` with the probes of these sites on, and how often each site ran."""
     with _one_at_a_time:
-        board = _Board(on)
+        board = _Board(on, strength)
         _boards.append(board)
         try:
             outputs = jax.block_until_ready(run())

@@ -14,6 +14,7 @@ from . import probes
 
 USED = "used"
 UNUSED = "computed, but no result depends on it"
+CANCELLED = "computed, but subtracted again"
 NOT_RUN = "not run"
 INTERPRETED = "interpreted, so no kernel is launched"
 NOT_IN_HLO = "missing from the HLO"
@@ -150,8 +151,12 @@ def _enter(place: _Place, eqn: Any, number: int, branch: int) -> _Place:
     return replace(place, control_flow=(*place.control_flow, name))
 
 
-def instrument(jaxpr: Any) -> tuple[Any, list[Site]]:
-    """The jaxpr with a probe behind each kernel call, and those calls."""
+def instrument(jaxpr: Any, dropout: bool = True) -> tuple[Any, list[Site]]:
+    """The jaxpr with a probe behind each kernel call, and those calls.
+
+    cuDNN draws a new dropout mask on every run, which would pass for a probe's doing. So turn
+    `dropout` off, unless the values are needed.
+    """
     sites: list[Site] = []
     numbers = itertools.count()
 
@@ -163,6 +168,8 @@ def instrument(jaxpr: Any) -> tuple[Any, list[Site]]:
         if kernel := _kernel_of(eqn):
             call = _describe(kernel, place)
             sites.append(Site(len(sites), call, place.branches))
+            if not dropout and eqn.params.get("dropout_rate"):
+                eqn = eqn.replace(params={**eqn.params, "dropout_rate": 0.0})
             # The LSTM's fourth result is cuDNN's opaque scratch space.
             results = 3 if eqn.primitive.name == "rnn_fwd" else None
             return probes.attach(eqn, len(sites) - 1, call.direction == "backward", results)

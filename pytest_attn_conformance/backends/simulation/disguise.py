@@ -14,6 +14,7 @@ import jax
 from ...frames import is_ours
 from ...targets import Target
 from ..private import private
+from . import questions
 from .state import simulated
 
 CUDNN_VERSION = 92600
@@ -41,6 +42,7 @@ def _seen_from(frame: FrameType | None) -> Target | None:
         module = frame.f_globals.get("__name__", "")
         core = module.startswith(_CORE_CODE) or is_ours(frame.f_code.co_filename)
         if module.startswith(_KERNEL_CODE) or not core:
+            questions.note(frame)
             return chip
         if frame.f_code.co_name not in _PUBLIC_QUERIES:
             break
@@ -68,7 +70,10 @@ def _function(module: str, name: str, answer: Callable[..., Any]) -> Patch:
 
     def probe(*args: Any) -> Any:
         chip = simulated()
-        return answer(chip, *args) if chip and chip.platform == "gpu" else real(*args)
+        if chip and chip.platform == "gpu":
+            return answer(chip, *args)
+        with questions.naming_remembered_answers():
+            return real(*args)
 
     return private(module), name, probe
 
@@ -112,6 +117,10 @@ def _version(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in text.split("."))
 
 
+def cudnn_version() -> Patch:
+    return _function(CUDNN_ATTENTION, "check_cudnn_version", lambda chip: CUDNN_VERSION)
+
+
 def patches() -> Iterator[Patch]:
     """(owner, attribute, replacement). Each replacement is inert in a thread with no chip."""
     client = private("jax._src.lib", "xla_client").Client
@@ -124,7 +133,6 @@ def patches() -> Iterator[Patch]:
     conditionals = "jax._src.lax.control_flow.conditionals"
     index = _PlatformIndex(private(conditionals, "platform_index_p"))
     yield private(conditionals), "platform_index_p", index
-    yield _function(CUDNN_ATTENTION, "check_cudnn_version", lambda chip: CUDNN_VERSION)
     yield _function(
         CUDNN_ATTENTION,
         "check_compute_capability",

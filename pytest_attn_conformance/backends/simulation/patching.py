@@ -1,5 +1,6 @@
 """Enter and leave the simulation of a chip."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,13 +18,23 @@ _users: list[Target] = []
 _originals: list[tuple[Any, str, Any]] = []
 
 
+@functools.cache
+def _once_and_for_good() -> None:
+    """A compilation can outlive the block that traced it, so the rules stay. So do the first
+    queries that a cuDNN call makes, to explain one that comes after the block."""
+    patches = [disguise.cudnn_version(), *rules.lstm_patches()]
+    rules.register()
+    for owner, name, replacement in patches:
+        setattr(owner, name, replacement)
+
+
 @contextmanager
 def _patched(chip: Target) -> Iterator[None]:
     """Keep JAX patched for as long as any thread simulates."""
     with _lock:
         if not _users:
-            rules.register()
-            for owner, name, replacement in [*disguise.patches(), *rules.lstm_patches()]:
+            _once_and_for_good()
+            for owner, name, replacement in [*disguise.patches(), rules.callback_patch()]:
                 _originals.append((owner, name, vars(owner).get(name, _ABSENT)))
                 setattr(owner, name, replacement)
         _users.append(chip)

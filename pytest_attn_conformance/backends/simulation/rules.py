@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
@@ -20,7 +21,7 @@ from jaxlib.mlir import ir
 from ...errors import PluginError, own_work
 from .. import host_call
 from ..private import moved, private
-from . import attention_model, lstm_model
+from . import attention_model, lstm_model, questions
 from .custom_call import CustomCall, NotModelled, Refused, Tensor, not_modelled
 from .disguise import CUDNN_ATTENTION, Patch
 from .state import simulated
@@ -64,12 +65,13 @@ def _override(primitive: Any, platform: str, rule: Rule, chips: tuple[str, ...])
         chip = simulated()
         if (chip and chip.platform in chips) or (platform == "cpu" and _in_partitioner()):
             return rule(ctx, *args, **params)
-        if before is None:
-            raise NotImplementedError(
-                f"MLIR translation rule for primitive '{primitive}' not found for platform "
-                + (chip.lowering_platform if chip else platform)
-            )
-        return before(ctx, *args, **params)
+        with questions.naming_remembered_answers():
+            if before is None:
+                raise NotImplementedError(
+                    f"MLIR translation rule for primitive '{primitive}' not found for platform "
+                    + (chip.lowering_platform if chip else platform)
+                )
+            return before(ctx, *args, **params)
 
     mlir.register_lowering(primitive, lower, platform=platform)
 
@@ -133,36 +135,55 @@ def _lstm_rules() -> None:
         _model(primitive, lstm_model)
 
 
-@functools.cache
-def _lstm_obstacle() -> PluginError | None:
-    """Register the LSTM's rules. It is experimental in JAX, and attention must outlive it."""
+def lstm_patches() -> Iterator[Patch]:
+    """Register the LSTM's rules, and replace the query for its scratch space, which needs a device.
+
+    JAX's LSTM is experimental. If it has moved, only its own callers are to hear of that.
+    """
+    obstacle = None
     try:
         _lstm_rules()
     except PluginError as error:
-        return error
-    return None
-
-
-def lstm_patches() -> Iterator[Patch]:
-    """cuDNN's query for the sizes of the LSTM's scratch space needs a device."""
-    obstacle, module = _lstm_obstacle(), sys.modules.get("jaxlib.gpu_rnn")
-    if module is None:
-        return
-    name = "compute_rnn_workspace_reserve_space_sizes"
+        obstacle = error
+    module, name = sys.modules.get("jaxlib.gpu_rnn"), "compute_rnn_workspace_reserve_space_sizes"
     real = getattr(module, name, None)
 
     def sizes(*args: Any) -> tuple[int, int]:
         chip = simulated()
         if chip is None or chip.platform != "gpu":
-            if real is None:
-                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-            return real(*args)
+            with questions.naming_remembered_answers():
+                if real is None:
+                    raise AttributeError(f"module 'jaxlib.gpu_rnn' has no attribute {name!r}")
+                return real(*args)
         if obstacle:
             raise obstacle
         _, H, layers, B, T, _, bidirectional, _ = args
         return 1, lstm_model.reserve_size(layers * (2 if bidirectional else 1), B, T, H)
 
-    yield module, name, sizes
+    if module:
+        yield module, name, sizes
+
+
+def callback_patch() -> Patch:
+    """A callback to Python lowers only for an attached device. Lowering for the target is only to
+    read its HLO, so there it becomes something plain that depends on the same operands."""
+    real = private("jax._src.callback", "emit_python_callback")
+
+    def emit(
+        ctx: Any, callback: Any, token: Any, operands: Any, *avals: Any, **options: Any
+    ) -> Any:
+        if simulated() is None or tuple(ctx.module_context.platforms) == ("cpu",):
+            return real(ctx, callback, token, operands, *avals, **options)
+        given, wanted = avals
+
+        def stand_in(*arrays: Any) -> list[Any]:
+            anchor = jnp.array([(x != 0).any() for x in arrays], bool).any()
+            return [jnp.full(aval.shape, anchor, aval.dtype) for aval in wanted]
+
+        ctx = ctx.replace(avals_in=given, avals_out=wanted, primitive=None)
+        return mlir.lower_fun(stand_in)(ctx, *operands) if wanted else [], token, None
+
+    return private("jax._src.callback"), "emit_python_callback", emit
 
 
 def _pallas_rule() -> None:
@@ -190,9 +211,7 @@ def _pallas_rule() -> None:
     _override(primitive, "cpu", lower, ("gpu", "tpu"))
 
 
-@functools.cache
 def register() -> None:
-    """The rules stay registered, since a compilation can outlive the block that traced it."""
     host_call.register()
     for way in ("fwd", "bwd", "fp8_fwd", "fp8_bwd"):
         _model(private(CUDNN_ATTENTION, f"_dot_product_attention_{way}_p"), attention_model)
