@@ -1,5 +1,8 @@
 """This repository's own test set-up."""
 
+import os
+import sys
+
 import pytest
 
 pytest_plugins = ["pytester"]
@@ -11,3 +14,8 @@ def pytest_configure(config):
     asked = config.getoption("attn_impl", None) or config.getoption("lstm_impl", None)
     if asked and config.args_source != pytest.Config.ArgsSource.ARGS:
         config.option.attn_only = True
+    if not (asked or any(arg.startswith("attn-conformance/") for arg in config.args)):
+        # Our tests expect the simulation, on a GPU host too. .ci/device is for the hardware.
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        if jax := sys.modules.get("jax"):
+            jax.config.update("jax_platforms", "cpu")

@@ -87,15 +87,17 @@ def _forward(static: tuple[Any, ...], *operands: Array) -> tuple[Results, Any]:
 
 
 def _backward(static: tuple[Any, ...], saved: Any, cotangents: Results) -> tuple[Any, ...]:
-    # Under vmap, a `cond` runs the branch that is not taken too, with zeros for what it saved.
-    *operands, lengths, y, reserve = saved
-    lengths = jnp.maximum(lengths, 1)
-    # cuDNN overwrites the reserve space, and `jacrev` goes backward many times. XLA would remove
-    # a plain copy, but not one that depends on the cotangent.
-    reserve = jnp.where(jnp.isnan(cotangents[0][0, 0, 0]), 0, reserve)
-    saved = (*operands, lengths, y, reserve)
-    gradients = sequential_vmap(lambda *both: rnn.lstm_bwd(*static, *both)[:4])(saved, cotangents)
-    return *gradients, None
+    def backward(saved: Any, cotangents: Results) -> Any:
+        *operands, lengths, y, reserve = saved
+        # Under vmap, a `cond` runs the branch that is not taken too, with zeros for what it saved.
+        lengths = jnp.maximum(lengths, 1)
+        # cuDNN overwrites the reserve space, and `jacrev` goes backward many times. XLA would
+        # remove a plain copy, but not one that depends on the cotangents.
+        reserve = jnp.where(jnp.isnan(sum(x[0, 0, 0] for x in cotangents)), 0, reserve)
+        arguments = (*static, (*operands, lengths, y, reserve), cotangents)
+        return rnn.lstm_bwd(*arguments)[:4]
+
+    return *sequential_vmap(backward)(saved, cotangents), None
 
 
 _cudnn.defvjp(_forward, _backward)

@@ -7,3 +7,10 @@ def compiles(monkeypatch):
     calls, compile = [], jax.stages.Lowered.compile
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *a: calls.append(a) or compile(*a))
     return calls
+
+
+@pytest.fixture(autouse=True)
+def simulated_evidence(request, monkeypatch):
+    """Our tests are about the simulation, whichever compilers happen to be installed."""
+    if request.path.name != "test_real_compilers.py" and "attn_case" not in request.fixturenames:
+        monkeypatch.setenv("ATTN_NO_COMPILER", "1")

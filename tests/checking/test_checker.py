@@ -93,6 +93,15 @@ def test_a_chips_coarse_matmul_is_allowed_only_when_that_chip_computed_the_case(
     assert checker.verdict(cases["default"]).kinds == kinds
 
 
+@pytest.mark.parametrize(("chip", "kinds"), [("tpu-v5e", []), ("h100", ["values"])])
+def test_a_tpu_may_round_float16_to_bfloat16(start, attend, chip, kinds):
+    def through_bfloat16(*qkv):
+        return attend(*(x.astype("bfloat16").astype("float16") for x in qkv))
+
+    checker, cases = start(through_bfloat16, evidence=Evidence("device", None, TARGETS[chip], ""))
+    assert checker.verdict(cases["float16"]).kinds == kinds
+
+
 @pytest.mark.parametrize(
     ("module", "name"),
     [(checker_module, "expected_of"), (judge, "judge"), (diagnosis, "explain")],

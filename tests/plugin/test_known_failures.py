@@ -17,6 +17,7 @@ reason = "no causal kernel yet"
 
 
 def test_one_command_turns_a_repo_green_and_later_drops_what_was_fixed(host):
+    pytest.importorskip("tomlkit")
     known = host.path / "known.toml"
     assert host.suite("never_causal", FILE, "--attn-known-failures-update").ret == 0
     assert 'reason = "causal: matches the oracle when is_causal is ignored"' in known.read_text()
@@ -36,6 +37,7 @@ def test_one_command_turns_a_repo_green_and_later_drops_what_was_fixed(host):
 
 
 def test_a_listed_exception_excuses_no_other(host):
+    pytest.importorskip("tomlkit")
     assert host.suite("raises_markup", FILE, "--attn-known-failures-update").ret == 0
     host.suite("raises_markup", FILE).assert_outcomes(passed=2, xfailed=1)
     host.add_kernels("raises_markup = when_causal(lambda: misspelt)")
@@ -124,6 +126,7 @@ def test_a_damaged_file_gets_its_line_and_is_left_alone(tmp_path, text, message)
 
 
 def test_an_update_changes_only_its_own_entries(tmp_path):
+    pytest.importorskip("tomlkit")
     kept = (
         """\
 [[KNOWN]]  # Ours.
@@ -147,3 +150,5 @@ def test_tomlkit_is_needed_only_to_update_the_file(host):
     host.pytester.makeconftest("import sys\nsys.modules['tomlkit'] = None")
     (host.path / "known.toml").write_text(ENTRY)
     host.suite("never_causal", FILE).assert_outcomes(passed=3, xfailed=2)
+    result = host.suite("never_causal", FILE, "--attn-known-failures-update")
+    result.stderr.fnmatch_lines(["*needs the package tomlkit"])

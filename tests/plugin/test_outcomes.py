@@ -135,6 +135,7 @@ def test_the_users_frames_are_shown_from_a_folder_named_jax(host):
 
 
 def test_an_error_of_the_plugins_is_never_written_down_as_a_known_failure(host):
+    pytest.importorskip("tomlkit")
     host.pytester.makeconftest(
         "from pytest_attn_conformance.checking import judge\njudge.judge = None"
     )

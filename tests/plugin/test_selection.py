@@ -27,12 +27,24 @@ def collected(result):
         ([FLAG, "--attn-group=Core, edges"], {OWN, DEFAULT, HIGH}),
         ([CAUSAL], {CAUSAL}),
         ([FLAG, CAUSAL, OWN], {CAUSAL, OWN}),
+        ([CAUSAL, "--attn-group=core"], {CAUSAL}),
+        ([SUITE, "--attn-group=core"], {DEFAULT}),
         (
             ["-o", "attn_impl=kernels:right", "-o", "attn_only=true", "-o", "attn_group=masks"],
             {CAUSAL},
         ),
     ],
-    ids=["twice", "keyword", "marker", "group", "id-alone", "id-and-host", "ini"],
+    ids=[
+        "twice",
+        "keyword",
+        "marker",
+        "group",
+        "id-alone",
+        "id-and-host",
+        "id-wins",
+        "suite",
+        "ini",
+    ],
 )
 def test_selection(host, args, ids):
     assert collected(host.run("--collect-only", "-q", *args)) == ids
