@@ -94,7 +94,7 @@ def _backward(static: tuple[Any, ...], saved: Any, cotangents: Results) -> tuple
         # cuDNN overwrites the reserve space, and `jacrev` goes backward many times. XLA would
         # remove a plain copy, but not one that depends on the cotangents.
         reserve = jnp.where(jnp.isnan(sum(x[0, 0, 0] for x in cotangents)), 0, reserve)
-        arguments = (*static, (*operands, lengths, y, reserve), cotangents)
+        arguments: Any = (*static, (*operands, lengths, y, reserve), cotangents)
         return rnn.lstm_bwd(*arguments)[:4]
 
     return *sequential_vmap(backward)(saved, cotangents), None

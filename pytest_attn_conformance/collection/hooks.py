@@ -1,6 +1,7 @@
 """Adds the requested suites to a pytest run. Registered only when one is requested."""
 
 import faulthandler
+import importlib
 import os
 import re
 import sys
@@ -13,6 +14,7 @@ import pytest
 
 from ..backends import startup
 from ..errors import SetupError, unknown
+from ..frames import describe
 from ..known import failures_file
 from ..registry import ID_PREFIX, REGISTRATIONS, Registration
 from ..settings import Settings, option
@@ -139,6 +141,10 @@ class SuiteHooks:
         return report
 
     def _modules(self, session: pytest.Session) -> list[SuiteModule]:
+        try:
+            importlib.import_module("jax")
+        except Exception as error:  # As when jaxlib does not fit it.
+            raise SetupError(f"importing jax failed: {describe(error)}") from None
         parent = folder.node(session, self._folder, self._collected)
         self._cache = self._cache_folder()
         self._subjects = [self._subject(r, n, spec) for (_, n), (r, spec) in self._specs.items()]

@@ -46,3 +46,10 @@ def test_help_lists_the_flags_and_ini_options(host):
     host.run("--help").stdout.fnmatch_lines(
         ["*--attn-impl=SPEC*", "*--lstm-impl=SPEC*", "*attn_level*"]
     )
+
+
+def test_a_jax_that_does_not_import_gets_one_line(host):
+    host.pytester.makepyfile(jax="raise RuntimeError('jaxlib is too new')")
+    result = host.suite("right")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["ERROR: importing jax failed: RuntimeError: jaxlib is too new"])
