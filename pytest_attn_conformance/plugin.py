@@ -3,6 +3,7 @@
 PYTEST_DONT_REWRITE
 """
 
+from contextlib import suppress
 from typing import Any
 
 import pytest
@@ -72,13 +73,32 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     audit_options.add_options(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """pytest loads the conftest files of typed paths only, and later ones may not add plugins."""
+    flags = early_config.known_args_namespace
+    if flags.file_or_dir and _names_a_suite(early_config, flags):
+        from .collection import folder
+        from .errors import SetupError
+
+        with suppress(SetupError):  # It is reported once pytest is configured.
+            flags.file_or_dir = [
+                *flags.file_or_dir,
+                str(folder.find(early_config, flags.attn_folder)),
+            ]
+
+
+def _names_a_suite(config: pytest.Config, flags: Any) -> bool:
+    named = any(getattr(flags, r.option) or config.getini(r.option) for r in REGISTRATIONS)
+    return named or any(arg.startswith(ID_PREFIX) for arg in flags.file_or_dir)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {text}")
     if config.option.help:
         return
-    suites = any(config.getoption(r.option) or config.getini(r.option) for r in REGISTRATIONS)
-    suites = suites or any(arg.startswith(ID_PREFIX) for arg in config.args)
+    suites = _names_a_suite(config, config.option)
     if suites or audit_options.requested(config):
         _activate(config, suites)
         return

@@ -59,6 +59,8 @@ def _inspecting(
             if isinstance(error, jax.errors.JAXTypeError) or "trace level" in str(error):
                 error.add_note(_TRACED)
             raise
+        if pure := results.on_copies_of_refs(traced.jaxpr):
+            traced = jit(pure).trace(*arrays)
         inspected = Inspected(of_arrays, arrays, traced, evidence, for_values=False)
         inspected.lower()
         yield inspected

@@ -46,24 +46,12 @@ def map_params(jaxpr: Any, change: Callable[[Any], Any]) -> Any:
     return with_equations(jaxpr, eqns)
 
 
-def _nested(eqn: Any) -> Iterator[Any]:
-    for value in eqn.params.values():
-        yield from filter(_is_jaxpr, value if type(value) is tuple else (value,))
-
-
 def within(eqn: Any) -> Iterator[Any]:
     """The equation, and every equation that is nested in it."""
     yield eqn
-    for nested in _nested(eqn):
-        yield from equations(nested)
-
-
-def constants(jaxpr: Any) -> Iterator[Any]:
-    """What the jaxpr, or any that is nested in it, closes over."""
-    yield from getattr(jaxpr, "consts", ())
-    for eqn in jaxpr.eqns:
-        for nested in _nested(eqn):
-            yield from constants(nested)
+    for value in eqn.params.values():
+        for nested in filter(_is_jaxpr, value if type(value) is tuple else (value,)):
+            yield from equations(nested)
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:

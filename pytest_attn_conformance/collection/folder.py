@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 
 from ..errors import SetupError
-from ..settings import paths
 
 Collected = dict[Path, tuple[pytest.Collector, pytest.CollectReport]]
 """The first node that pytest collected for each folder: a conftest's fixtures belong to that."""
 
 
-def find(config: pytest.Config) -> Path:
+def find(config: pytest.Config, flag: str | None) -> Path:
     """It does not depend on the paths in the command, or a case would differ when run alone."""
     root = config.rootpath
-    for given in paths(config, "folder"):
-        folder = Path(os.path.normpath(given))
+    if given := flag or config.getini("attn_folder"):
+        base = config.inipath.parent if config.inipath else root
+        folder = Path(os.path.normpath((config.invocation_params.dir if flag else base) / given))
         if not (folder.is_dir() and folder.is_relative_to(root)):
             raise SetupError(f"--attn-folder takes a folder inside {root}, not {folder}")
         return folder
@@ -40,8 +40,10 @@ def node(session: pytest.Session, folder: Path, collected: Collected) -> pytest.
     directory, report = collected[folder]
     if not report.passed:
         why = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+        lines = why.strip().splitlines()
+        cause = next((line[1:].strip() for line in reversed(lines) if line[:2] == "E "), lines[0])
         raise SetupError(
             f"the cases use the fixtures of {folder}, which pytest cannot collect "
-            f"({why.strip().splitlines()[-1]}). --attn-folder names another folder."
+            f"({cause}). --attn-folder names another folder."
         )
     return directory

@@ -49,7 +49,9 @@ class SuiteModule(pytest.Module):
 
     def collect(self) -> Iterator[pytest.Item]:
         assert self.parent
-        self.path = self.parent.path  # The items' path, which chooses the conftest files' hooks.
+        # The items' path chooses the conftest files whose hooks apply. Hooks expect a file there.
+        conftest = self.parent.path / "conftest.py"
+        self.path = conftest if conftest.is_file() else self.parent.path
         items: Any = super().collect()
         for item in items:
             parameters = dict(item.callspec.params)

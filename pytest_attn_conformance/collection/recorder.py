@@ -37,6 +37,7 @@ class Recorder:
         self._audit = audit
         self._update = config.getoption("attn_known_failures_update")
         self._collect_only = config.getoption("collectonly")
+        self._shard = bool(config.getoption("splits", None))
         self._paths = paths(config, "report")
         self._suites: dict[str, SuiteInfo] = {}
         self._cases: dict[str, CaseResult] = {}
@@ -71,6 +72,15 @@ class Recorder:
         if "suite" in payload:
             self._note_suite(SuiteInfo(**payload["suite"]))
             self._running[report.nodeid] = CaseResult.from_json(payload["case"]), time.monotonic()
+        elif report.when == "teardown" and report.failed and report.nodeid in self._cases:
+            result = self._cases[report.nodeid]
+            if result.outcome != "failed":
+                failure: Any = {
+                    "outcome": "failed",
+                    "kinds": [HOST_ERROR],
+                    "message": _error(report),
+                }
+                self._cases[report.nodeid] = replace(result, reason=None, **failure)
         if report.nodeid not in self._running or (report.when != "call" and report.passed):
             return
         result, started = self._running.pop(report.nodeid)
@@ -89,11 +99,11 @@ class Recorder:
             if 0 < self._settings.timeout <= time.monotonic() - started + 0.5:
                 message = f"hung: stopped after {self._settings.timeout:g} s (--attn-timeout)"
             result = replace(result, outcome="failed", kinds=[CRASHED], message=message)
-        self._cases[result.id] = replace(result, seconds=round(report.duration, 3))
+        self._cases[report.nodeid] = replace(result, seconds=round(report.duration, 3))
         # A plugin may run a test again, and the last run counts.
-        self._entries.pop(result.id, None)
+        self._entries.pop(report.nodeid, None)
         if "entry" in payload:
-            self._entries[result.id] = KnownFailure(**payload["entry"])
+            self._entries[report.nodeid] = KnownFailure(**payload["entry"])
         if "script" in payload and self._settings.repro:
             name, text = payload["script"]
             with self._writing(path := self._settings.repro / name):
@@ -109,7 +119,7 @@ class Recorder:
         finished = exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
         cases = sorted(self._cases.values(), key=lambda case: (GROUPS.index(case.group), case.case))
         suites = [
-            SuiteResult(info, [case for case in cases if case.suite == label])
+            SuiteResult(info, [case for case in cases if case.suite == label], self._shard)
             for label, info in sorted(self._suites.items())
         ]
         audit = self._audit.result if self._audit else None
@@ -178,5 +188,5 @@ def _renderer(suffix: str) -> Any:
 
 def _error(report: pytest.TestReport) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
-    what = "its set-up failed" if report.when == "setup" else "it was stopped from outside"
+    what = "it was stopped from outside" if report.when == "call" else f"its {report.when} failed"
     return f"{what}: {crash.message if crash else report.longreprtext}"

@@ -83,6 +83,8 @@ class Subject:
             raised = re.match(r"raised \w+", result.message)
             entry = {"case": result.case, "kinds": result.kinds, "reason": result.cause}
             item.payload["entry"] = entry | {"match": raised[0] if raised else ""}
+            if self.checker.settings.ignore_known_failures:
+                return result
             return replace(result, outcome="known-failure", reason=result.cause)
         kept = [entry for entry in self.known if not entry.is_dropped_by(item.name)]
         if result.stale_entries and not outcome.entries_for(

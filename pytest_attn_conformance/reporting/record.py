@@ -100,6 +100,8 @@ class SuiteInfo:
 class SuiteResult:
     info: SuiteInfo
     cases: list[CaseResult]
+    shard: bool = False
+    """Whether pytest-split chose the cases, so that they may all be unsupported by chance."""
 
     @property
     def counts(self) -> Counter[str]:
@@ -131,9 +133,9 @@ class SuiteResult:
     @property
     def checked_nothing(self) -> str | None:
         """Why this suite must not count as green although no case failed."""
-        if self.cases and not self.executed:
-            return "executed no case"
         whole = _planned(self.cases) == self.info.planned
+        if self.cases and not self.executed and (whole or not self.shard):
+            return "executed no case"
         if whole and not self.counts["passed"] and not self.counts["failed"]:
             return "passed no case"
         unchecked = self.info.backend and all(case.fused is None for case in self.cases)

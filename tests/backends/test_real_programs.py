@@ -1,5 +1,6 @@
 """The kernel check on what training code really does: state, callbacks, frozen layers, noise."""
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -49,7 +50,9 @@ class Slotted:
 
 
 @either
-@pytest.mark.parametrize("box", [Plain, Slotted, lambda x: {1: Plain([x]), "text": "a"}])
+@pytest.mark.parametrize(
+    "box", [Plain, Slotted, lambda x: {1: Plain(collections.deque([x])), "text": "a"}]
+)
 def test_a_result_in_any_object(box, how):
     fn = lambda x: box([attend(x), attend(x, "xla")][how == "xla"])  # noqa: E731
     assert uses_cudnn_backend(fn, X) == (how == "cudnn")
@@ -83,6 +86,24 @@ def test_a_result_in_an_argument_which_is_left_as_it_was():
     assert list(vars(state)) == ["value"] and state.value["w"] is W
 
 
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_method_that_updates_its_object(slots):
+    @dataclasses.dataclass(slots=slots)
+    class Trainer:
+        w: object
+        log: dict
+
+        def step(self, x):
+            loss, gradient = jax.value_and_grad(lambda w: total(attend(x @ w)))(self.w)
+            self.w = self.w - gradient
+            self.log["loss"].append(loss)
+
+    trainer = Trainer(TEACHER, collections.defaultdict(list))
+    for fn in (trainer.step, lambda x: trainer.step(x), functools.partial(Trainer.step, trainer)):
+        assert "both ways" in str(assert_fused(fn, X))
+        assert trainer.w is TEACHER and not trainer.log
+
+
 def test_a_function_with_no_result_is_told_so():
     assert "hint: it computes no array" in explanation(lambda x: [attend(x)].clear(), X)
 
@@ -104,12 +125,19 @@ def plain_backward():
     return attention
 
 
+def scaled(x):
+    return attend(x * TABLE)
+
+
+TEACHER, TABLE = jnp.asarray(W[2]), jnp.asarray(X)
 FROZEN = {
     "a weight behind it": (lambda w, x: (attend(x) * w[0, 0]).sum(), 1, "none"),
     "stop_gradient": (lambda w, x: total(lax.stop_gradient(layer(x, w[0])) @ w[1]), 1, "none"),
     "under remat": (jax.checkpoint(lambda w, x: total(layer(x, W[0]) @ w[1])), 1, "none"),
     "the lower layer": (lambda w, x: total(layer(layer(x, W[0]), w[1])), 2, "1"),
-    "a teacher": (lambda w, x: total(layer(x, w[0]) - lax.stop_gradient(layer(x, w[1]))), 2, "1"),
+    "a teacher": (lambda w, x: total(layer(x, w[0]) - layer(x, TEACHER)), 2, "1"),
+    "a shared table": (lambda w, x: total(layer(layer(x, W[0], scaled), w[1], scaled)), 2, "1"),
+    "beside a trained one": (lambda w, x: total(layer(x, TEACHER) + x @ w[0]), 1, "none"),
     "scanned": (
         lambda w, x: total(lax.scan(lambda x, w: (layer(x, w), None), x, W)[0] @ w[0]),
         3,
@@ -129,6 +157,50 @@ def test_a_frozen_layer_needs_no_backward_kernel(name):
 def test_a_trained_layer_above_a_frozen_one_still_needs_it():
     fn = jax.grad(lambda w, x: total(layer(layer(x, W[0]), w[1], plain_backward())))
     assert "2 layers use cuDNN forward, but none backward" in explanation(fn, W, X)
+
+
+def test_a_gradient_that_the_optimiser_throws_away_needs_no_kernel():
+    def step(lower, upper, x):
+        loss = lambda lower, upper: total(layer(layer(x, lower), upper))  # noqa: E731
+        return jax.grad(loss, (0, 1))(lower, upper)[1]
+
+    assert "forward, and 1 backward" in str(assert_fused(step, W[0], W[1], X, layers=2))
+    by_zero = jax.grad(lambda x, factor: total(attend(factor * x + X)) + total(x))
+    assert "backward=False" in explanation(lambda *a: (attend(X), by_zero(*a)), X, jnp.bfloat16(0))
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda x, w: attend(jnp.einsum("btnh,hk->kbtn", x, w).transpose(1, 2, 3, 0), "xla"),
+        lambda x, w: attend(jnp.float32(x) @ jnp.float32(w), "xla").astype(x.dtype),
+    ],
+    ids=["einsum", "float32"],
+)
+def test_a_plain_backward_pass_that_is_written_another_way(reference):
+    forward = lambda x, w: jnp.concatenate([attend(x[:1] @ w), attend(x[1:] @ w)])  # noqa: E731
+    block = jax.custom_vjp(forward)
+    block.defvjp(lambda *a: (forward(*a), a), lambda a, g: jax.vjp(reference, *a)[1](g))
+    assert not uses_cudnn_backend(jax.jit(jax.grad(lambda w, x: total(block(x, w)))), W[0], X)
+
+
+def test_a_second_cotangent_is_no_second_layer():
+    def twice(attention, w, x):
+        out, pull_back = jax.vjp(lambda w: layer(layer(x, w), w, attention), w)
+        return out, pull_back(x), pull_back(x * x)
+
+    assert assert_fused(twice, attend, W[0], X, layers=2).ok
+    assert "but 1 backward" in explanation(twice, plain_backward(), W[0], X)
+
+
+@pytest.mark.parametrize("again", [lambda loss: loss, jax.grad], ids=["loss", "step"])
+def test_what_follows_an_update(again):
+    def step(attention, w, x):
+        w -= jax.grad(lambda w: total(layer(x, w)))(w) / 1024
+        return again(lambda w: total(layer(x, w, attention)))(w)
+
+    assert uses_cudnn_backend(step, attend, W[0], X)
+    assert uses_cudnn_backend(step, plain_backward(), W[0], X) == (again is not jax.grad)
 
 
 def test_where_a_frozen_layer_cannot_be_told_it_says_what_to_pass():
@@ -204,6 +276,8 @@ def test_cudnns_own_dropout_is_no_noise():
     [
         lambda f, p: f + lax.stop_gradient(p - f),
         lambda f, p: lax.stop_gradient(p) + (f - lax.stop_gradient(f)),
+        lambda f, p: f.reshape(2, -1) + lax.stop_gradient(p - f).reshape(2, -1),
+        lambda f, p: [jax.debug.callback(lambda _: None, f), f + lax.stop_gradient(p - f)][1],
         lambda f, p: jnp.sin(f) + lax.stop_gradient(jnp.sin(p) - jnp.sin(f)),
         lambda f, p: 0.75 * jnp.float32(f) - lax.stop_gradient(0.75 * f - p),
     ],

@@ -46,6 +46,12 @@ def test_a_step_that_trains_only_the_head(normal):
     assert "no gradient passes" in str(report)
 
 
+def test_a_model_that_is_the_function_or_is_bound_to_it(normal):
+    model = model_of("cudnn")
+    for fn in (model, model.__call__, functools.partial(step, model)):
+        assert uses_cudnn_backend(fn, normal(2, 8, 16))
+
+
 def test_a_model_that_is_closed_over_is_to_be_passed(normal):
     model = model_of("cudnn")
     with pytest.raises(Exception, match="pass a model that it updates as an argument"):

@@ -74,7 +74,8 @@ def test_hooks_find_what_a_test_function_has(host):
             for item in items:
                 assert type(item) is pytest.Function and item.getparent(pytest.Module)
                 assert inspect.getsource(item.module) and item.module.__name__
-                assert item.cls is None and item.function.__name__ == item.originalname
+                assert item.path.read_text() and item.cls is None
+                assert item.function.__name__ == item.originalname
         """
     )
     host.run("--attn-impl=kernels:right", "-k", "default or own").assert_outcomes(passed=2)
@@ -134,3 +135,16 @@ def test_a_test_module_can_still_set_jax_up_when_it_is_imported(host):
         """
     )
     host.run("--attn-impl=kernels:right", "-k", "default or own").assert_outcomes(passed=2)
+
+
+def test_a_conftest_that_adds_plugins_is_loaded_in_time_whatever_is_named(host):
+    host.pytester.makeini("[pytest]\ntestpaths = src/checks")
+    host.pytester.makepyfile(modes=SETS_MODE.format(scope="module", params=None))
+    in_tests(host, "pytest_plugins = ['modes']", "src/checks")
+    host.run(f"{SUITE}::core[default]", "test_host.py").assert_outcomes(passed=2)
+
+
+def test_a_teardown_that_fails_is_in_the_report(host):
+    host.pytester.makeconftest(SETS_MODE.format(scope="function", params=None) + "    1 / 0")
+    assert host.suite("needs_mode", "--attn-report=report.json").ret == 1
+    assert set(host.outcomes().values()) == {"failed"}

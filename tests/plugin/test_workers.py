@@ -102,3 +102,10 @@ def test_pytest_split_shares_the_cases_out(host):
         )
     first, second = host.outcomes("1.json"), host.outcomes("2.json")
     assert first and second and len(first) + len(second) == len(first | second) == 3
+
+
+def test_a_share_that_holds_only_an_unsupported_case_warns(host):
+    pytest.importorskip("pytest_split")
+    result = host.suite("refuses_causal", "--splits=3", "--group=2")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["*1 unsupported: *", "*WARNING: no case passed in this part*"])

@@ -1,17 +1,17 @@
 """Which kernel calls of any function do its work, and whether together they do all of it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import jax
 
 from ...targets import KERNEL_LABELS
-from . import probes, results
+from . import probes
 from .dataflow import Dataflow
 from .inspected import Inspected, distances
-from .sites import CANCELLED, NOT_RUN, UNDECIDED, UNUSED, FusedCall, is_differentiated
+from .sites import CANCELLED, NOT_RUN, UNDECIDED, UNUSED, FusedCall, Site, is_differentiated
 
 # The second strength shows through noise, and through an update that is rounded to little.
 _STRENGTHS = (1, 256)
@@ -64,10 +64,10 @@ class Work:
 
     def __init__(self, inspected: Inspected) -> None:
         self._inspected = inspected
-        self._flow = Dataflow(inspected.jaxpr) if inspected.sites else None
+        self._flow = Dataflow(inspected.jaxpr)
         self._hints: list[str] = []
         self.calls: tuple[FusedCall, ...] = ()
-        if self._flow:
+        if inspected.sites:
             abstract = any(isinstance(x, jax.ShapeDtypeStruct) for x in inspected.args)
             calls = self._by_compiling() if abstract else self._by_running()
             self.calls = tuple(
@@ -89,9 +89,7 @@ class Work:
 
     def _by_running(self) -> tuple[FusedCall, ...]:
         inspected = self._inspected
-        run = results.with_refs(
-            functools.partial(inspected.probed, *inspected.args), inspected.jaxpr
-        )
+        run = functools.partial(inspected.probed, *inspected.args)
         (outputs, counts), runs = probes.run_with(run), _Runs(run)
         # At a stationary point, such as all zeros, only an altered forward gives a cotangent.
         forward = frozenset(s.index for s in inspected.sites if s.call.direction == "forward")
@@ -105,50 +103,43 @@ class Work:
             self._hints.append(_NOISY if runs.noisy else _HIDDEN)
         return calls
 
-    def _layers(self, trained_only: bool = False) -> tuple[int, int]:
-        """How often working kernels run forward, and how many of those runs remat repeats."""
-        first, again = 0, {}
-        for site, call in zip(self._inspected.sites, self.calls, strict=True):
-            assert self._flow
-            if not call.used or call.direction == "backward":
-                continue
-            if trained_only and self._flow.is_frozen(site.index):
-                continue
-            if call.recomputed:
-                again[self._flow.call(site.index)] = call.runs
-            else:
-                first += call.runs
-        return first, sum(again.values())
+    def _runs(self, calls: Iterable[tuple[int, FusedCall]]) -> int:
+        """How many layers these calls serve. Remat and a second cotangent repeat a layer's."""
+        return sum({self._flow.layer(site): call.runs for site, call in calls}.values())
 
-    def _idle(self) -> list[FusedCall]:
-        """The calls that do no work, apart from branches not taken for another kernel's sake."""
+    def _idle(self, backward: bool | None) -> list[FusedCall]:
+        """The calls that do no work. A branch may yield to another with a kernel, and an optimiser
+        may throw a gradient away."""
         pairs = list(zip(self._inspected.sites, self.calls, strict=True))
         taken = {branch for site, call in pairs if call.used for branch in site.branches}
         served = {number for number, _ in taken}
-        return [
-            call
-            for site, call in pairs
-            if not call.used
-            if not (
-                call.status == NOT_RUN and any(n in served for n, _ in {*site.branches} - taken)
-            )
-        ]
+
+        def excused(site: Site, call: FusedCall) -> bool:
+            if call.status == NOT_RUN and any(n in served for n, _ in {*site.branches} - taken):
+                return True
+            for_a_gradient = call.direction == "backward" or call.recomputed
+            return for_a_gradient and (backward is False or not self._flow.is_live(site.index))
+
+        return [call for site, call in pairs if not (call.used or excused(site, call))]
 
     def verdict(self, layers: int | None, backward: bool | None) -> tuple[bool, str, list[str]]:
         """Whether the kernels do the work, a sentence on that, and what may mend a failure."""
         kernel = KERNEL_LABELS[self._inspected.evidence.backend or "pallas"]
-        forwards, again = self._layers()
+        pairs = zip(self._inspected.sites, self.calls, strict=True)
+        used = [(site.index, call) for site, call in pairs if call.used]
+        ahead = [(site, call) for site, call in used if call.direction == "forward"]
+        forwards = sum(call.runs for _, call in ahead if not call.recomputed)
+        again = self._runs(pair for pair in ahead if pair[1].recomputed)
         # Splash's backward pass is one or two kernels, of which one always computes dk and dv.
-        backwards = sum(
-            call.runs
-            for call in self.calls
-            if call.used and call.direction == "backward" and "_dq_" not in call.kernel
-        )
+        backwards = self._runs(p for p in used if p not in ahead and "_dq_" not in p[1].kernel)
         # A gradient may need nothing of a layer's first forward call, so the other calls count too.
         count = max(forwards, again, backwards if kernel != "Pallas" else min(backwards, 1))
+
         guessed = backward is None and is_differentiated(self._inspected.traced.jaxpr)
-        trained = max(self._layers(trained_only=True)) if guessed else count if backward else 0
-        idle = self._idle()
+        frozen = [pair for pair in ahead if guessed and self._flow.is_frozen(pair[0])]
+        moving = [pair for pair in ahead if (guessed or backward) and pair not in frozen]
+        trained = max(self._runs(p for p in moving if p[1].recomputed == r) for r in (False, True))
+        idle = self._idle(backward)
         spared = sum(max(c.runs, 1) for c in idle if c.direction == "forward" and not c.recomputed)
         if forwards + spared <= min(count, max(again, backwards)):
             idle = [c for c in idle if c.direction == "backward" or c.status == CANCELLED]
@@ -160,12 +151,14 @@ class Work:
             return False, f"no {kernel} kernel does any of the work", self._hints
         if backwards < trained:
             summary = f"{many} {kernel} forward, but {backwards or 'none'} backward"
-            return False, summary, self._hints or [_FROZEN] * guessed
+            return False, summary, self._hints + [_FROZEN] * guessed
         if idle:
             return False, f"{many} {kernel}, but other calls of it do none of the work", self._hints
         if layers not in (None, count):
             return False, f"{many} {kernel}, not {layers}", self._hints
-        ways = "both ways" if backwards >= count else "forward"
-        if guessed and backwards < count:
-            ways += f", and {backwards or 'none'} backward: no gradient passes through the rest"
+        ways = "both ways" if backwards >= (trained or count) else "forward"
+        if frozen:
+            ways = (
+                f"forward, and {backwards or 'none'} backward: no gradient passes through the rest"
+            )
         return True, f"{'all ' if count > 1 else ''}{many} {kernel}, {ways}", []
