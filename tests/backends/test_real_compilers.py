@@ -54,6 +54,20 @@ def test_the_compiled_program_holds_the_kernels(backend, name, sharded):
 
 
 @pytest.mark.parametrize(("backend", "name"), CHIPS)
+def test_a_program_with_callbacks_and_a_ref_compiles(backend, name):
+    x = np.random.default_rng(0).normal(size=(1, 128, 1, 128)).astype(jnp.bfloat16)
+    ref = jax.new_ref(jnp.zeros_like(x))
+
+    def function(x):
+        out = kernel(backend)(x, x, x)
+        jax.debug.print("{}", out.sum(), ordered=True)
+        ref[...] = jax.pure_callback(np.negative, jax.ShapeDtypeStruct(x.shape, x.dtype), out)
+
+    with target(name):
+        assert "evidence: compiled for" in str(assert_fused(function, x, backend=backend))
+
+
+@pytest.mark.parametrize(("backend", "name"), CHIPS)
 def test_memory_is_linear_only_with_the_kernel(backend, name):
     evidence = resolve(backend, name, "compiled")
 

@@ -97,3 +97,16 @@ def test_a_warning_from_the_implementation_is_no_failure(host):
         "warns = when_causal(lambda: warnings.warn('slow'))"
     )
     assert host.suite("warns", "-W", "error", "-k", "causal").ret == 0
+
+
+def test_a_debug_print_beside_the_kernel_is_no_failure(host):
+    host.add_kernels(
+        """
+@attention_impl(backend="cudnn", dtypes=["bfloat16"])
+def prints(q, k, v):
+    jax.debug.print("largest query: {}", q.max())
+    return jax.nn.dot_product_attention(q, k, v, implementation="cudnn")
+"""
+    )
+    result = host.suite("prints", "--attn-group=core,transforms", "-k", "default or eager or shard")
+    assert result.ret == 0 and result.parseoutcomes()["passed"] >= 4
