@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 
@@ -12,5 +14,5 @@ def compiles(monkeypatch):
 @pytest.fixture(autouse=True)
 def simulated_evidence(request, monkeypatch):
     """Our tests are about the simulation, whichever compilers happen to be installed."""
-    if request.path.name != "test_real_compilers.py" and "attn_case" not in request.fixturenames:
+    if "ATTN_TEST_COMPILER" not in os.environ and "attn_conformance" not in request.keywords:
         monkeypatch.setenv("ATTN_NO_COMPILER", "1")
