@@ -82,10 +82,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         from .errors import SetupError
 
         with suppress(SetupError):  # It is reported once pytest is configured.
-            flags.file_or_dir = [
-                *flags.file_or_dir,
-                str(folder.find(early_config, flags.attn_folder)),
-            ]
+            if (home := folder.find(early_config, flags.attn_folder)) != early_config.rootpath:
+                flags.file_or_dir = [*flags.file_or_dir, str(home)]
 
 
 def _names_a_suite(config: pytest.Config, flags: Any) -> bool:

@@ -131,6 +131,9 @@ class SuiteHooks:
                 self._collected.setdefault(collector.path, (collector, report))
             elif isinstance(collector, Suites):
                 report.result.extend(self._modules(collector.session))
+            elif isinstance(collector, SuiteModule) and report.skipped:
+                why = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+                raise SetupError(f"a hook of yours keeps {collector.name} from running ({why})")
             elif isinstance(collector, SuiteModule) and report.passed:
                 self._require_cases(collector)
         except SetupError as error:

@@ -148,3 +148,13 @@ def test_a_teardown_that_fails_is_in_the_report(host):
     host.pytester.makeconftest(SETS_MODE.format(scope="function", params=None) + "    1 / 0")
     assert host.suite("needs_mode", "--attn-report=report.json").ret == 1
     assert set(host.outcomes().values()) == {"failed"}
+
+
+def test_a_hook_cannot_skip_a_whole_suite_unnoticed(host):
+    host.pytester.makeconftest(
+        "import pytest\ndef pytest_generate_tests(metafunc):\n"
+        "    if 'own' not in metafunc.function.__name__: pytest.skip('no GPU')"
+    )
+    result = host.run("--attn-impl=kernels:right")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*keeps attention*from running (Skipped: no GPU)"])
