@@ -53,7 +53,9 @@ class SuiteModule(pytest.Module):
         conftest = self.parent.path / "conftest.py"
         self.path = conftest if conftest.is_file() else self.parent.path
         items: Any = super().collect()
-        for item in items:
+        # The plan puts its most revealing cases first, whatever their group.
+        order = {case.id: n for n, case in enumerate(self.subject.checker.suite.plan.cases)}
+        for item in sorted(items, key=lambda item: order[item.callspec.params["attn_case"].id]):
             parameters = dict(item.callspec.params)
             item.subject, item.case = self.subject, parameters.pop("attn_case")
             item.attn_axes = dict(item.case.values)

@@ -105,3 +105,11 @@ def test_both_operators_share_one_summary(host):
     result.stdout.fnmatch_lines(
         ["attention[[]kernels:right]: 1 passed", "lstm[[]reference]: 1 passed"]
     )
+
+
+def test_the_smoke_cases_run_first(host):
+    def ids(level):
+        result = host.run("--attn-impl=xla", "--attn-only", "--co", "-q", f"--attn-level={level}")
+        return [line for line in result.outlines if "::" in line]
+
+    assert ids("standard")[:12] == ids("smoke")
