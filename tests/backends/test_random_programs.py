@@ -3,9 +3,9 @@
 ATTN_PROGRAMS=400 tries more of them.
 """
 
+import dataclasses
 import os
 import random
-import types
 
 import jax
 import jax.numpy as jnp
@@ -108,9 +108,14 @@ def beside_noise(f):
     return lambda x: jax.tree.map(lambda y: y + noise(), f(x))
 
 
+@dataclasses.dataclass
+class Box:
+    contents: object
+
+
 ENDINGS = {
     "returned": lambda f: f,
-    "in an object": lambda f: lambda x: [types.SimpleNamespace(out={"a": f(x)}), "text"],
+    "in an object": lambda f: lambda x: [Box({"a": f(x)}), "text"],
     "in a ref": into_a_ref,
     "with noise": beside_noise,
 }
