@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from pytest_attn_conformance.registry import ID_PREFIX
+
 pytest_plugins = ["pytester"]
 
 
@@ -14,7 +16,7 @@ def pytest_configure(config):
     asked = config.getoption("attn_impl", None) or config.getoption("lstm_impl", None)
     if asked and config.args_source != pytest.Config.ArgsSource.ARGS:
         config.option.attn_only = True
-    if not (asked or any(arg.startswith("attn-conformance/") for arg in config.args)):
+    if not (asked or any(arg.startswith(ID_PREFIX) for arg in config.args)):
         # Our tests expect the simulation, on a GPU host too. .ci/device is for the hardware.
         os.environ["JAX_PLATFORMS"] = "cpu"
         if jax := sys.modules.get("jax"):

@@ -82,7 +82,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         from .errors import SetupError
 
         with suppress(SetupError):  # It is reported once pytest is configured.
-            if (home := folder.find(early_config, flags.attn_folder)) != early_config.rootpath:
+            if (home := folder.find(early_config, flags)) != early_config.rootpath:
                 flags.file_or_dir = [*flags.file_or_dir, str(home)]
 
 

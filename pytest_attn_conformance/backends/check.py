@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import SetupError, unknown
 from ..targets import BACKENDS, Evidence
+from . import debugging
 from .evidence import active, resolve
 from .inspection import results
 from .inspection.inspected import Inspected, KernelReport, jit
@@ -44,14 +45,7 @@ def _inspecting(
         filled = [next(rest) if _is_array(x) else x for x in leaves]
         return results.of_call(fn, *jax.tree.unflatten(tree, filled))
 
-    # The probes need a compiled program, move arrays to the host, and may overflow.
-    with (
-        jax.disable_jit(False),
-        jax.transfer_guard("allow"),
-        jax.debug_nans(False),
-        jax.debug_infs(False),
-        active(evidence),
-    ):
+    with debugging.switched_off(), active(evidence):
         arrays = tuple(filter(_is_array, leaves))
         try:
             traced = jit(of_arrays).trace(*arrays)

@@ -3,21 +3,22 @@
 import glob
 import os
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from ..errors import SetupError
+from ..settings import paths
 
 Collected = dict[Path, tuple[pytest.Collector, pytest.CollectReport]]
 """The first node that pytest collected for each folder: a conftest's fixtures belong to that."""
 
 
-def find(config: pytest.Config, flag: str | None) -> Path:
+def find(config: pytest.Config, flags: Any = None) -> Path:
     """It does not depend on the paths in the command, or a case would differ when run alone."""
     root = config.rootpath
-    if given := flag or config.getini("attn_folder"):
-        base = config.inipath.parent if config.inipath else root
-        folder = Path(os.path.normpath((config.invocation_params.dir if flag else base) / given))
+    for given in paths(config, "folder", flags):
+        folder = Path(os.path.normpath(given))
         if not (folder.is_dir() and folder.is_relative_to(root)):
             raise SetupError(f"--attn-folder takes a folder inside {root}, not {folder}")
         return folder

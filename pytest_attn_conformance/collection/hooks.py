@@ -40,7 +40,7 @@ class SuiteHooks:
         self._only = option(config, "only")
         self._specs = self._requested()
         self._subjects: list[Subject] = []
-        self._folder = folder.find(config, config.getoption("attn_folder"))
+        self._folder = folder.find(config)
         self._collected: folder.Collected = {}
         self._cache: Path | None = None
         self._known = self._read_known_failures()

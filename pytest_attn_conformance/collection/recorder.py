@@ -75,12 +75,7 @@ class Recorder:
         elif report.when == "teardown" and report.failed and report.nodeid in self._cases:
             result = self._cases[report.nodeid]
             if result.outcome != "failed":
-                failure: Any = {
-                    "outcome": "failed",
-                    "kinds": [HOST_ERROR],
-                    "message": _error(report),
-                }
-                self._cases[report.nodeid] = replace(result, reason=None, **failure)
+                self._cases[report.nodeid] = _with_host_error(result, report)
         if report.nodeid not in self._running or (report.when != "call" and report.passed):
             return
         result, started = self._running.pop(report.nodeid)
@@ -93,7 +88,7 @@ class Recorder:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "by the host"
             result = replace(result, reason=reason.removeprefix("Skipped: "))
         elif report.when in ("setup", "call"):
-            result = replace(result, outcome="failed", kinds=[HOST_ERROR], message=_error(report))
+            result = _with_host_error(result, report)
         else:
             message = "crashed: its worker process died"
             if 0 < self._settings.timeout <= time.monotonic() - started + 0.5:
@@ -186,7 +181,8 @@ def _renderer(suffix: str) -> Any:
     return importlib.import_module(f"{reporting.__name__}.{RENDERERS[suffix]}")
 
 
-def _error(report: pytest.TestReport) -> str:
+def _with_host_error(result: CaseResult, report: pytest.TestReport) -> CaseResult:
     crash = getattr(report.longrepr, "reprcrash", None)
     what = "it was stopped from outside" if report.when == "call" else f"its {report.when} failed"
-    return f"{what}: {crash.message if crash else report.longreprtext}"
+    message = f"{what}: {crash.message if crash else report.longreprtext}"
+    return replace(result, outcome="failed", kinds=[HOST_ERROR], message=message, reason=None)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..checking.checker import Checker
 from ..checking.expected import expected_of
-from ..contract.findings import CRASHED, HOST_ERROR, PLUGIN_ERROR
+from ..known.entry import KINDS
 from ..planning.axes import Case
 from ..registry import BUILT_INS, Registration
 from . import loading
@@ -18,14 +18,7 @@ from . import loading
 
 def can_reproduce(kinds: Sequence[str], case: Case) -> bool:
     """The kernel check, the memory case and reading back a dropout mask all take the plugin."""
-    plain_kinds = set(kinds) - {
-        "fell-back",
-        "memory",
-        "now-passes",
-        CRASHED,
-        HOST_ERROR,
-        PLUGIN_ERROR,
-    }
+    plain_kinds = set(kinds) & set(KINDS) - {"fell-back", "memory"}
     return bool(plain_kinds) and not case.has("dropout")
 
 

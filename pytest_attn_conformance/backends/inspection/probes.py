@@ -133,10 +133,9 @@ def attach(eqn: Any, site: int, backward: bool, results: int | None) -> list[Any
     ]
     if not probed:
         return [eqn]
+    # NumPy keeps its first answer about a dtype, and on XLA's threads it would see no subnormals.
     for var in probed:
-        jnp.finfo(
-            var.aval.dtype
-        )  # NumPy keeps its first answer, and XLA's threads lack subnormals.
+        jnp.finfo(var.aval.dtype)
     fresh = {var: core.Var(var.aval) for var in probed}
     scope = eqn.source_info.name_stack.extend(f"{_SCOPE}{site}")
     probe = eqn.replace(

@@ -64,7 +64,6 @@ class Work:
 
     def __init__(self, inspected: Inspected) -> None:
         self._inspected = inspected
-        self._flow = Dataflow(inspected.jaxpr)
         self._hints: list[str] = []
         self.calls: tuple[FusedCall, ...] = ()
         if inspected.sites:
@@ -74,6 +73,10 @@ class Work:
                 replace(call, status=CANCELLED) if self._flow.is_cancelled(site.index) else call
                 for site, call in zip(inspected.sites, calls, strict=True)
             )
+
+    @functools.cached_property
+    def _flow(self) -> Dataflow:
+        return Dataflow(self._inspected.jaxpr)
 
     def _by_compiling(self) -> tuple[FusedCall, ...]:
         """With only shapes, what counts is what the compiler cannot remove."""
@@ -103,7 +106,7 @@ class Work:
             self._hints.append(_NOISY if runs.noisy else _HIDDEN)
         return calls
 
-    def _runs(self, calls: Iterable[tuple[int, FusedCall]]) -> int:
+    def _layers(self, calls: Iterable[tuple[int, FusedCall]]) -> int:
         """How many layers these calls serve. Remat and a second cotangent repeat a layer's."""
         return sum({self._flow.layer(site): call.runs for site, call in calls}.values())
 
@@ -129,16 +132,18 @@ class Work:
         used = [(site.index, call) for site, call in pairs if call.used]
         ahead = [(site, call) for site, call in used if call.direction == "forward"]
         forwards = sum(call.runs for _, call in ahead if not call.recomputed)
-        again = self._runs(pair for pair in ahead if pair[1].recomputed)
+        again = self._layers(pair for pair in ahead if pair[1].recomputed)
         # Splash's backward pass is one or two kernels, of which one always computes dk and dv.
-        backwards = self._runs(p for p in used if p not in ahead and "_dq_" not in p[1].kernel)
+        backwards = self._layers(p for p in used if p not in ahead and "_dq_" not in p[1].kernel)
         # A gradient may need nothing of a layer's first forward call, so the other calls count too.
         count = max(forwards, again, backwards if kernel != "Pallas" else min(backwards, 1))
 
         guessed = backward is None and is_differentiated(self._inspected.traced.jaxpr)
         frozen = [pair for pair in ahead if guessed and self._flow.is_frozen(pair[0])]
         moving = [pair for pair in ahead if (guessed or backward) and pair not in frozen]
-        trained = max(self._runs(p for p in moving if p[1].recomputed == r) for r in (False, True))
+        trained = max(
+            self._layers(p for p in moving if p[1].recomputed == r) for r in (False, True)
+        )
         idle = self._idle(backward)
         spared = sum(max(c.runs, 1) for c in idle if c.direction == "forward" and not c.recomputed)
         if forwards + spared <= min(count, max(again, backwards)):

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.experimental
 
+from ...backends import debugging
+
 # Before jax 0.8 it is in jax.experimental.
 _enable_x64: Any = getattr(jax, "enable_x64", vars(jax.experimental).get("enable_x64"))
 
@@ -18,10 +20,7 @@ def isolated() -> Iterator[None]:
         _enable_x64(False),
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
-        jax.transfer_guard("allow"),
-        jax.disable_jit(False),
-        jax.debug_nans(False),
-        jax.debug_infs(False),
+        debugging.switched_off(),
     ):
         yield
 
