@@ -52,6 +52,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "attn_group", "A,B", "Only these of core, masks, transforms, edges, pairs.", repeatable=True
     )
     add("attn_level", "LEVEL", "smoke (a dozen cases), standard (all pairs) or thorough (triples).")
+    group.addoption(
+        "--attn-input", metavar="INPUT", help="Only this input of each case, as a failure names it."
+    )
     add("attn_seed", "N", "Other input values, same cases. Default: 0.")
     add("attn_backend", "KERNEL", "cudnn, splash, pallas or none: what every case must use.")
     add("attn_target", "CHIP", "h100, a100, tpu-v5e, tpu-v6e or cpu, where none is attached.")
@@ -69,7 +72,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "attn_timeout", "SECONDS", "Under -n, end a case that takes longer. Default: 600; 0: never."
     )
-    add("attn_memory_limit", "GB", "Refuse declared shapes that need more. Default: 4.")
+    add(
+        "attn_memory_limit",
+        "GB",
+        "Check larger calls on sampled rows, and no larger threshold. Default: 4.",
+    )
     audit_options.add_options(parser)
 
 
@@ -101,7 +108,8 @@ def pytest_configure(config: pytest.Config) -> None:
         _activate(config, suites)
         return
     # With no suite these would leave the run green without having done what they say.
-    for name in ("only", "group", "backend", "require", "report", "repro", "known_failures_update"):
+    idle = ("only", "group", "input", "backend", "require", "report", "repro")
+    for name in (*idle, "known_failures_update"):
         if config.getoption(f"attn_{name}"):
             raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {_SUITE_FLAGS}")
 

@@ -28,6 +28,7 @@ class Settings:
     known_failures: Path | None = None
     ignore_known_failures: bool = False
     repro: Path | None = None
+    input: str | None = None
 
     def __post_init__(self) -> None:
         checks: tuple[tuple[str, Iterable[str | None], Iterable[str]], ...] = (
@@ -58,6 +59,7 @@ class Settings:
             values[name] = next(iter(paths(config, name)), None)
         for name in ("diagnose", "cache"):
             values[name] = not option(config, f"no_{name}")
+        values["input"] = (config.getoption("attn_input", None) or "").strip() or None
         return cls(**values, ignore_known_failures=config.getoption("runxfail", False))
 
 

@@ -1,6 +1,6 @@
 """The attention suite's axes and named cases. docs/groups-and-bounds.md explains each value."""
 
-from ..planning.axes import Axis, Space, Tier
+from ..planning.axes import Axis, Grid, Space, Tier
 
 HALF = "bfloat16|float16"
 RESTRICTED = "?mask-full+?causal+?q-lengths+?kv-lengths+?window-both|window-left"
@@ -29,8 +29,47 @@ SHAPES = {
     "square-equal": (6, 6),  # B and N are 6 too, so a wrapper cannot tell axes by their size.
 }
 
+
+def shape_name(T: int, S: int) -> str:
+    """It begins with the name of the nearest shape above, so that patterns for that one hold."""
+    family = "square" if T == S else "wide" if T < S else "tall"
+    if T == 1 < S:
+        family = "wide-decode"
+    if S == 1 < T:
+        family = "tall-one-key"
+    elif max(T, S) > 1000:
+        family += "-long"
+    elif max(T, S) > 128 and T > 1:
+        family += "-over-block" if T % 128 or S % 128 else "-on-block"
+    elif family == "wide" and (T % 2 or S % 2):
+        family += "-odd"
+    return f"{family}-{T}x{S}"
+
+
+# For each class of T, a shape for each class of S. None is too costly to have.
+KEY_CLASSES = ("few", "on-block", "off-block", "thousands", "tens-of-thousands")
+SHAPES_BY_CLASS = {
+    "one": ((1, 5), (1, 512), (1, 300), (1, 8200), (1, 33000)),
+    "few": ((6, 6), (2, 256), (16, 777), (5, 4096), (4, 20000)),
+    "on-block": ((128, 8), (256, 256), (128, 334), (128, 2560), (128, 16512)),
+    "off-block": ((200, 3), (100, 384), (333, 333), (70, 3001), None),
+}
+CLASSES = {
+    shape_name(*shape): (queries, keys)
+    for queries, shapes in SHAPES_BY_CLASS.items()
+    for keys, shape in zip(KEY_CLASSES, shapes, strict=True)
+    if shape
+}
+SIZED_SHAPES = {
+    shape_name(*shape): shape
+    for shapes in (*SHAPES_BY_CLASS.values(), [(64, 1), (33000, 6), (1152, 1152)])
+    for shape in shapes
+    if shape
+}
+
 # Query heads N and key heads K.
 HEADS = {"mha": (6, 6), "gqa": (6, 2), "mqa": (6, 1), "gqa-many": (18, 2)}
+HEADS |= {"mha-one": (1, 1), "gqa-odd": (14, 2), "mqa-large": (48, 1)}
 
 # The axes of [B,N,T,S] that a bias or a mask has; "1" is an axis that broadcasts.
 FORMS = {
@@ -58,15 +97,19 @@ WINDOWS = {
 
 SCALES = {"scale-custom": 0.37, "scale-one": 1.0, "scale-zero": 0.0, "scale-negative": -0.37}
 
+# A case for each size, which looks for the function's own thresholds. G is the group size N / K.
+SWEPT = tuple(f"paths-{letter}" for letter in "BTSNGH")
+
 BASE = Tier(
     axes=(
         Axis("dtype", "core", ("float32", "bfloat16", "float16")),
-        Axis("shape", "core", tuple(SHAPES)[:5], rare=tuple(SHAPES)[5:]),
+        Axis("shape", "core", tuple(SHAPES)[:5], rare=tuple(SHAPES)[5:], sized=tuple(SIZED_SHAPES)),
         Axis(
             "head_dim",
             "core",
             ("head-dim-32", "head-dim-24", "head-dim-128"),
             rare=("head-dim-256",),
+            sized=tuple(f"head-dim-{H}" for H in (64, 80, 96, 160, 192)),
         ),
         Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(SCALES)[1:]),
         Axis(
@@ -86,8 +129,12 @@ BASE = Tier(
         Axis("kv_lengths", "masks", ("no-kv-lengths", "kv-lengths")),
         Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:3]), rare=tuple(WINDOWS)[3:]),
         Axis("residual", "core", ("no-residual", "residual")),
-        Axis("heads", "transforms", ("mha", "gqa", "mqa"), rare=("gqa-many",)),
-        Axis("batch", "transforms", ("batched", "batch-of-one", "unbatched")),
+        Axis(
+            "heads", "transforms", ("mha", "gqa", "mqa"), rare=("gqa-many",), sized=tuple(HEADS)[4:]
+        ),
+        Axis(
+            "batch", "transforms", ("batched", "batch-of-one", "unbatched"), sized=("batched-many",)
+        ),
         Axis(
             "transform",
             "transforms",
@@ -112,6 +159,9 @@ BASE = Tier(
                 *("empty-row", "emptied-row", "zero-length"),
                 *("opposed-bias", "overflow", "scattered-ids", "crossed-ids"),
                 *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
+                *("high-logits-extreme", "peaked-logits-few", "peaked-logits-few-extreme"),
+                *("huge-logits", "huge-logits-extreme", "lowest-bias", "right-padding"),
+                *SWEPT,
             ),
         ),
     ),
@@ -184,7 +234,7 @@ EXTENSIONS = Tier(
             rare=("query-offset-negative",),
         ),
         Axis("segments", "masks", ("no-segments", "segments")),
-        Axis("softcap", "core", ("no-softcap", "softcap")),
+        Axis("softcap", "core", ("no-softcap", "softcap"), rare=("softcap-large",)),
         Axis("sinks", "core", ("no-sinks", "sinks")),
         Axis("dropout", "core", ("no-dropout", "dropout"), rare=("dropout-zero", "dropout-rare")),
     ),
@@ -254,8 +304,92 @@ PATHS = Tier(
     },
 )
 
+# Sizes that are too costly, or too degenerate, to be paired in the grid below.
+SIZES = Tier(
+    named={
+        "edges": (
+            *SWEPT,
+            f"tall-one-key-64x1+?{HALF}+?head-dim-160",
+            f"tall-long-33000x6+?{HALF}+mha-one",  # B x T is past 65,536.
+            f"square-long-1152x1152+?{HALF}+?head-dim-80+?causal+mha-one+?batch-of-one",
+            "softcap-large+?bfloat16",
+            "softcap-large+?float16",
+        ),
+    },
+)
+
+GRID = Grid(
+    values={
+        "shape": tuple(CLASSES),
+        "head_dim": ("head-dim-64", "head-dim-96", "head-dim-192", "head-dim-256"),
+        "heads": ("mha-one", "gqa-odd", "mqa-large"),
+        "batch": ("batch-of-one", "batched", "batched-many"),
+        "dtype": ("bfloat16", "float16"),
+        "bias": ("no-bias", "bias-shared"),
+        "mask": ("no-mask", "mask-per-example"),
+        "causal": ("no-causal", "causal"),
+        "kv_lengths": ("no-kv-lengths", "kv-lengths"),
+        "residual": ("no-residual", "residual"),
+    },
+    classes=CLASSES,
+    # A pair counts only where both values show.
+    forbidden=(
+        "causal+wide",  # It would hide most of the keys.
+        "batch-of-one+bias|kv-lengths",  # With one example nothing is shared, and none differs.
+    ),
+    costly=("shape", "head_dim", "heads", "batch"),
+)
+
+# The programs in which a `paths` case looks. A path may exist for one dtype or one option alone.
+VARIANTS = (
+    *("", "bfloat16", "float16"),
+    *(
+        f"{option}+?{HALF}"
+        for option in (
+            *("wide-decode", "gqa", "mqa", "batch-of-one", "scale-custom", "bias-shared"),
+            *("mask-per-example|mask-2d", "causal", "kv-lengths+?q-lengths", "window-left"),
+            *("residual", "segments", "softcap", "sinks"),
+        )
+    ),
+    *(f"?{dtype}+?softcap+?sinks+{EVERYTHING}" for dtype in ("float32", "float16", "bfloat16")),
+)
+
+LENGTHS = "q-lengths|kv-lengths"
+INPUTS = {
+    "low-logits": "",
+    "low-logits-extreme": "",
+    "overflow": "",
+    "high-logits": "",
+    "high-logits-extreme": "",
+    "peaked-logits": "float32",  # In half precision, a rounded scaled query would move them.
+    "peaked-logits-few": "",
+    "peaked-logits-few-extreme": "",
+    "huge-logits": "",
+    "huge-logits-extreme": "!float16",
+    "same-sign": "",
+    "huge-bias": "bias",
+    "infinite-bias": "bias",
+    "lowest-bias": "bias",
+    "opposed-bias": "bias+float32",
+    "left-padding": "mask+!mask-rows",
+    "right-padding": "mask+!mask-rows",
+    "tiled-mask": "mask",
+    "empty-row": "mask",
+    "emptied-row": "mask+causal",
+    "zero-length": f"{LENGTHS}+batched",
+    "block-lengths": LENGTHS,
+    "nan-padding": LENGTHS,
+    "scattered-ids": "segments",
+    "crossed-ids": "segments",
+}
+
 SPACE = Space(
-    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS),
+    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES),
+    inputs=INPUTS,
+    grid=GRID,
+    # A function that refuses 256, or 24, has a limit that these are past too.
+    like={f"head-dim-{H}": f"head-dim-{256 if H > 128 else 24}" for H in range(8, 256, 8)}
+    | {f"head-dim-{H}": f"head-dim-{H}" for H in (32, 64, 128)},
     forbidden=(
         "unbatched+q-lengths|kv-lengths",  # The contract gives lengths no shape without B.
         "sharded-batch+unbatched|batch-of-one",

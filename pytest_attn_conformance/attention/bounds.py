@@ -10,15 +10,23 @@ Two kinds of error add up:
   computation on absolute values.
 """
 
+import ml_dtypes
 import numpy as np
 
 from ..contract.operator import Arrays, Call, Expected
 from ..contract.precision import FLOAT32, SAFETY, Precision
+from .calls import batched, lacks_batch, sampled
 from .oracle import Solution, answers, gather, solve
 from .visibility import padded_rows
 
 
 def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
+    if call.sample:
+        # Outside the sample an output need only be finite, unless it may be a padded row's.
+        outside = {"output": np.nan if "padded-rows" in call.reading["loose"] else np.inf}
+        parts = bounded_answers(sampled(call), precision).items()
+        return {name: call.whole(name, part, outside.get(name, np.nan)) for name, part in parts}
+
     arrays, cotangent = batched(call)
     options = {**call.reading, **call.options}
     s = solve(arrays, options, cotangent)
@@ -45,6 +53,11 @@ def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
         for name, x in want.items()
     }
 
+    largest = float(ml_dtypes.finfo(arrays["query"].dtype).max)
+    for name, x in want.items():
+        if options.get("only_finite"):
+            bounds[name][...] = np.inf
+        bounds[name][abs(x) > largest / 2] = np.nan  # The dtype may not hold the answer.
     empty, padded = ~s.seen.swapaxes(1, 2).any(-1), padded_rows(arrays)
     if "empty-rows" not in options["strict"]:
         bounds["output"] = np.where((empty & ~padded)[..., None], np.inf, bounds["output"])
@@ -54,20 +67,8 @@ def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
     if not options.get("return_residual"):
         del want["residual"]
 
-    first = {name: 0 if _lacks_batch(call, name) else ... for name in want}
+    first = {name: 0 if lacks_batch(call, name) else ... for name in want}
     return {n: Expected(x[first[n]], bounds[n][first[n]]) for n, x in want.items()}
-
-
-def batched(call: Call) -> tuple[Arrays, np.ndarray]:
-    """The arrays and the cotangent, with a batch of one if the call has none."""
-    arrays = {n: a[None] if _lacks_batch(call, n) else a for n, a in call.arrays.items()}
-    cotangent = call.cotangents["output"]
-    return arrays, cotangent[None] if _lacks_batch(call, "output") else cotangent
-
-
-def _lacks_batch(call: Call, name: str) -> bool:
-    broadcasts = name in ("bias", "dbias", "mask", "sinks", "dsinks", "dropout_rng")
-    return call.arrays["query"].ndim == 3 and not broadcasts
 
 
 def _rounded_logit_error(s: Solution, arrays: Arrays) -> np.ndarray:

@@ -6,9 +6,10 @@ from typing import Any, overload
 from ..contract.declaration import F
 from ..contract.operator import Operator
 from ..errors import SetupError
-from . import bounds, calling, dropout, inputs, misreadings
-from .axes import SPACE
-from .declaration import AttentionDeclaration, narrow
+from . import bounds, calling, dropout, inputs, keys_seen, misreadings, sizes
+from .axes import SPACE, VARIANTS
+from .declaration import AttentionDeclaration
+from .narrowing import narrow
 
 
 @overload
@@ -38,20 +39,19 @@ def _shape_values(size: Mapping[str, int]) -> list[str]:
     ]
 
 
-def _oracle_bytes(size: Mapping[str, int]) -> int:
-    B, T, S, N, H = (size[letter] for letter in "BTSNH")
-    return 8 * B * N * (14 * T * S + 24 * (T + S) * H)  # So many float64 arrays are alive at once.
-
-
 OPERATOR = Operator(
     declaration=AttentionDeclaration,
     positional=("query", "key", "value"),
     space=SPACE,
     narrow=narrow,
-    sizes=inputs.sizes,
+    sizes=sizes.sizes,
     shape_letters="BTSNKH",
     shape_values=_shape_values,
-    oracle_bytes=_oracle_bytes,
+    size_values=sizes.size_values,
+    sweeps=sizes.sweeps,
+    variants=VARIANTS,
+    run_bytes=sizes.run_bytes,
+    sample=sizes.sample,
     call=inputs.call,
     mapped={
         "vmap-query": ("query", "query_seq_lengths"),
@@ -63,5 +63,16 @@ OPERATOR = Operator(
     oracle=bounds.bounded_answers,
     misreadings=misreadings.misreadings,
     read_back=lambda call: dropout.read_back if call.options.get("dropout_rate") else None,
+    keys_seen=keys_seen.read,
     sequence_letters="TS",
+    nouns={
+        "B": "example",
+        "T": "query",
+        "S": "key",
+        "N": "head",
+        "K": "key head",
+        "H": "feature",
+        "V": "feature",
+        "M": "mapped call",
+    },
 )

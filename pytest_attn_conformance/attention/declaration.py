@@ -1,12 +1,10 @@
-"""What an attention function can declare, and the space that it leaves."""
+"""What an attention function can declare."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from ..contract.declaration import Declaration, require_among, require_positive
-from ..planning.axes import Space
-from .axes import SPACE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +36,7 @@ class AttentionDeclaration(Declaration):
         "dropout_rng": "dropout",
     }
     IMPLICIT = tuple(KEYWORDS)[:7]
-    STRICT = ("jvp", "empty-rows", "nan-padding")
+    STRICT = ("jvp", "empty-rows", "nan-padding", "huge-logits")
     LOOSE = ("tf32", "padded-rows", "logits")
 
     def __post_init__(self) -> None:
@@ -50,21 +48,3 @@ class AttentionDeclaration(Declaration):
             require_positive("head_dims", head_dim)
         require_among("layout", [self.layout], ("BTNH", "BNTH"))
         require_among("causal_alignment", [self.causal_alignment], ("top-left", "bottom-right"))
-
-
-def narrow(declaration: AttentionDeclaration) -> Space:
-    unclaimed = {
-        "wide-decode|wide-odd|tall-one-key": declaration.seq_multiple > 1,
-        "square-192": 192 % declaration.seq_multiple != 0,
-        "wide-under-block": declaration.seq_multiple >= 32,
-        "value-dim": not declaration.value_dim,
-        "nan-padding": "nan-padding" not in declaration.strict,
-        # Nearly equal rows round their logits alike, which the bounds of dbias do not allow for.
-        "bias+same-sign": "logits" in declaration.loose,
-        "bottom-right": declaration.causal_alignment == "bottom-right",
-    }
-    space = SPACE
-    if declaration.head_dims is not None:
-        head_dims = tuple(f"head-dim-{size}" for size in dict.fromkeys(declaration.head_dims))
-        space = space.with_axis("head_dim", values=head_dims, rare=())
-    return space.without(pattern for pattern, applies in unclaimed.items() if applies)

@@ -12,8 +12,9 @@ import numpy as np
 
 from ..contract.findings import Finding
 from ..contract.operator import Call, Run
-from .bounds import batched
+from .calls import batched, sampled
 from .inputs import BLOCK
+from .keys_seen import weights
 from .oracle import solve
 
 SIGMAS = 6.0  # A fair mask is this far from its expectation about once in 500 million.
@@ -41,8 +42,9 @@ def read_back(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding
         replace(c, arrays={**c.arrays, "dropout_rng": np.asarray(c.arrays["dropout_rng"] + 2**20)})
         for c in calls
     ]
-    arrays, cotangent = batched(calls[0])
-    readable = solve(arrays, {**calls[0].reading, **calls[0].options}, cotangent).probs > READABLE
+    part = sampled(calls[0])
+    arrays, cotangent = batched(part)
+    readable = solve(arrays, {**part.reading, **part.options}, cotangent).probs > READABLE
     texts = _statistics(keeps[0], _read_masks(rekeyed, run)[0], readable, rate)
     with_masks = [
         replace(call, reading={**call.reading, "keep": keep})
@@ -52,16 +54,7 @@ def read_back(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding
 
 
 def _read_masks(calls: Sequence[Call], run: Run) -> list[np.ndarray]:
-    """Boolean [B,N,T,S] for each call, read as many keys at a time as the value dim holds."""
-    value = calls[0].arrays["value"]
-    S, _, V = value.shape[-3:]
-    blocks = []
-    for start in range(0, S, V):
-        one_hot = np.broadcast_to(np.eye(S, V, -start)[:, None], value.shape).astype(value.dtype)
-        results = run([replace(call, arrays={**call.arrays, "value": one_hot}) for call in calls])
-        blocks.append([result["output"].astype(np.float32) != 0 for result in results])
-    kept = np.concatenate(blocks, axis=-1)[..., :S].swapaxes(-3, -2)
-    return list(kept.reshape(len(calls), -1, *kept.shape[-3:]))
+    return [found != 0 for found in weights(calls, run)]
 
 
 def _statistics(

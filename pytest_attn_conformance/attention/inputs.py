@@ -3,18 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ..contract.draws import Draws, rounded
-from ..contract.operator import Call
+from ..contract.operator import Call, Sizes
+from ..contract.sampling import Sample, spread, take
 from ..planning.axes import Case
-from .axes import FORMS, HEADS, SCALES, SHAPES, WINDOWS
+from .axes import FORMS, SCALES, WINDOWS
 from .declaration import AttentionDeclaration
 from .visibility import padded_rows, visible
 
 LOGIT_SPREAD = 1.5  # Far from a uniform softmax and from a one-hot one, both of which hide faults.
 PADDING = 30.0  # Large beside real values, yet a product of two stays finite in float16.
 SOFTCAP = 2.5  # Within the logits' range, so that it bends them.
+LARGE_SOFTCAP = 50.0  # As in Gemma 2. Only the hard inputs reach it.
 DROPOUT_RATE = 0.3  # Not one half, where keeping and dropping could be confused.
 RARE_DROPOUT = 0.002  # Under one step of a random byte, or of a uniform number in bfloat16.
 QUERY_OFFSET = 3
@@ -32,7 +35,14 @@ LOGIT_OFFSETS = {
     "low-logits": (-16.0, -110.0),
     "low-logits-extreme": (-128.0, -11000.0),
     "overflow": (-256.0, -1e5),  # Past float16's range, though no input is.
+    "high-logits-extreme": (256.0, 1e5),
+    # Only a few keys get these, upward in one query and downward in the next.
+    "peaked-logits-few": (16.0, 60.0),
+    "peaked-logits-few-extreme": (128.0, 20000.0),
 }
+# The size of each query and key. Logits are then near 1e10, and near 1e31.
+HUGE = {"huge-logits": 4e4, "huge-logits-extreme": 2e15}
+ODD_ROW = 2  # The row that an input empties.
 
 AXES = {
     "query": "BTNH",
@@ -52,31 +62,8 @@ WEAK = {"weak-all": ("query", "key", "value"), "weak-query": ("query",), "weak-b
 Mutable = dict[str, np.ndarray]
 
 
-def sizes(
-    case: Case, declaration: AttentionDeclaration, given: Mapping[str, int]
-) -> dict[str, int]:
-    """All different where the case allows, since equal sizes hide swapped axes."""
-    multiple = declaration.seq_multiple
-    T, S = (-(-n // multiple) * multiple for n in SHAPES.get(case["shape"], SHAPES["wide"]))
-    if case.has("wide-under-block"):
-        T, S = (n - n % multiple for n in SHAPES["wide-under-block"])
-    if case.has("square-blocks") and multiple >= T:
-        T = S = 2 * multiple
-    if T == S and not case.has("square"):
-        T, S = (T, S + multiple) if case.has("wide") else (T + multiple, S)
-    B = 1 if not case.has("batched") else 4 if T * S < 64 * 64 else 2
-    N, K = HEADS[case["heads"]]
-    if case.has("batched+square-equal|gqa-many"):
-        B = N if case.has("square-equal") else 2
-    H = given.get("H") or int(case["head_dim"].rpartition("-")[2])
-    V = {"value-dim-smaller": max(H // 16 * 8, 1), "value-dim-larger": 2 * H}.get(
-        case["value_dim"], H
-    )
-    return {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
-
-
 def call(
-    case: Case, declaration: AttentionDeclaration, size: Mapping[str, int], draws: Draws
+    case: Case, declaration: AttentionDeclaration, size: Sizes, draws: Draws, sample: Sample
 ) -> Call:
     axes = dict(AXES)
     for name in ("bias", "mask"):
@@ -89,14 +76,15 @@ def call(
         "softcap_after_bias": declaration.softcap_after_bias,
         "strict": declaration.strict,
         "loose": declaration.loose,
+        "only_finite": case["data"] in HUGE,  # One rounding may change which key wins.
     }
 
     scale = options.get("scale", size["H"] ** -0.5)
     arrays = _operands(case, shapes, scale, draws, rounded_logits="logits" in declaration.loose)
     arrays |= _restrictions(case, size, shapes, draws)
     _fill_padding(arrays, np.nan if case.has("nan-padding") else PADDING)
-    seen = visible(arrays, reading | options)
     if case.has("bias"):
+        seen = visible(arrays, reading | options) if case.has("infinite-bias|lowest-bias") else None
         arrays["bias"] = _bias(case, shapes["bias"], seen, draws)
     if case.has("sinks"):
         arrays["sinks"] = rounded(1.0 + draws.normal("sinks", shapes["sinks"]), case["dtype"])
@@ -106,11 +94,18 @@ def call(
         )
 
     # What a row holds is open if it sees no key, so nothing may flow back from it.
-    defined = np.asarray(seen.swapaxes(1, 2).any(-1))
+    rows = {"T": sample["T"]} if "T" in sample else {}
+    defined = visible(arrays, reading | options, rows.get("T")).swapaxes(1, 2).any(-1)
+    if case.has("lowest-bias") and "T" in axes["bias"] and size["T"] > ODD_ROW:
+        defined[:, rows.get("T", np.arange(size["T"])) == ODD_ROW] = False
     if "padded-rows" not in declaration.loose:
-        defined = defined | padded_rows(arrays)
-    cotangent = draws.cotangent("output", shapes["output"]) + case.has("same-sign")
-    cotangents = {"output": rounded(cotangent * defined[..., None], case["dtype"])}
+        defined = defined | take(padded_rows(arrays), "BT1", rows)
+    defined = take(defined, "B-N", sample)[..., None]
+    cotangent = draws.cotangent("output", (*defined.shape[:3], size["V"])) + case.has("same-sign")
+    if case["data"] in HUGE:
+        cotangent /= 256  # Or the true gradients could overflow float16.
+    cotangent = rounded(cotangent * defined, case["dtype"])
+    cotangents = {"output": spread(cotangent, "BTNV", sample, shapes["output"], 0.0)}
 
     if case.has("unbatched"):
         for group in (arrays, cotangents):
@@ -123,7 +118,7 @@ def call(
     if case.has("residual"):
         results["residual"] = (shape[:-1], tuple(dict.fromkeys([case["dtype"], "float32"])))
     weak, seeds = WEAK.get(case["data"], ()), ("dropout_rng",) * case.has("dropout")
-    return Call(arrays, options, cotangents, results, axes, weak, reading, seeds)
+    return Call(arrays, options, cotangents, results, axes, weak, reading, seeds, sample)
 
 
 def _options(case: Case) -> dict[str, Any]:
@@ -137,6 +132,7 @@ def _options(case: Case) -> dict[str, Any]:
         "query-offset": ("query_offset", QUERY_OFFSET),
         "query-offset-negative": ("query_offset", -QUERY_OFFSET),
         "softcap": ("logit_softcap", SOFTCAP),
+        "softcap-large": ("logit_softcap", LARGE_SOFTCAP),
         "dropout": ("dropout_rate", DROPOUT_RATE),
         "dropout-rare": ("dropout_rate", RARE_DROPOUT),
         "dropout-zero": ("dropout_rate", 0.0),
@@ -152,15 +148,19 @@ def _operands(
     rounded_logits: bool,
 ) -> Mutable:
     query, key, value = (draws.normal(name, shapes[name]) for name in ("query", "key", "value"))
-    spread = SPREADS.get(case["data"], LOGIT_SPREAD)
-    if scale:
-        query *= spread / (abs(scale) * query.shape[-1] ** 0.5)
-    if case.has("low-logits|high-logits") or (case.has("overflow") and not rounded_logits):
+    if size := HUGE.get(case["data"]):
+        query, key = (size * (1 + np.tanh(x) / 2) for x in (query, key))
+    elif scale:
+        query *= SPREADS.get(case["data"], LOGIT_SPREAD) / (abs(scale) * query.shape[-1] ** 0.5)
+    if case["data"] in LOGIT_OFFSETS and not (case.has("overflow") and rounded_logits):
         # One feature carries the offset, the same for all keys. Rounding a scaled query then
         # shifts a whole row and is harmless, while rounding the logits themselves is not.
         factor, offset = LOGIT_OFFSETS[case["data"]]
         query[..., 0] = factor
         key[..., 0] = offset / (factor * (scale or 1.0))
+    if case.has("peaked-logits-few"):
+        query[:, 1::2, :, 0] *= -1
+        key[..., 0] *= _peaks(key.shape[1])[:, None]
     if case.has("opposed-bias"):
         query[..., 0] = 16.0
         key[..., 0] = _opposed(key.shape[1])[:, None] / (16.0 * (scale or 1.0))
@@ -170,6 +170,11 @@ def _operands(
         value += 2.0  # Sums that never cancel are where a half-precision accumulator stalls.
     named = {"query": query, "key": key, "value": value}
     return {name: rounded(array, case["dtype"]) for name, array in named.items()}
+
+
+def _peaks(S: int) -> np.ndarray:
+    """A few keys, late ones among them, so that a running maximum has to jump."""
+    return np.isin(np.arange(S), [S // 3, S * 2 // 3, S - 2])
 
 
 def _opposed(S: int) -> np.ndarray:
@@ -190,7 +195,8 @@ def _restrictions(
     ):
         if case.has(value):
             if case.has("block-lengths"):
-                choices = [BLOCK + 1, BLOCK]
+                block = min(BLOCK, 2 ** max(whole - 1, 1).bit_length() // 2)
+                choices = [block + 1, block]
             choices = [min(max(length, 1), whole) for length in choices]
             if case.has("zero-length"):
                 choices[1] = 0
@@ -216,6 +222,8 @@ def _mask(case: Case, shape: tuple[int, ...], draws: Draws) -> np.ndarray:
     S = shape[-1]
     if case.has("left-padding"):
         scores[..., : S * 3 // 4] = -1.0
+    if case.has("right-padding"):
+        scores[..., -(-S // 4) :] = -1.0
     if case.has("tiled-mask"):
         # Full, empty and mixed tiles in turn: kernels treat each kind apart, and chance gives one.
         *leading, i, j = np.indices(shape, sparse=True)
@@ -223,29 +231,38 @@ def _mask(case: Case, shape: tuple[int, ...], draws: Draws) -> np.ndarray:
     mask = scores > 0.3
     if not case.has("mask-rows"):
         mask |= scores == scores.max(-1, keepdims=True)
-    row = min(2, shape[-2] - 1)
+    row = min(ODD_ROW, shape[-2] - 1)
     if case.has("empty-row"):
-        mask[..., row, :] = False
+        # Where one row serves all queries, only the first example loses it.
+        (mask if shape[-2] > 1 else mask[:1])[..., row, :] = False
     if case.has("emptied-row"):
         mask[..., row, :] = np.arange(S) > row
     return mask
 
 
-def _bias(case: Case, shape: tuple[int, ...], seen: np.ndarray, draws: Draws) -> np.ndarray:
-    bias = draws.normal("bias", shape)
-    if case.has("bias-float32"):
-        return rounded(bias + 200.0, "float32")  # Out here half precision loses the variation.
-    if case.has("huge-bias"):
-        bias += 1000.0 * (-1.0) ** np.arange(shape[-2])[:, None]
-    if case.has("opposed-bias"):
-        bias -= _opposed(shape[-1])
-    if case.has("infinite-bias"):
-        scores = draws.structure("bias").uniform(size=shape)
-        scores[..., ::2, : shape[-1] - 4] = 0.0  # Whole key blocks of -inf, in every other row.
-        scores = np.where(seen, scores, -1.0)
-        bias[(scores < 0.3) & (scores < scores.max(-1, keepdims=True))] = -np.inf
-    bias = rounded(bias, case["dtype"])
+def _bias(case: Case, shape: tuple[int, ...], seen: np.ndarray | None, draws: Draws) -> np.ndarray:
+    """`seen` is given for the inputs whose bias hides keys."""
     # A weak float32 bias may be rounded to its neighbours' dtype, so it holds values that survive.
+    dtype = "float32" if case.has("bias-float32") else case["dtype"]
+    bias = draws.normal("bias", shape).reshape((1,) * (4 - len(shape)) + shape)
+    T, S = bias.shape[2:]
+    if case.has("bias-float32"):
+        bias += 200.0  # Out here half precision loses the variation.
+    if case.has("huge-bias"):
+        bias += 1000.0 * (-1.0) ** np.arange(T)[:, None]
+    if case.has("opposed-bias"):
+        bias -= _opposed(S)
+    if seen is not None:
+        hidden = draws.structure("bias").uniform(size=bias.shape) < 0.3
+        hidden[..., ::2, : max(S - 4, 0)] = True  # Whole blocks of keys, in every other row.
+        # Each query keeps the last key that it sees. Libraries give NaN for a row of -inf.
+        b, n, t = np.nonzero(seen.any(-1))
+        last = S - 1 - seen[..., ::-1].argmax(-1)[b, n, t]
+        hidden[b % hidden.shape[0], n % hidden.shape[1], t % T, last] = False
+        if case.has("lowest-bias"):
+            hidden[..., ODD_ROW : ODD_ROW + 1, :] = True  # As for a padded query, in many models.
+        bias[hidden] = -np.inf if case.has("infinite-bias") else ml_dtypes.finfo(dtype).min
+    bias = rounded(bias.reshape(shape), dtype)
     return rounded(bias, "float32") if case.has("weak-bias") else bias
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..contract.operator import Call
-from .bounds import batched
+from .calls import batched
 from .visibility import visible
 
 FAR = 10**6

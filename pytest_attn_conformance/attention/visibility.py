@@ -7,14 +7,23 @@ import numpy as np
 
 from ..contract.operator import Arrays
 
+RESTRICTIONS = (
+    *("is_causal", "local_window_size", "causal_alignment", "query_offset"),
+    *("mask", "key_value_seq_lengths", "query_segment_ids", "key_value_segment_ids"),
+)
+"""The arguments that a mask can replace. The queries' lengths also say which rows are zero."""
 
-def visible(arrays: Arrays, options: Mapping[str, Any]) -> np.ndarray:
-    """Boolean [B,N,T,S], for batched arrays."""
+
+def visible(
+    arrays: Arrays, options: Mapping[str, Any], rows: np.ndarray | None = None
+) -> np.ndarray:
+    """Boolean [B,N,T,S], for batched arrays. With `rows`, only those queries."""
     B, T, N, _ = arrays["query"].shape
     S = arrays["key"].shape[1]
     q_len = arrays.get("query_seq_lengths", np.full(B, T)).reshape(B, 1, 1, 1)
     kv_len = arrays.get("key_value_seq_lengths", np.full(B, S)).reshape(B, 1, 1, 1)
-    row, key = np.arange(T)[:, None], np.arange(S)[None, :]
+    chosen = slice(None) if rows is None else rows
+    row, key = np.arange(T)[chosen, None], np.arange(S)[None, :]
 
     position = row + options.get("query_offset", 0)
     if options.get("causal_alignment") == "bottom-right":
@@ -22,7 +31,8 @@ def visible(arrays: Arrays, options: Mapping[str, Any]) -> np.ndarray:
 
     seen = (row < q_len) & (key < kv_len)
     if "mask" in arrays:
-        seen = seen & arrays["mask"]
+        mask = arrays["mask"]
+        seen = seen & np.broadcast_to(mask, (*mask.shape[:-2], T, S))[..., chosen, :]
     if options.get("is_causal"):
         seen = seen & (key <= position)
     if "local_window_size" in options:
@@ -30,8 +40,8 @@ def visible(arrays: Arrays, options: Mapping[str, Any]) -> np.ndarray:
         seen = seen & (position - left <= key) & (key <= position + right)
     if "query_segment_ids" in arrays:
         of_query, of_key = arrays["query_segment_ids"], arrays["key_value_segment_ids"]
-        seen = seen & (of_query[:, None, :, None] == of_key[:, None, None, :])
-    return np.broadcast_to(seen, (B, N, T, S))
+        seen = seen & (of_query[:, chosen][:, None, :, None] == of_key[:, None, None, :])
+    return np.broadcast_to(seen, (B, N, len(row), S))
 
 
 def padded_rows(arrays: Arrays) -> np.ndarray:

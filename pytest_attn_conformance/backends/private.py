@@ -28,3 +28,10 @@ def private(module: str, *names: str) -> Any:
     if names:
         raise moved(f"{module}.{names[0]}")
     return home
+
+
+def is_plumbing(module: str) -> bool:
+    """Whether the module is JAX's machinery, and not one of its attention or LSTM kernels."""
+    kernels = ("jax._src.nn.", "jax._src.cudnn.", "jax.experimental.pallas.ops.")
+    is_kernel = module.startswith(kernels) or module == "jax.experimental.rnn"
+    return module.partition(".")[0] in ("jax", "jaxlib") and not is_kernel

@@ -1,10 +1,11 @@
 """Has an executor run one case, and judges what it observed."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -18,28 +19,50 @@ from ..errors import PluginError, SetupError, Unsupported
 from ..planning.axes import Case
 from ..settings import Settings
 from . import diagnosis, judge, memory
+from .diagnosis import Diagnosis
 from .expected import expected_of
 from .suite import Suite
 
 _OUR_ERROR = "this is an error in pytest-attn-conformance, and says nothing about your function:"
 _DEVICE_LOST = "the device answers no call after this case, as after an illegal memory access"
+_IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call works"
 _thread_pools = cache(ThreadpoolController)
+
+
+# What the oracle of one input may take, in bytes. Past that it is given a sample of the rows.
+EXTRA_INPUT_BYTES = 32e6
+SIZED_CASE_BYTES = 256e6
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """On one input."""
+
     findings: Sequence[Finding] = ()
     unsupported: str | None = None
     ratio: float | None = None
     fused: bool | None = None
     """None if the kernel was not checked."""
-    misreading: str | None = None
     pictures: list[Picture] = field(default_factory=list)
     raised_while: Phase | None = None
+    diagnosis: Diagnosis | None = None
+    """None if none was asked for."""
 
     @property
     def kinds(self) -> list[str]:
         return list(dict.fromkeys(finding.kind for finding in self.findings))
+
+    @property
+    def misreading(self) -> str | None:
+        return self.diagnosis.misreading if self.diagnosis else None
+
+    @property
+    def holds_for_every_input(self) -> bool:
+        """Whether it came from the program, before any input's values could matter."""
+        unprepared = self.raised_while in ("tracing", "compiling")
+        return unprepared or bool({"shape", "dtype", HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
 
 
 class Checker:
@@ -49,7 +72,7 @@ class Checker:
         self.settings = settings
         self.evidence = executor.evidence
         self.device_lost = False
-        self._verdicts: dict[str, Verdict] = {}
+        self._verdicts: dict[tuple[str, str], Verdict] = {}
 
     def forget(self) -> None:
         """Drop the programs and verdicts that later cases would share."""
@@ -57,8 +80,11 @@ class Checker:
         self._verdicts.clear()
 
     def workload(self, case: Case) -> Workload:
-        suite, seed = self.suite, self.settings.seed
-        workload = Workload.of(suite.operator, suite.declaration, case, suite.sizes(case), seed)
+        suite, limit = self.suite, self.settings.memory_limit * 1e9
+        if case.extra or suite.space.is_about_sizes(case):
+            limit = min(limit, EXTRA_INPUT_BYTES if case.extra else SIZED_CASE_BYTES)
+        sizes, seed = suite.sizes(case), self.settings.seed
+        workload = Workload.of(suite.operator, suite.declaration, case, sizes, seed, limit)
         return workload if self.executor.differentiates else replace(workload, differentiable=())
 
     def precision(self, case: Case) -> Precision:
@@ -66,46 +92,53 @@ class Checker:
         declared = TF32 if "tf32" in self.suite.declaration.loose else FLOAT32
         return Precision.of(case["dtype"], max(matmul, declared))
 
-    def verdict(self, case: Case, keep: bool = True) -> Verdict:
+    def verdict(self, case: Case, keep: bool = True, explain: bool = True) -> Verdict:
         """`keep` lets later cases share the program that is prepared for this one."""
+        explain = explain and self.settings.diagnose
+        verdict, stopped = self.guarded(partial(self._check, case, keep, explain))
+        if explain and stopped.raised_while and not self.device_lost:
+            stopped = replace(stopped, diagnosis=self._explain_raising(case))
+        self._verdicts[case.at, case.name] = verdict = _encodable(verdict or stopped)
+        return verdict
+
+    def guarded(self, work: Callable[[], T]) -> tuple[T | None, Verdict]:
+        """The work's result, or None and the verdict on what it raised."""
         try:
             # The oracle's matmuls are small and the compiler has the cores, so more only spin.
             with _thread_pools().limit(limits=1, user_api="blas"):
-                verdict = self._check(case, keep)
-        except Unsupported as reason:
-            verdict = Verdict(unsupported=str(reason) or "no reason given")
-        except WrongResult as wrong:
-            verdict = Verdict([Finding(*wrong.args)])
-        except Raised as raised:
-            verdict = Verdict([Finding("raised", f"raised {raised}")], raised_while=raised.phase)
+                return work(), Verdict()
         except Exception as error:
-            if isinstance(error, SetupError) and not isinstance(error, PluginError):
-                verdict = Verdict([Finding(HOST_ERROR, str(error))])
-            else:
-                text = f"{_OUR_ERROR}\n{traceback.format_exc().rstrip()}"
-                verdict = Verdict([Finding(PLUGIN_ERROR, text)])
+            verdict = _stopped_by(error)
         if {"raised", PLUGIN_ERROR} & set(verdict.kinds) and not self.executor.device_works():
             self.device_lost = True
             verdict = Verdict([Finding(CRASHED, _DEVICE_LOST), *verdict.findings])
-        self._verdicts[case.name] = verdict = _encodable(verdict)
-        return verdict
+        return None, verdict
 
-    def smallest_failing(self, case: Case) -> tuple[Case, Verdict]:
-        """The fewest of a failed case's values that still fail in the same way."""
+    def explained(self, case: Case, verdict: Verdict, keep: bool = True) -> Verdict:
+        """A failure with its diagnosis. It stands even if the function does not fail again."""
+        if verdict.diagnosis or set(verdict.kinds) <= {"fell-back", "memory"}:
+            return verdict
+        again = self.verdict(case, keep)
+        return (
+            replace(verdict, diagnosis=again.diagnosis) if again.kinds == verdict.kinds else verdict
+        )
+
+    def smallest_failing(self, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
+        """The fewest of a failed case's values that still fail in the same way, explained."""
+        if case.has("memory") or case.at:
+            return case, verdict
 
         def known(case: Case) -> Verdict:
             # This runs under the failed case's fixtures, so no other case may get its program.
-            return self._verdicts.get(case.name) or self.verdict(case, keep=False)
+            return self._verdicts.get((case.at, case.name)) or self.verdict(case, keep=False)
 
-        first = known(case).findings[0]
-        if case.has("memory"):
-            return case, known(case)
-        smallest = diagnosis.reduce(
-            case, self.suite.space, self.suite.plan.cases, lambda c: first.kind in known(c).kinds
-        )
-        return smallest, known(smallest)
+        kind = verdict.findings[0].kind
+        smallest = diagnosis.reduce(case, self.suite, lambda c: kind in known(c).kinds)
+        if smallest is case:
+            return case, verdict
+        return smallest, self.explained(smallest, known(smallest), keep=False)
 
-    def _check(self, case: Case, keep: bool) -> Verdict:
+    def _check(self, case: Case, keep: bool, explain: bool) -> Verdict:
         workload, promised = self.workload(case), self.suite.promises(case)
         if case.has("memory"):
             return Verdict(memory.check(workload, self.executor, promised))
@@ -116,24 +149,48 @@ class Checker:
             # A compiler frees the interpreter, so the oracle can run meanwhile.
             early = None if read_back else pool.submit(expected_of, workload, precision)
             program = self.executor.prepare(workload, promised, keep)
-        findings: list[Finding] = []
-        if read_back:
-            calls, findings = read_back(workload.calls, partial(_results, program, workload))
-            workload = replace(workload, calls=calls)
+            run = partial(_answers, program, workload)
+            findings: list[Finding] = []
+            if read_back:
+                calls, findings = read_back(workload.calls, run)
+                workload = replace(workload, calls=calls)
+            observation = _observe(program, workload)
         expected = early.result() if early else expected_of(workload, precision)
 
-        observation = _observe(program, workload)
         judged = judge.judge(workload, observation, expected)
         findings += judged.findings
         fused = None
-        if promised:
+        if promised and not case.extra:
             use = program.kernel_use(workload)
             fused = use.fused
             findings += [] if fused else [Finding("fell-back", use.explanation)]
-        misreading = None
-        if judged.findings and self.settings.diagnose:
-            misreading = diagnosis.explain(workload, observation, expected, precision)
-        return Verdict(findings, None, judged.ratio, fused, misreading, judged.pictures)
+        found = Diagnosis() if explain else None
+        if explain and judged.findings:
+            found = diagnosis.explain(workload, observation, expected, precision, run)
+        return Verdict(findings, None, judged.ratio, fused, judged.pictures, diagnosis=found)
+
+    def _explain_raising(self, case: Case) -> Diagnosis:
+        def plain_call_works() -> bool:
+            workload = replace(self.workload(case), differentiable=())
+            return bool(self.executor.prepare(workload, False, False).run(workload))
+
+        if self.executor.differentiates and not case.has("jvp|memory"):
+            if self.guarded(plain_call_works)[0]:
+                return Diagnosis(statements=[_IN_THE_BACKWARD_PASS])
+        return Diagnosis()
+
+
+def _stopped_by(error: Exception) -> Verdict:
+    if isinstance(error, Unsupported):
+        return Verdict(unsupported=str(error) or "no reason given")
+    if isinstance(error, WrongResult):
+        return Verdict([Finding(*error.args)])
+    if isinstance(error, Raised):
+        return Verdict([Finding("raised", f"raised {error}")], raised_while=error.phase)
+    if isinstance(error, SetupError) and not isinstance(error, PluginError):
+        return Verdict([Finding(HOST_ERROR, str(error))])
+    text = f"{_OUR_ERROR}\n{''.join(traceback.format_exception(error)).rstrip()}"
+    return Verdict([Finding(PLUGIN_ERROR, text)])
 
 
 def _encodable(verdict: Verdict) -> Verdict:
@@ -142,7 +199,7 @@ def _encodable(verdict: Verdict) -> Verdict:
     def escaped(text: str) -> str:
         return text.encode(errors="backslashreplace").decode()
 
-    findings = [Finding(finding.kind, escaped(finding.text)) for finding in verdict.findings]
+    findings = [replace(finding, text=escaped(finding.text)) for finding in verdict.findings]
     unsupported = verdict.unsupported and escaped(verdict.unsupported)
     return replace(verdict, findings=findings, unsupported=unsupported)
 
@@ -153,6 +210,7 @@ def _observe(program: Program, workload: Workload) -> Observation:
     return observation
 
 
-def _results(program: Program, workload: Workload, calls: Sequence[Call]) -> list[Arrays]:
-    """Each call's plain results, with these calls in place of the workload's own."""
-    return workload.unstacked(_observe(program, replace(workload, calls=calls)).results)
+def _answers(program: Program, workload: Workload, calls: Sequence[Call]) -> list[Arrays]:
+    """Each call's plain results and gradients, with these calls in place of the workload's own."""
+    observation = _observe(program, replace(workload, calls=calls))
+    return workload.unstacked({**observation.results, **observation.gradients})

@@ -1,21 +1,33 @@
 """Why a case fails: the misreading that its results match, and the fewest options that show it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..contract.executor import Observation
-from ..contract.operator import Arrays, Expected
+from ..contract.findings import KeysSeen
+from ..contract.operator import Arrays, Expected, Run
 from ..contract.precision import Precision
 from ..contract.workload import Workload
-from ..planning.axes import Case, Space
+from ..planning.axes import INPUT, Case
+from . import statements
 from .expected import expected_of
 from .judge import ratios
+from .suite import Suite
 
-DECISIVE = 4.0
-"""A misreading is named only if the right answer is this many bounds away: results that are
-merely a little imprecise lie near many answers."""
+COSTLIER = 4
+"""Dropping a value such as `mha-one` makes a case larger. It may do so by this factor."""
+SMALL_BYTES = 64e6
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    misreading: str | None = None
+    """It names the fault, and so holds wherever that shows."""
+    statements: list[str] = field(default_factory=list)
+    """These describe one call."""
+    keys_seen: KeysSeen | None = None
 
 
 def explain(
@@ -23,13 +35,28 @@ def explain(
     observation: Observation,
     expected: Mapping[str, Expected],
     precision: Precision,
+    run: Run,
+) -> Diagnosis:
+    """Wrong results make wrong gradients, so gradients are spoken of only if those are right."""
+    plain = statements.decisively_wrong(observation.results, expected)
+    wrong = plain or statements.decisively_wrong(observation.differentiated, expected)
+    wrong = wrong or statements.decisively_wrong(observation.gradients, expected)
+    misreading = _misreading(workload, observation.results, expected, precision) if plain else None
+    read, seen = workload.operator.keys_seen, None
+    if read and wrong and (plain or wrong.keys() <= observation.gradients.keys()):
+        seen = read(workload.calls, run, workload.unstacked(wrong)[0], precision)
+    return Diagnosis(
+        misreading or statements.multiples(wrong, expected),
+        statements.of(workload, wrong, expected),
+        seen,
+    )
+
+
+def _misreading(
+    workload: Workload, plain: Arrays, expected: Mapping[str, Expected], precision: Precision
 ) -> str | None:
     """Names every known misreading whose own oracle the results meet, within its bounds."""
-    plain = observation.results
-    wrong = {name: ratios(got, expected[name]) > DECISIVE for name, got in plain.items()}
-    if not any(elements.any() for elements in wrong.values()):
-        return _scaled_gradients(observation.gradients, expected)
-
+    wrong = {n: ratios(got, expected[n]) > statements.DECISIVE for n, got in plain.items()}
     matches = []
     for variants in zip(*map(workload.operator.misreadings, workload.calls), strict=True):
         calls = [call for _, call in variants]
@@ -52,41 +79,30 @@ def _within(results: Arrays, expected: Mapping[str, Expected]) -> bool:
     return all((ratios(got, expected[name]) <= 1).all() for name, got in results.items())
 
 
-def _scaled_gradients(gradients: Arrays, expected: Mapping[str, Expected]) -> str | None:
-    """Gradients that are right but for a constant factor."""
-    factors = []
-    for name in (name for name in expected if name in gradients):
-        got, wanted = gradients[name].astype(np.float64), expected[name]
-        if not np.isfinite(got).all() or got.size < 2 or ratios(got, wanted).max() <= DECISIVE:
-            continue
-        factor = (got * wanted.want).sum() / max((wanted.want**2).sum(), 1e-300)
-        if not got.any():
-            factors.append(f"{name} is zero")
-        elif factor and ratios(got / factor, wanted).max() <= 1:
-            factors.append(f"{name} is {factor:.3g} times the right one")
-    return "; ".join(factors) or None
-
-
-def reduce(
-    case: Case, space: Space, planned: Sequence[Case], fails: Callable[[Case], bool]
-) -> Case:
+def reduce(case: Case, suite: Suite, fails: Callable[[Case], bool]) -> Case:
     """A case that still fails, from which no single value can be dropped.
 
     The smaller planned cases go first, because the run has their verdicts or will need them.
     """
+    space = suite.space
+    most_bytes = max(COSTLIER * suite.operator.run_bytes(suite.sizes(case)), SMALL_BYTES)
 
     def chosen(case: Case) -> set[str]:
         return {value for axis, value in case.values.items() if value != space.defaults[axis]}
 
-    smaller = sorted((c for c in planned if chosen(c) < chosen(case)), key=lambda c: len(chosen(c)))
-    case = next(filter(fails, smaller), case)
+    def still_fails(candidate: Case) -> bool:
+        return suite.operator.run_bytes(suite.sizes(candidate)) <= most_bytes and fails(candidate)
+
+    planned = [c for c in suite.plan.cases if chosen(c) < chosen(case)]
+    case = next(filter(still_fails, sorted(planned, key=lambda c: len(chosen(c)))), case)
     shrunk = True
     while shrunk:
         shrunk = False
-        for axis, default in space.defaults.items():
+        # Dropping the input costs no compiling, so it goes first.
+        for axis, default in sorted(space.defaults.items(), key=lambda item: item[0] != INPUT):
             values = {**case.values, axis: default}
-            if case[axis] != default and space.allows(values):
-                candidate = Case(case.group, space.spell(values), values)
-                if fails(candidate):
+            if case[axis] != default and space.can_run(values):
+                candidate = replace(case, name=space.spell(values), values=values)
+                if still_fails(candidate):
                     case, shrunk = candidate, True
     return case

@@ -1,7 +1,7 @@
 """Compares what an executor observed with what the oracle expects, and says where they differ."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,7 +67,8 @@ def judge(
         ratio = ratios(got, wanted)
         worst = max(worst, float(ratio.max(where=np.isfinite(ratio), initial=0.0)))
         if not (ratio <= 1).all():
-            findings[name] = _finding(label, kind, got, wanted, ratio, letters(name))
+            finding = _finding(label, kind, got, wanted, ratio, letters(name))
+            findings[name] = replace(finding, about=name)
             pictures += _pictures(label, ratio, letters(name), workload.operator.sequence_letters)
     return Comparison(list(findings.values()), worst, pictures)
 

@@ -1,13 +1,9 @@
 """The memory case: a fused kernel's temporaries grow with the sequence, not with its square."""
 
-from dataclasses import replace
 from math import log2
-
-import numpy as np
 
 from ..contract.executor import Executor
 from ..contract.findings import Finding
-from ..contract.operator import Arrays
 from ..contract.workload import Workload
 from ..errors import Unsupported
 
@@ -22,27 +18,11 @@ def check(workload: Workload, executor: Executor, promised: bool) -> list[Findin
         )
     if not promised:
         raise Unsupported("the default call promises no fused kernel")
-    needs = [executor.temporary_bytes(_stretched(workload, length)) for length in LENGTHS]
+    letters = workload.operator.sequence_letters
+    needs = [executor.temporary_bytes(workload.resized(dict.fromkeys(letters, n))) for n in LENGTHS]
     exponent = log2(max(needs[1], 1) / max(needs[0], 1)) / log2(LENGTHS[1] / LENGTHS[0])
     # Less than a byte for each pair of positions cannot be a T x S matrix, however steeply it grew.
     if exponent <= STEEPEST or needs[1] < LENGTHS[1] ** 2:
         return []
     measured = ", ".join(f"{n / 1e6:,.1f} MB at {t:,}" for n, t in zip(needs, LENGTHS, strict=True))
     return [Finding("memory", f"temporary memory grows as length ** {exponent:.1f}: {measured}")]
-
-
-def _stretched(workload: Workload, length: int) -> Workload:
-    """The workload with this length along its sequence axes. Nothing is run, so it holds zeros."""
-    (call,), sequences = workload.calls, workload.operator.sequence_letters
-
-    def zeros(name: str, array: np.ndarray) -> np.ndarray:
-        sizes = zip(call.axes[name], array.shape, strict=True)
-        return np.zeros([length if letter in sequences else n for letter, n in sizes], array.dtype)
-
-    def stretch(arrays: Arrays) -> Arrays:
-        return {name: zeros(name, array) for name, array in arrays.items()}
-
-    long = replace(
-        call, arrays=stretch(call.arrays), cotangents=stretch(call.cotangents), results={}
-    )
-    return replace(workload, calls=[long])

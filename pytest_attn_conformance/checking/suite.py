@@ -2,14 +2,13 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 from ..contract.declaration import DTYPES, Declaration, require_among, require_positive
 from ..contract.operator import Operator
-from ..contract.workload import mapped_shape
 from ..errors import SetupError
 from ..planning.axes import Case, Space, Tier
 from ..planning.patterns import parse
@@ -37,10 +36,23 @@ class Suite:
     """How to reach the kernels that `on` promises, if no chip is attached or named."""
 
     def sizes(self, case: Case) -> dict[str, int]:
-        return self.operator.sizes(case, self.declaration, self.shapes.get(case["shape"], {}))
+        given = self.shapes.get(case["shape"], {})
+        return dict(case.sizes) or self.operator.sizes(case, self.declaration, given)
 
     def promises(self, case: Case) -> bool:
-        return self.backend is not None and self.declaration.promises(case)
+        return self.backend is not None and all(map(self.declaration.promises, self._like(case)))
+
+    def _like(self, case: Case) -> Iterator[Case]:
+        """The case with each ordinary size of the family of its unusual ones, and the case itself.
+
+        A `fused_when` that leaves out one such size states a limit, which an unusual one may pass.
+        """
+        for axis in self.space.axes:
+            ordinary, value = (*axis.values, *axis.rare), case[axis.name]
+            for other in ordinary if value not in ordinary else ():
+                if other.split("-")[0] == value.split("-")[0]:
+                    yield replace(case, values={**case.values, axis.name: other})
+        yield case
 
     @property
     def words(self) -> list[str]:
@@ -101,15 +113,21 @@ def build(
             parse(pattern).require_known(suite.words)
     if backend and declaration.fused_when:
         _require_promises(suite, plan(space).cases)
-    for case in planned.cases:
-        needed = operator.oracle_bytes(suite.sizes(case)) * prod(mapped_shape(case)) / 1e9
-        if case["shape"] in shapes and needed > settings.memory_limit:
-            raise SetupError(
-                f"the shape {case['shape']} needs about {needed:,.1f} GB for the float64 oracle, "
-                f"past the limit of {settings.memory_limit:g} GB. Shrink it, or raise "
-                "--attn-memory-limit."
-            )
+    for case in (case for case in planned.cases if case["shape"] in shapes):
+        _require_memory(operator, case["shape"], suite.sizes(case))
     return suite
+
+
+def _require_memory(operator: Operator, shape: str, sizes: Mapping[str, int]) -> None:
+    """The oracle can take a sample, and a kernel needs no T x S matrix. The arrays must fit."""
+    short = dict.fromkeys(operator.sequence_letters, 1)
+    needed = max(operator.run_bytes({**sizes, **short, a: sizes[a]}) for a in short) / 1e9
+    there = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
+    if needed > there:
+        raise SetupError(
+            f"the shape {shape} needs about {needed:,.0f} GB even when it is checked on a sample, "
+            f"and this machine has {there:,.0f} GB"
+        )
 
 
 def _promise(

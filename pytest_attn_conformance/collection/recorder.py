@@ -62,6 +62,10 @@ class Recorder:
         if self._update:
             if settings.known_failures is None:
                 raise SetupError("--attn-known-failures-update needs --attn-known-failures=PATH")
+            if settings.input:
+                raise SetupError(
+                    "--attn-known-failures-update needs every input: drop --attn-input"
+                )
             if not find_spec("tomlkit"):
                 raise SetupError("--attn-known-failures-update needs the package tomlkit")
             require_writable(settings.known_failures)

@@ -13,7 +13,7 @@ import pytest
 from ..checking.checker import Checker
 from ..known.entry import KINDS, KnownFailure
 from ..registry import Registration
-from ..reporting import outcome
+from ..reporting import excuses, outcome
 from ..reporting.record import CaseResult, SuiteInfo
 from ..settings import Settings
 from . import repro
@@ -50,7 +50,7 @@ class Subject:
             self._fixture_parameters = item.fixture_parameters
             checker.forget()
         result, smallest = outcome.conclude(checker, item.case, self.known, item.name)
-        result = replace(result, again=self._again(item))
+        result = replace(result, again=self._again(item, result.input))
         text, item.payload = result.failure_text(checker.evidence.description), {}
         if result.outcome == "failed" and repro.can_reproduce(result.kinds, smallest):
             if checker.settings.repro:
@@ -71,6 +71,8 @@ class Subject:
 
         if result.outcome == "unsupported":
             raise pytest.skip.Exception(f"unsupported: {result.reason}", _use_item_location=True)
+        if result.outcome == "skipped":
+            raise pytest.skip.Exception(result.reason or "", _use_item_location=True)
         if result.outcome == "known-failure":
             raise pytest.xfail.Exception(result.reason, pytrace=False)
         if result.outcome == "failed":
@@ -79,29 +81,49 @@ class Subject:
     def _after_the_update(self, item: Any, result: CaseResult) -> CaseResult:
         """The failed case as it will end once the known-failure file is updated."""
         if set(result.kinds) <= set(KINDS):
-            # Without the exception's type, the entry would excuse any later exception too.
-            raised = re.match(r"raised \w+", result.message)
-            entry = {"case": result.case, "kinds": result.kinds, "reason": result.cause}
-            item.payload["entry"] = entry | {"match": raised[0] if raised else ""}
+            item.payload["entry"] = _entry(result)
             if self.checker.settings.ignore_known_failures:
                 return result
+            excused = {failed["input"]: result.cause for failed in result.failed_inputs}
+            result = replace(
+                result, failed_inputs=[], excused_inputs=result.excused_inputs | excused
+            )
+            if outcome.passes(self.checker, item.case, result):
+                return replace(result, outcome="passed", kinds=[], message="", ratio=None)
             return replace(result, outcome="known-failure", reason=result.cause)
         kept = [entry for entry in self.known if not entry.is_dropped_by(item.name)]
-        if result.stale_entries and not outcome.entries_for(
+        if result.stale_entries and not excuses.expecting_failure(
             self.checker, item.case, kept, item.name
         ):
             reason = "no longer a known failure"
             return replace(result, outcome="passed", kinds=[], message="", reason=reason)
         return result
 
-    def _again(self, item: pytest.Item) -> str:
+    def _again(self, item: pytest.Item, failing_input: str | None = None) -> str:
         settings, default = self.checker.settings, Settings()
         flags = [f"{self.registration.flag}={self.spec}", "--attn-only"]
-        for name in ("level", "seed", "backend", "target", "require"):
+        for name in ("level", "seed", "backend", "target", "require", "memory_limit"):
             if getattr(settings, name) != getattr(default, name):
-                flags.append(f"--attn-{name}={getattr(settings, name)}")
+                flags.append(f"--attn-{name.replace('_', '-')}={getattr(settings, name)}")
+        if only := failing_input or settings.input:
+            flags.append(f"--attn-input={only}")
         for name in ("known-failures", "folder"):
             if given := item.config.getoption(f"--attn-{name}"):
                 flags.append(f"--attn-{name}={given}")
         flags += ["--runxfail"] * settings.ignore_known_failures
         return shlex.join(["pytest", *flags, item.nodeid])
+
+
+def _entry(result: CaseResult) -> dict[str, Any]:
+    """The narrowest known failure that excuses all of a failed case's inputs."""
+    failed = result.failed_inputs
+    # Without the exception's type, the entry would excuse any later exception too.
+    raised = {found[0] if (found := re.match(r"raised \w+", f["message"])) else "" for f in failed}
+    some_hard_inputs = result.input and not result.thresholds
+    return {
+        "case": result.case,
+        "inputs": [f["input"] for f in failed] if some_hard_inputs else [],
+        "kinds": list(dict.fromkeys(kind for f in failed for kind in f["kinds"])),
+        "reason": result.cause,
+        "match": raised.pop() if len(raised) == 1 else "",
+    }

@@ -6,7 +6,7 @@ answer: `Raised`, `WrongResult` or `Unsupported`. Any other exception is the plu
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -43,6 +43,16 @@ class KernelUse:
     explanation: str
 
 
+@dataclass(frozen=True)
+class Branches:
+    """The way that tracing went through the function's own code."""
+
+    steps: Mapping[tuple[str, Hashable], frozenset[Hashable]] = field(default_factory=dict)
+    """For each instruction, named by its place in the source, those that came next."""
+    ending: str = ""
+    """The type of the exception that ended it, if one did."""
+
+
 class Raised(Exception):
     """The function raised, or its framework refused it. The message describes that exception."""
 
@@ -66,6 +76,14 @@ class Executor(Protocol):
 
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> Program:
         """Trace and compile, if the framework does. With `keep`, later calls may get it too."""
+
+    def branches(self, workload: Workload) -> Branches | None:
+        """Trace with shapes only. None if that is too much work, as for a long unrolled loop.
+
+        Code whose trace the framework remembers is left out.
+        """
+
+    def forget_traces(self) -> None: ...
 
     def temporary_bytes(self, workload: Workload) -> int:
         """The scratch memory that a run would take. Only the arrays' shapes count."""

@@ -15,6 +15,23 @@ class Finding:
     kind: str
     """One of `known.entry.KINDS`, or of the three above."""
     text: str
+    about: str = ""
+    """The result or gradient whose elements are wrong, if that is the finding."""
+
+
+@dataclass(frozen=True)
+class KeysSeen:
+    """Which keys some queries of one example and head saw, against those that they should see."""
+
+    title: str
+    sentence: str
+    first_query: int
+    first_key: int
+    rows: list[str]
+    """A row for each query, with one of `MARKS` for each key."""
+
+
+MARKS = {"#": "seen", ".": "hidden", "+": "should be hidden", "-": "should be seen"}
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from ..planning.axes import Case, Space
 from ..targets import AMPERE
 from .declaration import Declaration
 from .draws import Draws
-from .findings import Finding
+from .findings import Finding, KeysSeen
 from .precision import Precision
+from .sampling import Sample, spread, take
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -34,10 +35,34 @@ class Call:
     """What the oracle must know and the implementation is not told."""
     seeds: tuple[str, ...] = ()
     """The integer arrays that an executor turns into its framework's random keys."""
+    sample: Sample = field(default_factory=dict)
+    """The rows that are checked, if not all. The cotangents are zero on the others."""
 
     @property
     def differentiable(self) -> tuple[str, ...]:
         return tuple(name for name, array in self.arrays.items() if array.dtype.kind not in "biu")
+
+    def sampled(self) -> "Call":
+        """The smaller call that holds only the sample."""
+
+        def taken(arrays: Arrays) -> Arrays:
+            return {name: take(x, self.axes[name], self.sample) for name, x in arrays.items()}
+
+        return replace(
+            self, arrays=taken(self.arrays), cotangents=taken(self.cotangents), sample={}
+        )
+
+    def whole(self, name: str, part: "Expected", outside: float) -> "Expected":
+        """An answer of `sampled()`, at this call's size. Outside the sample a gradient is zero,
+        and a result has the bound `outside`."""
+        if name in self.results:
+            letters, shape = self.axes[name], self.results[name][0]
+        else:
+            letters, shape, outside = self.axes[name[1:]], self.arrays[name[1:]].shape, 1e-30
+        return Expected(
+            spread(part.want, letters, self.sample, shape, 0.0),
+            spread(part.bound, letters, self.sample, shape, outside),
+        )
 
     def ignoring(self, names: Iterable[str]) -> Iterator[tuple[str, "Call"]]:
         """For each of these arguments that the call has, the misreading that leaves it out."""
@@ -56,12 +81,25 @@ class Expected:
     bound: np.ndarray
 
 
+Sizes = Mapping[str, int]
 Run = Callable[[Sequence[Call]], list[Arrays]]
-"""Runs the compiled case on other array values, and returns each call's plain results."""
+"""Runs the compiled case on other array values, and returns each call's plain results, with the
+gradients that it has for itself."""
 
 ReadBack = Callable[[Sequence[Call], Run], tuple[list[Call], list[Finding]]]
 """Learns from the function what the oracle cannot know, such as a dropout mask. It returns the
 calls with that in their `reading`, and what is wrong with it."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One size, to be varied while the others stay small."""
+
+    label: str
+    sizes: Sequence[int]
+    """Those that the declaration allows, rising."""
+    at: Callable[[Sizes, int], Sizes]
+    """From a case's usual sizes and one of these, every size of that point."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +116,17 @@ class Operator:
     """The sizes that a user's shape gives."""
     shape_values: Callable[[Mapping[str, int]], list[str]]
     """The case values that a user's shape implies."""
-    oracle_bytes: Callable[[Mapping[str, int]], int]
-    call: Callable[[Case, Any, Mapping[str, int], Draws], Call]
+    size_values: Callable[[Sizes], dict[str, str]]
+    """For any sizes, the value on each axis that they decide."""
+    sweeps: Callable[[str, Any], Sequence[Sweep]]
+    """For the letter of a `paths` case, and a declaration."""
+    variants: tuple[str, ...]
+    """Recipes for the programs whose thresholds are sought. The last has the most options."""
+    run_bytes: Callable[[Sizes], int]
+    """About the memory that a call takes, apart from the oracle."""
+    sample: Callable[[Sizes, float], Sample]
+    """The rows to check, so that the oracle takes about so many bytes. Empty if all fit."""
+    call: Callable[[Case, Any, Sizes, Draws, Sample], Call]
     mapped: Mapping[str, tuple[str, ...]]
     """The arrays that a form of vmap maps, for the forms that do not map them all."""
     invoke: Callable[..., dict[str, Any]]
@@ -90,6 +137,10 @@ class Operator:
     misreadings: Callable[[Call], Iterable[tuple[str, Call]]]
     sequence_letters: str
     """The axes that the memory case lengthens, and that a failure's picture runs along."""
+    nouns: Mapping[str, str]
+    """What an index along each axis is called, where it has a name."""
     read_back: Callable[[Call], ReadBack | None] = lambda call: None
+    keys_seen: Callable[[Sequence[Call], Run, Arrays, Precision], KeysSeen | None] | None = None
+    """Reads back which keys each query saw, given the first call's wrong results or gradients."""
     least_capability: float = AMPERE
     """Of an NVIDIA GPU that has this operator's fused kernels."""

@@ -1,9 +1,9 @@
 """A case made concrete: its calls, stacked as its transform wants them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -38,11 +38,13 @@ class Workload:
         case: Case,
         sizes: Mapping[str, int],
         seed: int,
+        oracle_bytes: float = inf,
     ) -> "Workload":
         transform, shape = case["transform"], mapped_shape(case)
         mapped = operator.mapped.get(transform) if shape else ()
+        sample = operator.sample(sizes, oracle_bytes / prod(shape))
         calls = [
-            operator.call(case, declared, sizes, Draws(seed, index, mapped))
+            operator.call(case, declared, sizes, Draws(seed, index, mapped), sample)
             for index in range(prod(shape))
         ]
         in_axes = {
@@ -53,6 +55,25 @@ class Workload:
         }
         convention = operator.convention(declared)
         return cls(operator, transform, calls, shape, in_axes, calls[0].differentiable, convention)
+
+    def resized(self, sizes: Mapping[str, int]) -> "Workload":
+        """An unmapped workload with other sizes, to be traced. Its arrays take no memory."""
+        (call,) = self.calls
+
+        def shape(name: str, old: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(sizes.get(a, n) for a, n in zip(call.axes[name], old, strict=True))
+
+        def hollow(arrays: Arrays) -> Arrays:
+            return {
+                name: np.broadcast_to(np.zeros((), x.dtype), shape(name, x.shape))
+                for name, x in arrays.items()
+            }
+
+        results = {name: (shape(name, old), types) for name, (old, types) in call.results.items()}
+        call = replace(
+            call, arrays=hollow(call.arrays), cotangents=hollow(call.cotangents), results=results
+        )
+        return replace(self, calls=[call])
 
     @cached_property
     def arrays(self) -> Arrays:
@@ -110,15 +131,27 @@ class Workload:
         return letters if axis is None else letters[:axis] + mapped + letters[axis:]
 
     def unstacked(self, results: Arrays) -> list[Arrays]:
-        rank = len(self.mapped_shape)
-        flat = {name: x.reshape(-1, *x.shape[rank:]) for name, x in results.items()}
-        return [{name: x[i] for name, x in flat.items()} for i in range(len(self.calls))]
+        """Each call's share of results and gradients. A shared array's gradient stays whole."""
+        rank, count = len(self.mapped_shape), len(self.calls)
+
+        def shares(name: str, x: np.ndarray) -> Sequence[np.ndarray]:
+            is_gradient = name not in self.calls[0].results
+            axis = None if name == "jvp" else self.gradient_axis(name[1:]) if is_gradient else 0
+            if axis is None or not rank:
+                return [x] * count
+            x = np.moveaxis(x, axis, 0)
+            return list(x.reshape(count, *x.shape[rank:]))
+
+        split = {name: shares(name, x) for name, x in results.items()}
+        return [{name: x[i] for name, x in split.items()} for i in range(count)]
 
     def gradient_axis(self, name: str) -> int | None:
         """Where this array's gradient has its mapped axis, if it has one."""
         return 0 if self.transform == "vmap-grad" else self.in_axes[name]
 
     def stacked(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        if not self.mapped_shape:
+            return np.asarray(arrays[0])
         return np.stack(arrays).reshape(self.mapped_shape + arrays[0].shape)
 
 

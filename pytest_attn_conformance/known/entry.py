@@ -1,13 +1,14 @@
 """A known failure: a strict expectation that some cases fail, with the reason."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from ..errors import SetupError, unknown
-from ..planning.axes import Case
-from ..planning.patterns import parse
+from ..planning.axes import INPUT, Case
+from ..planning.patterns import in_family, parse
 from ..targets import EVIDENCE_LEVELS, TARGETS
 from ..versions import is_installed
 
@@ -19,7 +20,8 @@ class KnownFailure:
     """Names one `case` by its id, or every case that matches the pattern `when`.
 
     A listed case that passes fails the run. `kinds` and `match` (text in the message) keep the
-    entry from excusing another fault; `versions`, `targets` and `evidence` limit where it holds:
+    entry from excusing another fault, and so do the `inputs` of a `case`. `versions`, `targets`
+    and `evidence` limit where it holds:
 
         KnownFailure(when="float16", kinds=["raised"], versions={"jax": "<0.11"}, reason="...")
     """
@@ -32,6 +34,7 @@ class KnownFailure:
     versions: Mapping[str, str] = field(default_factory=dict)
     targets: Sequence[str] = ()
     evidence: Sequence[str] = ()
+    inputs: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name in ("reason", "case", "when", "match"):
@@ -54,6 +57,12 @@ class KnownFailure:
             for item in getattr(self, name):
                 if item not in choices:
                     raise unknown(name.removesuffix("s"), item, choices)
+        inputs = [self.inputs] if isinstance(self.inputs, str) else self.inputs
+        if not isinstance(inputs, list | tuple) or not all(isinstance(x, str) for x in inputs):
+            raise SetupError(f'inputs takes a list such as ["low-logits"], not {self.inputs!r}')
+        object.__setattr__(self, "inputs", tuple(name.strip() for name in inputs))
+        if self.inputs and self.when is not None:
+            raise SetupError("inputs goes with `case`; with `when`, name the input in the pattern")
         if not isinstance(self.versions, Mapping):
             raise SetupError('versions maps a package to a range, such as jax to "<0.9"')
         for package, wanted in self.versions.items():
@@ -76,9 +85,24 @@ class KnownFailure:
             return case.has(self.when)
         return self.names(case.id)
 
+    def covers(self, case: Case, test: str, run: Case) -> bool:
+        """Whether it speaks of this run, which the test of that case made."""
+        if self.when is not None:
+            return run.has(self.when)
+        if self.names(case.id) or self.names(test):
+            return not self.inputs or run.input.lower() in map(str.lower, self.inputs)
+        # A case that is named for a hard input stands for that input on other programs too.
+        values = re.split(r"[\[+\]]", self._id)
+        elsewhere = run.extra and not self.inputs
+        return elsewhere and any(in_family(run[INPUT], value) for value in values)
+
+    @property
+    def _id(self) -> str:
+        return (self.case or "").rpartition("::")[2].strip().lower()
+
     def names(self, test: str) -> bool:
         """`test` is a case's id, with the parameters of the host's fixtures in it if it has any."""
-        return (self.case or "").rpartition("::")[2].strip().lower() == test.lower()
+        return self._id == test.lower()
 
     def is_dropped_by(self, test: str) -> bool:
         """Whether an update removes it when `test` passes. Any other entry may still hold."""

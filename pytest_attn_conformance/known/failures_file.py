@@ -122,7 +122,8 @@ def update(
     for table, dropped in zip(tables, stale, strict=True):
         text += _comments(table) if dropped else written(table)
     for suite, known in failing:
-        values = {name: getattr(known, name) for name in ("case", "kinds", "reason", "match")}
+        keys = ("case", "inputs", "kinds", "reason", "match")
+        values = {name: getattr(known, name) for name in keys}
         table = {"suite": suite} | {name: value for name, value in values.items() if value}
         text = text.rstrip("\n") + "\n\n" + written(table)
     write_atomically(path, text.rstrip("\n") + "\n")

@@ -18,6 +18,14 @@ FUNCTION_ERROR = 3.0  # XLA's float32 tanh and exp are approximations, a few rou
 
 
 def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
+    if call.sample:
+        # Outside the sample a result need only be finite, unless it may be a padded step's.
+        padded = call.arrays.keys() & {"seq_lengths", "mask"}
+        return {
+            name: call.whole(name, part, np.nan if padded and name == "y" else np.inf)
+            for name, part in bounded_answers(call.sampled(), precision).items()
+        }
+
     want = solve(call.arrays, call.options, call.cotangents)
     roundoff = max(precision.storage, FUNCTION_ERROR * FLOAT32)
     stream = np.random.RandomState(0)

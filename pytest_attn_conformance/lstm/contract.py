@@ -1,13 +1,15 @@
 """The LSTM operator, and the decorator that declares an implementation of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, overload
 
 from ..contract.declaration import F
 from ..contract.operator import Operator
-from . import bounds, calling, inputs, misreadings
-from .axes import SPACE
-from .declaration import LstmDeclaration, narrow
+from ..planning.axes import Space
+from . import bounds, calling, inputs, misreadings, sizes
+from .axes import GRID, SPACE, VARIANTS
+from .declaration import LstmDeclaration
 
 _DATA = ("x", "h0", "c0", "seq_lengths", "mask")
 
@@ -27,20 +29,24 @@ def lstm_impl(function: Any = None, /, **declared: Any) -> Any:
     return LstmDeclaration.decorator(function, declared)
 
 
-def _oracle_bytes(size: Mapping[str, int]) -> int:
-    B, T, I, H = (size[letter] for letter in "BTIH")
-    return 8 * bounds.TRIALS * (B * T * (10 * H + 3 * I) + 32 * H * (I + H))
+def _narrow(declaration: LstmDeclaration) -> Space:
+    space = replace(SPACE, grid=replace(GRID, affordable=sizes.affordable))
+    return space if declaration.stacked else space.without(["stacked"])
 
 
 OPERATOR = Operator(
     declaration=LstmDeclaration,
     positional=("x", "h0", "c0", "kernel", "recurrent_kernel", "bias"),
     space=SPACE,
-    narrow=narrow,
-    sizes=inputs.sizes,
+    narrow=_narrow,
+    sizes=sizes.sizes,
     shape_letters="BTIH",
     shape_values=lambda size: ["sized", "batch-of-one" if size["B"] == 1 else "batched"],
-    oracle_bytes=_oracle_bytes,
+    size_values=sizes.size_values,
+    sweeps=sizes.sweeps,
+    variants=VARIANTS,
+    run_bytes=sizes.run_bytes,
+    sample=sizes.sample,
     call=inputs.call,
     mapped={"vmap-data": _DATA, "vmap-grad": _DATA},
     invoke=calling.invoke,
@@ -48,5 +54,6 @@ OPERATOR = Operator(
     oracle=bounds.bounded_answers,
     misreadings=misreadings.misreadings,
     sequence_letters="T",
+    nouns={"B": "example", "T": "step", "H": "unit", "L": "state", "M": "mapped call"},
     least_capability=0.0,
 )

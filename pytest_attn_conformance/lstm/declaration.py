@@ -1,12 +1,10 @@
-"""What an LSTM can declare, and the space that it leaves."""
+"""What an LSTM can declare."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 from ..contract.declaration import Declaration
-from ..planning.axes import Space
-from .axes import SPACE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +19,3 @@ class LstmDeclaration(Declaration):
         "bidirectional": "stacked-bidi|stacked-both",
     }
     IMPLICIT = tuple(KEYWORDS)
-
-
-def narrow(declaration: LstmDeclaration) -> Space:
-    return SPACE if declaration.stacked else SPACE.without(["stacked"])

@@ -1,13 +1,12 @@
 """The arrays of an LSTM case. Weights are random, since constant ones hide every gate order."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from ..contract.draws import Draws, rounded
-from ..contract.operator import Call
+from ..contract.operator import Call, Sizes
+from ..contract.sampling import Sample, spread, take
 from ..planning.axes import Case
-from .axes import LAYERS, SHAPES
+from .axes import LAYERS
 from .declaration import LstmDeclaration
 from .oracle import valid_steps
 
@@ -15,12 +14,9 @@ PADDING = 30.0
 HUGE_PADDING = 6e4  # Finite in float16, where its projection is not.
 
 
-def sizes(case: Case, declaration: LstmDeclaration, given: Mapping[str, int]) -> dict[str, int]:
-    T, I, H = SHAPES.get(case["shape"], SHAPES["short"])
-    return {"B": 5 if case.has("batched") else 1, "T": T, "I": I, "H": H, **given}
-
-
-def call(case: Case, declaration: LstmDeclaration, size: Mapping[str, int], draws: Draws) -> Call:
+def call(
+    case: Case, declaration: LstmDeclaration, size: Sizes, draws: Draws, sample: Sample
+) -> Call:
     B, T, I, H = (size[letter] for letter in "BTIH")
     layers, directions = LAYERS[case["layers"]]
     stacked = case.has("stacked")
@@ -53,6 +49,8 @@ def call(case: Case, declaration: LstmDeclaration, size: Mapping[str, int], draw
     shapes = {"y": (B, T, directions * H), "h_n": state_shape, "c_n": state_shape}
     cotangents = {name: draws.cotangent(name, shape) for name, shape in shapes.items()}
     cotangents["y"] *= valid
+    for name, x in cotangents.items():
+        cotangents[name] = spread(take(x, axes[name], sample), axes[name], sample, x.shape, 0.0)
     options = {"reverse": case.has("reverse")} if case.has("reverse|explicit-forward") else {}
     if directions == 2:
         options["bidirectional"] = True
@@ -63,6 +61,7 @@ def call(case: Case, declaration: LstmDeclaration, size: Mapping[str, int], draw
         results={name: (shape, (dtype,)) for name, shape in shapes.items()},
         axes=axes,
         weak=("h0", "c0") if case.has("weak-state") else (),
+        sample=sample,
     )
 
 

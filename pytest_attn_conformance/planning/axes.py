@@ -1,30 +1,35 @@
 """The space that a suite is planned over, and a case as one point of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from .patterns import parse
 
 GROUPS = ("core", "masks", "transforms", "edges", "pairs")
 LEVELS = ("smoke", "standard", "thorough")
+INPUT = "data"
+"""The axis whose values change only what the arrays hold."""
 
 
 @dataclass(frozen=True)
 class Axis:
     """One option. Its first value is the default, which case ids leave out.
 
-    `values` each run alone, in `group`, and in every pair. `rare` ones run only in named cases.
+    `values` each run alone, in `group`, and in every pair. `rare` ones run only in named cases
+    or as hard inputs, and `sized` ones only in the cases about sizes.
     """
 
     name: str
     group: str
     values: tuple[str, ...]
     rare: tuple[str, ...] = ()
+    sized: tuple[str, ...] = ()
 
     @property
     def every(self) -> tuple[str, ...]:
-        return self.values + self.rare
+        return self.values + self.rare + self.sized
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,34 @@ class Tier:
 
 
 @dataclass(frozen=True)
-class Space:
-    """`forbidden` patterns match no case. `leading` recipes, all in the plan, run first."""
+class Grid:
+    """Some values of some axes, which meet in pairs of their own. Other axes keep their default.
 
+    A value with `classes` stands for several sizes, and each size's class is paired on its own.
+    """
+
+    values: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    forbidden: tuple[str, ...] = ()
+    costly: tuple[str, ...] = ()
+    """The axes that `affordable` reads."""
+    affordable: Callable[[Mapping[str, str]], bool] = lambda row: True
+
+
+@dataclass(frozen=True)
+class Space:
     tiers: tuple[Tier, ...]
     forbidden: tuple[str, ...] = ()
+    """Patterns that no planned case matches."""
     leading: tuple[str, ...] = ()
+    """Recipes, all in the plan, that run first."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """The hard inputs, each with the pattern of the cases that it applies to; "" is all."""
+    grid: Grid = field(default_factory=Grid)
+    declined: tuple[str, ...] = ()
+    """The patterns that a declaration leaves out. They bind all that runs, planned or not."""
+    like: Mapping[str, str] = field(default_factory=dict)
+    """A value is also left out wherever the value that it is like would be."""
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -61,7 +88,43 @@ class Space:
         return {axis.name: axis.values[0] for axis in self.axes}
 
     def allows(self, row: Mapping[str, str]) -> bool:
-        return not any(parse(pattern).matches(row.values()) for pattern in self.forbidden)
+        return not self.matches_any(self.forbidden, row)
+
+    def claims(self, row: Mapping[str, str]) -> bool:
+        return not self.matches_any(self.declined, row)
+
+    def matches_any(self, patterns: Iterable[str], row: Mapping[str, str]) -> bool:
+        readings = {tuple(row.values()), tuple(self.like.get(v, v) for v in row.values())}
+        return any(parse(pattern).matches(values) for pattern in patterns for values in readings)
+
+    def takes_input(self, row: Mapping[str, str]) -> bool:
+        """Whether the row's input applies to the program of its other values."""
+        program = {**row, INPUT: self.defaults[INPUT]}
+        needs = self.inputs.get(row[INPUT])
+        applies = needs == "" or (needs is not None and parse(needs).matches(program.values()))
+        return applies and self.claims(row)
+
+    def can_run(self, row: Mapping[str, str]) -> bool:
+        """Whether the row is one that could be planned, or such a program on a hard input."""
+        program = {**row, INPUT: self.defaults[INPUT]}
+        return self.allows(row) or (self.allows(program) and self.takes_input(row))
+
+    def is_about_sizes(self, case: "Case") -> bool:
+        sized = any(case[axis.name] in axis.sized for axis in self.axes)
+        return sized or bool(case.sizes) or case.has("paths")
+
+    def on_each_input(self, case: "Case") -> list["Case"]:
+        """The case, and then its program on each other hard input that applies to it."""
+        if case[INPUT] not in (self.defaults[INPUT], *self.inputs):
+            return [case]
+        rows = [{**case.values, INPUT: name} for name in self.inputs if name != case[INPUT]]
+        return [
+            case,
+            *(
+                replace(case, name=self.spell(row), values=row, extra=True)
+                for row in filter(self.takes_input, rows)
+            ),
+        ]
 
     def spell(self, row: Mapping[str, str]) -> str:
         chosen = [row[name] for name, default in self.defaults.items() if row[name] != default]
@@ -69,32 +132,30 @@ class Space:
 
     def without(self, patterns: Iterable[str]) -> "Space":
         """This space less what the patterns match. An axis may be left with no value."""
-        dropped: set[str] = set()
-        forbidden = list(self.forbidden)
+        patterns, dropped, forbidden = tuple(patterns), set[str](), list(self.forbidden)
         for text in patterns:
-            pattern = parse(text)
-            if len(pattern.terms) == 1 and not pattern.terms[0].negated:
-                dropped.update(filter(pattern.mentions, self.axis_of))
+            terms = parse(text).terms
+            if len(terms) == 1 and not terms[0].negated:
+                dropped.update(v for v in self.axis_of if self.matches_any([text], {"": v}))
             else:
                 forbidden.append(text)
 
-        def kept(values: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(value for value in values if value not in dropped)
-
-        tiers = tuple(
-            replace(
-                t, axes=tuple(replace(a, values=kept(a.values), rare=kept(a.rare)) for a in t.axes)
+        def kept(axis: Axis) -> Axis:
+            lists = (axis.values, axis.rare, axis.sized)
+            return Axis(
+                axis.name, axis.group, *(tuple(v for v in x if v not in dropped) for x in lists)
             )
-            for t in self.tiers
-        )
-        return Space(tiers, tuple(forbidden), self.leading)
 
-    def with_axis(self, name: str, **changes: tuple[str, ...]) -> "Space":
-        """This space with other `values` or `rare` ones on one axis."""
+        tiers = tuple(replace(tier, axes=tuple(map(kept, tier.axes))) for tier in self.tiers)
+        return replace(
+            self, tiers=tiers, forbidden=tuple(forbidden), declined=self.declined + patterns
+        )
+
+    def with_axis(self, name: str, **changes: Any) -> "Space":
+        """This space with other `values`, `rare` or `sized` ones on one axis."""
 
         def changed(a: Axis) -> Axis:
-            values, rare = changes.get("values", a.values), changes.get("rare", a.rare)
-            return replace(a, values=values, rare=rare) if a.name == name else a
+            return replace(a, **changes) if a.name == name else a
 
         tiers = tuple(replace(tier, axes=tuple(map(changed, tier.axes))) for tier in self.tiers)
         return replace(self, tiers=tiers)
@@ -107,6 +168,17 @@ class Case:
     group: str
     name: str
     values: Mapping[str, str]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Those of a point beside one of the function's own thresholds."""
+    at: str = ""
+    """That point in short, such as `S=3001`."""
+    extra: bool = False
+    """Whether the input is another than its test's own."""
+
+    @property
+    def input(self) -> str:
+        """What tells it from the others that one test runs, as `--attn-input` spells it."""
+        return f"{self.at}+{self.name}" if self.at else self[INPUT]
 
     @property
     def id(self) -> str:

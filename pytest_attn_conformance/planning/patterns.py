@@ -12,7 +12,7 @@ from ..errors import SetupError, unknown
 
 
 def in_family(value: str, word: str) -> bool:
-    return value == word or value.startswith(word + "-")
+    return f"{value.lower()}-".startswith(f"{word}-")
 
 
 @cache

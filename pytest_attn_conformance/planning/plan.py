@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, combinations, product
 
 from ..errors import SetupError
-from .axes import GROUPS, Axis, Case, Space, Tier
+from .axes import GROUPS, INPUT, Axis, Case, Space, Tier
 from .constraints import Constraint
 from .covering import count_valid, cover
+from .grid import grid_rows
 from .patterns import parse
 from .verify import coverage
 
@@ -25,6 +26,8 @@ class Plan:
     """The paired values of each axis that has several."""
     pairs: int
     """How many pairs of those some case could hold."""
+    input_pairs: int
+    """How many pairs of one of those values and a hard input the whole plan holds."""
 
 
 def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> Plan:
@@ -58,6 +61,9 @@ def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> P
         add("pairs", _completing(detour, space.axes, 2, cases.values()))
     for _, axes in _growing(space) if level == "thorough" else ():
         add("pairs", _completing(space, axes, 3, cases.values()))
+    add("pairs", sized := grid_rows(space))
+    if doomed:
+        add("pairs", grid_rows(space, doomed, sized))
 
     paired = {axis.name: axis.values for axis in space.axes}
     rows = indexed(paired, [case.values for case in cases.values()])
@@ -71,7 +77,15 @@ def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> P
     pairs = coverage(levels, 2, [], constraints).required if len(varied) > 1 else 0
     ordered = _ordered(space, cases)
     chosen = ordered[:SMOKE_CASES] if level == "smoke" else ordered
-    return Plan(chosen, size, {axis.name: axis.values for axis in varied}, pairs)
+    values = {axis.name: axis.values for axis in varied}
+    runs = [run.values for case in ordered for run in space.on_each_input(case)]
+    held = input_pairs(values, [row for row in runs if row[INPUT] in space.inputs])
+    return Plan(chosen, size, values, pairs, held)
+
+
+def input_pairs(axes: Mapping[str, Sequence[str]], rows: Iterable[Mapping[str, str]]) -> int:
+    """How many pairs of a value on these axes and an input these rows hold."""
+    return len({(row[a], row[INPUT]) for row in rows for a in axes if row[a] in axes[a]})
 
 
 def indexed(

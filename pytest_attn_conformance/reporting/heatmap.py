@@ -1,5 +1,6 @@
 """A failure's picture, as inline SVG: where along the sequence the error lies."""
 
+from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import groupby
 
@@ -14,20 +15,37 @@ BANDS = (
     (float("inf"), "#5b2a86", "not finite"),
 )
 AXES = {"B": "example", "T": "position t", "S": "key position s", "": ""}
-LEGEND = '<p class="legend">Worst error:{}</p>'.format(
-    "".join(f'<i style="background:{colour}"></i>{text}' for _, colour, text in BANDS)
-)
 MARGIN = 34
 
 
+def legend(title: str, colours: Iterable[tuple[str, str]]) -> str:
+    keys = "".join(f'<i style="background:{colour}"></i>{text}' for colour, text in colours)
+    return f'<p class="legend">{title}:{keys}</p>'
+
+
+LEGEND = legend("Worst error", (band[1:] for band in BANDS))
+
+
 def figure(picture: Picture) -> str:
-    rows, columns = len(picture.cells), len(picture.cells[0])
+    caption = f"{picture.title}: {AXES[picture.columns]} across"
+    caption += f", {AXES[picture.rows]} down" if picture.rows else ""
+    colours = [[_colour(ratio) for ratio in row] for row in picture.cells]
+    down = range(0, len(colours) * picture.row_step, picture.row_step) if picture.rows else ()
+    across = range(0, len(colours[0]) * picture.column_step, picture.column_step)
+    return grid(caption, colours, down, across)
+
+
+def grid(
+    caption: str, colours: Sequence[Sequence[str]], down: Sequence[int], across: Sequence[int]
+) -> str:
+    """`down` and `across` hold the number of each row and each column."""
+    rows, columns = len(colours), len(colours[0])
     width = max(5, min(18, 320 // columns))
     height = max(5, min(18, 320 // rows))
     shapes = []
-    for y, row in enumerate(picture.cells):
+    for y, row in enumerate(colours):
         x = 0
-        for colour, run in groupby(row, key=_colour):
+        for colour, run in groupby(row):
             length = len(list(run))
             shapes.append(
                 f'<rect x="{MARGIN + x * width}" y="{y * height}" width="{length * width}" '
@@ -36,12 +54,10 @@ def figure(picture: Picture) -> str:
             x += length
     for x in range(0, columns, -(-36 // width)):
         place = f'x="{MARGIN + (x + 0.5) * width}" y="{rows * height + 13}" text-anchor="middle"'
-        shapes.append(f"<text {place}>{x * picture.column_step}</text>")
-    for y in range(0, rows if picture.rows else 0, -(-16 // height)):
+        shapes.append(f"<text {place}>{across[x]}</text>")
+    for y in range(0, len(down), -(-16 // height)):
         place = f'x="{MARGIN - 5}" y="{y * height + 12}" text-anchor="end"'
-        shapes.append(f"<text {place}>{y * picture.row_step}</text>")
-    caption = f"{picture.title}: {AXES[picture.columns]} across"
-    caption += f", {AXES[picture.rows]} down" if picture.rows else ""
+        shapes.append(f"<text {place}>{down[y]}</text>")
     size = MARGIN + columns * width + 16, rows * height + 18
     return (
         f"<figure><figcaption>{escape(caption)}</figcaption>"

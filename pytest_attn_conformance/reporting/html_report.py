@@ -5,7 +5,7 @@ from html import escape
 from ..audit import render as audit
 from ..markup import html_table
 from ..planning.axes import GROUPS
-from . import summary
+from . import keys_picture, summary
 from .heatmap import LEGEND, figure
 from .record import OUTCOMES, CaseResult, Run, SuiteResult
 
@@ -78,15 +78,23 @@ def _suite(number: int, suite: SuiteResult) -> str:
     for cause, cases in suite.causes.items():
         parts.append(f"<h3>{len(cases)} failed: {escape(cause)}</h3>")
         for index, case in enumerate(sorted(cases, key=lambda case: len(case.case))):
+            text = case.failure_text(suite.info.evidence_description, drawn=False)
             parts.append(
                 f"<details{'' if index else ' open'}><summary>{escape(case.case)}</summary>"
-                f"<pre>{escape(case.failure_text(suite.info.evidence_description))}</pre>"
+                f"<pre>{escape(text)}</pre>"
+                f"{keys_picture.html(case.keys_seen) if case.keys_seen else ''}"
                 f"{''.join(map(figure, case.pictures))}{LEGEND if case.pictures else ''}</details>"
             )
     rows = [
-        (c.case, OUTCOMES[c.outcome], "" if c.ratio is None else c.ratio, c.reason or "")
+        (
+            c.case,
+            OUTCOMES[c.outcome],
+            c.inputs_checked,
+            "" if c.ratio is None else c.ratio,
+            c.reason or "",
+        )
         for c in suite.cases
     ]
-    table = html_table(("case", "outcome", "error / bound", "reason"), rows)
+    table = html_table(("case", "outcome", "inputs", "error / bound", "reason"), rows)
     parts.append(f"<p></p><details><summary>All {len(rows)} cases</summary>{table}</details>")
     return "\n".join(parts)

@@ -14,6 +14,8 @@ def render(run: Run) -> str:
             **asdict(suite.info),
             "counts": {outcome: suite.counts[outcome] for outcome in OUTCOMES},
             "pairs_passed": suite.pairs_passed,
+            "inputs_checked": suite.inputs_checked,
+            "input_pairs_passed": suite.input_pairs_passed,
             "checked_nothing": suite.checked_nothing is not None,
             "causes": [
                 {"cause": cause, "cases": [case.case for case in cases]}

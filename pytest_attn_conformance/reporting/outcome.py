@@ -5,10 +5,15 @@ from dataclasses import replace
 
 from ..checking import advice
 from ..checking.checker import Checker, Verdict
+from ..checking.diagnosis import Diagnosis
+from ..checking.examination import examine
+from ..contract.findings import KeysSeen
+from ..errors import unknown
 from ..known.entry import KINDS, KnownFailure
-from ..planning.axes import Case
+from ..planning.axes import INPUT, Case
 from ..versions import untested_jax
-from .record import CaseResult, SuiteInfo
+from . import excuses
+from .record import CaseResult, FailedInput, SuiteInfo
 
 
 def suite_info(
@@ -16,6 +21,11 @@ def suite_info(
 ) -> SuiteInfo:
     """`known` holds the user's entries for this suite, and `tests` the names of its items."""
     suite = checker.suite
+    runs = (
+        [run for case in suite.plan.cases for run in suite.space.on_each_input(case)]
+        if known
+        else []
+    )
     return SuiteInfo(
         label=suite.label,
         backend=suite.backend,
@@ -29,29 +39,17 @@ def suite_info(
         unmatched_known_failures=[
             entry.describe()
             for entry in known
-            if checker.settings.level != "smoke" and not any(map(entry.matches, suite.plan.cases))
+            if checker.settings.level != "smoke" and not any(map(entry.matches, runs))
             if not any(map(entry.names, tests))
         ],
         notes=list(advice.notes(suite)),
+        hard_inputs=[name for name in suite.space.inputs if name in suite.space.axis_of],
+        input_pairs=suite.plan.input_pairs,
     )
 
 
 def pending(label: str, case: Case, test: str) -> CaseResult:
     return CaseResult(label, test, case.group, dict(case.values))
-
-
-def entries_for(
-    checker: Checker, case: Case, known: Sequence[KnownFailure], test: str
-) -> list[KnownFailure]:
-    """Those among the user's entries and the function's own that expect this test to fail."""
-    evidence = checker.evidence
-    return [
-        entry
-        for entry in (*known, *checker.suite.declaration.known_failures)
-        if not checker.settings.ignore_known_failures
-        if entry.matches(case) or entry.names(test)
-        if entry.applies(evidence.target.name, evidence.level)
-    ]
 
 
 def conclude(
@@ -62,53 +60,126 @@ def conclude(
     `test` is the item's name, where the host's fixtures add their parameters to the case's id.
     """
     test = test or case.id
-    verdict = checker.verdict(case)
+    examined = examine(checker, case)
+    runs, result = examined.runs, pending(checker.suite.label, case, test)
+    if not runs:
+        return replace(result, reason=_lacks_input(checker)), case
+    entries = excuses.in_force(checker, known)
+    reasons = excuses.reasons(entries, case, test, runs)
+    failing = [
+        run for run, reason in zip(runs, reasons, strict=True) if run[1].findings and not reason
+    ]
+    excused = {run.input: reason for (run, _), reason in zip(runs, reasons, strict=True) if reason}
+    passing = [(run, v) for run, v in runs if not v.findings and v.unsupported is None]
+    checked = [verdict.fused for _, verdict in runs if verdict.fused is not None]
+    refused = [run.at for run, verdict in runs if run.at and verdict.unsupported]
     result = replace(
-        pending(checker.suite.label, case, test),
+        result,
+        fused=all(checked) if checked else None,
+        passed_inputs=[run.input for run, _ in passing],
+        excused_inputs=excused,
+        failed_inputs=[_failed_input(*run) for run in failing],
+        thresholds=examined.thresholds,
+        notes=examined.notes
+        + [f"unsupported at {', '.join(dict.fromkeys(refused))}"] * bool(refused),
+    )
+    if failing:
+        # An error that is not the function's must not hide behind one that is.
+        run, verdict = min(failing, key=lambda run: set(run[1].kinds) <= set(KINDS))
+        listed = [entry for entry in entries if entry.covers(case, test, run)]
+        return _failed(checker, result, run, verdict, listed)
+
+    if passes(checker, case, result):
+        ratios = [verdict.ratio for _, verdict in passing if verdict.ratio is not None]
+        result = replace(result, outcome="passed", ratio=_rounded(max(ratios, default=None)))
+        stale = [] if excused else excuses.expecting_failure(checker, case, known, test)
+        return _although_listed(checker, result, stale, known) if stale else result, case
+    if excused:
+        run, verdict = next(run for run in runs if run[0].input in excused)
+        return replace(
+            _on(result, run, verdict), outcome="known-failure", reason=excused[run.input]
+        ), case
+    return replace(result, outcome="unsupported", reason=runs[0][1].unsupported), case
+
+
+def passes(checker: Checker, case: Case, result: CaseResult) -> bool:
+    """Given that no input fails unexcused. The case's own input decides, where it has one."""
+    if case.has("paths") or checker.settings.input:
+        return bool(result.passed_inputs)
+    return case.input in result.passed_inputs
+
+
+def _lacks_input(checker: Checker) -> str:
+    name, space = checker.settings.input or "", checker.suite.space
+    names = next(axis.every for axis in space.axes if axis.name == INPUT)
+    if name in names or "=" in name:
+        return f"the input {name} does not apply to it"
+    return str(unknown("input", name, names))
+
+
+def _failed_input(run: Case, verdict: Verdict) -> FailedInput:
+    return {
+        "input": run.input,
+        "kinds": verdict.kinds,
+        "message": verdict.findings[0].text.split("\n")[0],
+    }
+
+
+def _on(result: CaseResult, run: Case, verdict: Verdict) -> CaseResult:
+    """The record with what is wrong on this one input."""
+    return replace(
+        result,
+        input=run.input if run.extra or run.at else None,
         kinds=verdict.kinds,
         message="\n".join(finding.text for finding in verdict.findings),
-        ratio=None if verdict.ratio is None else float(f"{verdict.ratio:.3g}"),
-        fused=verdict.fused,
-        misreading=verdict.misreading,
+        ratio=_rounded(verdict.ratio),
     )
+
+
+def _rounded(ratio: float | None) -> float | None:
+    return None if ratio is None else float(f"{ratio:.3g}")
+
+
+def _although_listed(
+    checker: Checker, result: CaseResult, stale: list[KnownFailure], known: Sequence[KnownFailure]
+) -> CaseResult:
+    # The user cannot edit a built-in's entries, and a newer jax may have fixed its fault.
+    if checker.suite.built_in and untested_jax() and not any(entry in known for entry in stale):
+        return replace(result, reason=f"no longer a known failure on this jax: {stale[0].reason}")
+    listed = "\n".join(f"  {entry.describe()}: {entry.reason}" for entry in stale)
+    message = f"passes, but is listed as a known failure; remove or narrow the entry:\n{listed}"
+    result = replace(result, stale_entries=[entry.describe() for entry in stale])
+    return replace(result, outcome="failed", kinds=["now-passes"], message=message)
+
+
+def _failed(
+    checker: Checker, result: CaseResult, run: Case, verdict: Verdict, listed: list[KnownFailure]
+) -> tuple[CaseResult, Case]:
+    result = replace(_on(result, run, verdict), outcome="failed", pictures=verdict.pictures)
     if not set(verdict.kinds) <= set(KINDS):
-        return replace(result, outcome="failed"), case
-    if verdict.unsupported is not None:
-        return replace(result, outcome="unsupported", reason=verdict.unsupported), case
-
-    suite, entries = checker.suite, entries_for(checker, case, known, test)
-    if not verdict.findings:
-        if not entries:
-            return replace(result, outcome="passed"), case
-        # The user cannot edit a built-in's entries, and a newer jax may have fixed its fault.
-        if suite.built_in and untested_jax() and not any(entry in known for entry in entries):
-            reason = f"no longer a known failure on this jax: {entries[0].reason}"
-            return replace(result, outcome="passed", reason=reason), case
-        listed = "\n".join(f"  {entry.describe()}: {entry.reason}" for entry in entries)
-        message = f"passes, but is listed as a known failure; remove or narrow the entry:\n{listed}"
-        result = replace(result, stale_entries=[entry.describe() for entry in entries])
-        return replace(result, outcome="failed", kinds=["now-passes"], message=message), case
-    if reasons := _excuses(verdict, entries):
-        return replace(result, outcome="known-failure", reason=reasons), case
-
-    result = replace(result, outcome="failed", pictures=verdict.pictures)
-    if entries:
-        note = f"listed as a known failure ({entries[0].reason}), but fails in another way"
+        return result, run
+    if listed:
+        note = f"listed as a known failure ({listed[0].reason}), but fails in another way"
         result = replace(result, message=f"{result.message}\n{note}")
-    smallest, its = case, verdict
+    smallest, its = run, verdict
     if checker.settings.diagnose:
-        smallest, its = checker.smallest_failing(case)
-        result = replace(result, reduced=smallest.name, reduced_misreading=its.misreading)
-    hint = None if its.misreading else advice.hint(suite, smallest, its.kinds, result.message)
+        verdict = checker.explained(run, verdict)
+        smallest, its = checker.smallest_failing(run, verdict)
+        here, there = verdict.diagnosis or Diagnosis(), its.diagnosis or Diagnosis()
+        result = replace(
+            result,
+            misreading=here.misreading,
+            statements=here.statements,
+            reduced=smallest.input if smallest.at else smallest.name,
+            reduced_misreading=there.misreading,
+            # The fewer the options, the plainer the pattern.
+            keys_seen=_titled(there.keys_seen, smallest) or _titled(here.keys_seen, run),
+        )
+    hint = (
+        None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, result.message)
+    )
     return replace(result, hint=hint), smallest
 
 
-def _excuses(verdict: Verdict, entries: Sequence[KnownFailure]) -> str | None:
-    """The entries' reasons, if between them they cover every finding."""
-    reasons = []
-    for finding in verdict.findings:
-        entry = next((e for e in entries if e.excuses(finding.kind, finding.text)), None)
-        if entry is None:
-            return None
-        reasons.append(entry.reason)
-    return "; ".join(dict.fromkeys(reasons))
+def _titled(seen: KeysSeen | None, case: Case) -> KeysSeen | None:
+    return seen and replace(seen, title=f"{seen.title}, of {case.name}")

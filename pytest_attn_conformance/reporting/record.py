@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
-from ..contract.findings import PLUGIN_ERROR, Picture
-from ..planning.plan import indexed
+from ..contract.findings import PLUGIN_ERROR, KeysSeen, Picture
+from ..planning.axes import INPUT
+from ..planning.plan import indexed, input_pairs
 from ..planning.verify import coverage
 from ..registry import ID_PREFIX
+from . import keys_picture
 
 OUTCOMES = {
     "passed": "passed",
@@ -28,6 +30,16 @@ FAILURES = {
     "now-passes": "listed as a known failure, but passes",
     PLUGIN_ERROR: "an error in the plugin itself",
 }
+
+
+SHOWN_INPUTS = 4
+
+
+class FailedInput(TypedDict):
+    input: str
+    kinds: list[str]
+    message: str
+    """The first line of its first finding."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +63,22 @@ class CaseResult:
     again: str | None = None
     seconds: float = 0.0
     hint: str | None = None
+    input: str | None = None
+    """The one that `message` is about, unless that is the case's own."""
+    passed_inputs: list[str] = field(default_factory=list)
+    failed_inputs: list[FailedInput] = field(default_factory=list)
+    excused_inputs: dict[str, str] = field(default_factory=dict)
+    """With the reason of the known failure."""
+    statements: list[str] = field(default_factory=list)
+    keys_seen: KeysSeen | None = None
+    thresholds: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "CaseResult":
-        return cls(**{**data, "pictures": [Picture(**picture) for picture in data["pictures"]]})
+        pictures = [Picture(**picture) for picture in data["pictures"]]
+        seen = data["keys_seen"] and KeysSeen(**data["keys_seen"])
+        return cls(**{**data, "pictures": pictures, "keys_seen": seen})
 
     @property
     def id(self) -> str:
@@ -68,13 +92,31 @@ class CaseResult:
             return what
         return f"{'the default call' if self.reduced == 'default' else self.reduced}: {what}"
 
-    def failure_text(self, evidence: str) -> str:
-        lines = [self.message, self.misreading]
-        if self.reduced and not self.case.endswith(f"[{self.reduced}]"):
+    @property
+    def inputs_checked(self) -> int:
+        return len(self.passed_inputs) + len(self.failed_inputs) + len(self.excused_inputs)
+
+    def failure_text(self, evidence: str, drawn: bool = True) -> str:
+        """`drawn` adds the picture of the keys seen, as text."""
+        lines = [self.input and f"on the input {self.input}:", self.message, self.misreading]
+        lines += [*self.statements, self._other_inputs()]
+        if self.reduced and not self.thresholds and not self.case.endswith(f"[{self.reduced}]"):
             lines.append(f"smallest failing case: {self.cause}")
+        lines += [f"thresholds: {'; '.join(self.thresholds)}"] * bool(self.thresholds)
+        if self.keys_seen:
+            lines += [self.keys_seen.sentence, *keys_picture.text(self.keys_seen) * drawn]
         lines += [self.hint and f"hint: {self.hint}"]
         lines += [f"evidence: {evidence}", self.again and f"again: {self.again}"]
         return "\n".join(filter(None, lines))
+
+    def _other_inputs(self) -> str | None:
+        if not self.failed_inputs or self.inputs_checked == 1:
+            return None
+        names = [failed["input"] for failed in self.failed_inputs]
+        if len(names) == self.inputs_checked:
+            return f"it fails on all {len(names)} inputs"
+        shown = ", ".join(names[:SHOWN_INPUTS]) + ", ..." * (len(names) > SHOWN_INPUTS)
+        return f"it fails on {len(names)} of {self.inputs_checked} inputs: {shown}"
 
 
 @dataclass(frozen=True)
@@ -90,6 +132,8 @@ class SuiteInfo:
     unclaimed: list[str]
     unmatched_known_failures: list[str]
     notes: list[str] = field(default_factory=list)
+    hard_inputs: list[str] = field(default_factory=list)
+    input_pairs: int = 0
 
     @property
     def header(self) -> str:
@@ -118,6 +162,16 @@ class SuiteResult:
             return 0
         rows = indexed(self.info.axes, [c.values for c in self.cases if c.outcome == "passed"])
         return coverage([len(values) for values in self.info.axes.values()], 2, rows).covered
+
+    @property
+    def inputs_checked(self) -> int:
+        return sum(case.inputs_checked for case in self.cases)
+
+    @property
+    def input_pairs_passed(self) -> int:
+        hard = self.info.hard_inputs
+        rows = ({**c.values, INPUT: x} for c in self.cases for x in c.passed_inputs if x in hard)
+        return input_pairs(self.info.axes, rows)
 
     @property
     def causes(self) -> dict[str, list[CaseResult]]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ..planning.axes import GROUPS
+from ..planning.axes import GROUPS, INPUT
 from .record import OUTCOMES, CaseResult, Run, SuiteInfo, SuiteResult
 
 INCOMPLETE = "incomplete: the run stopped before all of its cases had run"
@@ -48,6 +48,16 @@ def facts(suite: SuiteResult) -> list[str]:
         f"ran {suite.executed} of {info.planned} planned cases (the full product has "
         f"{info.product:,}); {pairs}"
     )
+    if info.input_pairs:
+        share = 100 * suite.input_pairs_passed // info.input_pairs
+        lines.append(
+            f"checked {suite.inputs_checked:,} inputs; passing ones cover {share}% of "
+            f"{info.input_pairs:,} pairs of a value and a hard input"
+        )
+    if any(case.values[INPUT].startswith("paths") and case.inputs_checked for case in cases):
+        found = dict.fromkeys(threshold for case in cases for threshold in case.thresholds)
+        lines.append(f"thresholds: {'; '.join(found) or 'none found'}")
+    lines += dict.fromkeys(f"{case.case}: {note}" for case in cases for note in case.notes)
     ratios = [c.ratio for c in cases if c.outcome == "passed" and c.ratio is not None]
     if ratios:
         lines.append(f"largest passing error: {max(ratios):.2g} of its bound")
@@ -60,7 +70,12 @@ def reasons(suite: SuiteResult) -> list[str]:
     """Why cases did not count, the commonest reason first."""
     counted = Counter((c.outcome, c.reason) for c in suite.cases if c.reason)
     ordered = sorted(counted.items(), key=lambda item: (item[0][0], -item[1], item[0][1]))
-    return [f"{count} {OUTCOMES[outcome]}: {reason}" for (outcome, reason), count in ordered]
+    lines = [f"{count} {OUTCOMES[outcome]}: {reason}" for (outcome, reason), count in ordered]
+    passed = [case for case in suite.cases if case.outcome == "passed"]
+    inputs = Counter(reason for case in passed for reason in case.excused_inputs.values())
+    for reason, count in sorted(inputs.items(), key=lambda item: (-item[1], item[0])):
+        lines.append(f"{count} input{'s' * (count > 1)} of passing cases known to fail: {reason}")
+    return lines
 
 
 def by_group(suite: SuiteResult) -> list[list[CaseResult]]:

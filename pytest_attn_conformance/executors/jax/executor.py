@@ -14,10 +14,12 @@ from ...backends import compilers
 from ...backends.devices import sharding_devices
 from ...backends.evidence import active
 from ...backends.inspection.inspected import Inspected, jit
-from ...contract.executor import KernelUse, Observation, blaming_the_function
+from ...backends.private import is_plumbing
+from ...contract.executor import Branches, KernelUse, Observation, blaming_the_function
 from ...contract.operator import Expected
 from ...contract.workload import SHARDED_LETTERS, Workload
 from ...targets import Evidence
+from .. import branches
 from . import cache, script, transforms
 from .isolation import isolated, restoring_config
 
@@ -76,16 +78,23 @@ class JaxExecutor:
             return self._kept.get(key) or self._new_program(workload, check_kernel)
         program = self._kept.pop(key, None) or self._new_program(workload, check_kernel)
         self._kept[key] = program
-        while sum(kept.text_size for kept in self._kept.values()) > KEPT:
+        while len(self._kept) > 1 and sum(p.text_size for p in self._kept.values()) > KEPT:
             del self._kept[next(iter(self._kept))]
         return program
 
+    def branches(self, workload: Workload) -> Branches | None:
+        trace = partial(jit(transformed(self._function, workload)).trace, *_shapes(workload))
+        with _environment(self.evidence):
+            return branches.record(trace, is_plumbing)
+
+    def forget_traces(self) -> None:
+        jax.clear_caches()
+        self._uncleared = 0
+
     def temporary_bytes(self, workload: Workload) -> int:
-        arrays = (workload.arrays, workload.cotangents)
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays)
         with _environment(self.evidence), blaming_the_function("compiling"):
             return compilers.temporary_bytes(
-                transformed(self._function, workload), shapes, self.evidence
+                transformed(self._function, workload), _shapes(workload), self.evidence
             )
 
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
@@ -107,8 +116,7 @@ class JaxExecutor:
         if eager and not check_kernel:
             return JaxProgram(self.evidence, eager)
         if self._uncleared > CLEAR_AFTER:
-            jax.clear_caches()
-            self._uncleared = 0
+            self.forget_traces()
         with _environment(self.evidence):
             args = arguments(workload)
             with blaming_the_function("tracing"):
@@ -148,6 +156,11 @@ def transformed(function: Callable[..., Any], workload: Workload) -> Callable[..
 def arguments(workload: Workload) -> tuple[Any, ...]:
     spec, devices = workload.transform_spec, _devices(workload)
     return tuple(transforms.place(x, spec, devices) for x in (workload.arrays, workload.cotangents))
+
+
+def _shapes(workload: Workload) -> tuple[Any, ...]:
+    arrays = (workload.arrays, workload.cotangents)
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays)
 
 
 def _devices(workload: Workload) -> list[Any] | None:

@@ -1,0 +1,107 @@
+"""The sizes of an attention case, what they cost, and those that a `paths` case tries."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..contract.operator import Sizes, Sweep
+from ..contract.sampling import Sample, some
+from ..planning.axes import Case
+from .axes import HEADS, SHAPES, SIZED_SHAPES, shape_name
+from .declaration import AttentionDeclaration
+
+HUNDREDS = 320  # Of heads times examples: more than any GPU has multiprocessors.
+PAST_16_BITS = 2**16 + 2**10
+LONGEST_SQUARE = 8320  # Tracing may build a T x S mask in NumPy.
+LEAST_ROWS = 32
+
+
+def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[str, int]:
+    """All different where the case allows, since equal sizes hide swapped axes."""
+    multiple = declaration.seq_multiple
+    nominal = (SHAPES | SIZED_SHAPES).get(case["shape"], SHAPES["wide"])
+    T, S = (-(-n // multiple) * multiple for n in nominal)
+    if case.has("wide-under-block"):
+        T, S = (n - n % multiple for n in SHAPES["wide-under-block"])
+    if case.has("square-blocks") and multiple >= T:
+        T = S = 2 * multiple
+    if T == S and not case.has("square"):
+        T, S = (T, S + multiple) if case.has("wide") else (T + multiple, S)
+    B = 1 if not case.has("batched") else 4 if T * S < 64 * 64 else 2
+    N, K = HEADS[case["heads"]]
+    if case.has("batched+square-equal|gqa-many"):
+        B = N if case.has("square-equal") else 2
+    if case.has("batched") and case["shape"] in SIZED_SHAPES:
+        B = -(-HUNDREDS // N) if case.has("batched-many") else 2
+    H = given.get("H") or int(case["head_dim"].rpartition("-")[2])
+    V = {"value-dim-smaller": max(H // 16 * 8, 1), "value-dim-larger": 2 * H}.get(
+        case["value_dim"], H
+    )
+    return {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
+
+
+def affordable(declaration: AttentionDeclaration, row: Mapping[str, str]) -> bool:
+    """For the grid of sizes. Its ids follow from these figures, so they must not change."""
+    B, T, S, N, H = map(sizes(Case("", "", row), declaration, {}).__getitem__, "BTSNH")
+    # A kernel that takes only whole blocks has no small call.
+    limit = 6_000_000 if declaration.seq_multiple >= 64 else 2_200_000
+    return limit >= B * N * ((T + S) * H + T * S)
+
+
+def size_values(size: Sizes) -> dict[str, str]:
+    N, K = size["N"], size["K"]
+    heads = "mha" if K == N else "mqa" if K == 1 else "gqa-many" if N > 8 * K else "gqa"
+    return {
+        "shape": shape_name(size["T"], size["S"]),
+        "head_dim": f"head-dim-{size['H']}",
+        "heads": heads,
+        "batch": "batched" if size["B"] > 1 else "batch-of-one",
+    }
+
+
+def sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
+    step = declaration.seq_multiple
+
+    def sweep(label: str, allowed: range | list[int], letters: str) -> Sweep:
+        return Sweep(label, allowed, lambda usual, n: _few(usual) | dict.fromkeys(letters, n))
+
+    def with_heads(usual: Sizes, K: int, G: int) -> Sizes:
+        return _few(usual) | {"K": K, "N": K * G}
+
+    lengths = range(step, PAST_16_BITS, step)
+    return {
+        "B": [sweep("B", range(1, PAST_16_BITS), "B")],
+        "T": [sweep("T", lengths, "T"), sweep("T=S", range(step, LONGEST_SQUARE, step), "TS")],
+        "S": [sweep("S", lengths, "S")],
+        "N": [Sweep("K", range(1, 260), lambda u, K: with_heads(u, K, min(u["N"] // u["K"], 2)))],
+        "G": [Sweep("G", range(1, 132), lambda u, G: with_heads(u, min(u["K"], 2), G))],
+        "H": [sweep("H", sorted(declaration.head_dims or range(16, 257, 8)), "HV")],
+    }[letter]
+
+
+def _few(usual: Sizes) -> dict[str, int]:
+    """At most two examples, two key heads, and two query heads for each."""
+    K = min(usual["K"], 2)
+    return {**usual, "B": min(usual["B"], 2), "K": K, "N": K * min(usual["N"] // usual["K"], 2)}
+
+
+def run_bytes(size: Sizes) -> int:
+    B, T, S, N, K, H = (size[letter] for letter in "BTSNKH")
+    return B * (64 * (T * N + S * K) * H + 16 * N * T * S)
+
+
+def sample(size: Sizes, limit: float) -> Sample:
+    """Fewer queries first, then fewer examples, then fewer key heads with their groups."""
+    count, S, G, H = dict(size), size["S"], size["N"] // size["K"], size["H"]
+
+    def oracle_bytes() -> int:
+        B, T, K = (count[letter] for letter in "BTK")
+        return 8 * B * K * G * (14 * T * S + 24 * (T + S) * H)  # So many arrays are alive at once.
+
+    for letter, least in (("T", LEAST_ROWS), ("B", 4), ("K", 2)):
+        while oracle_bytes() > limit and count[letter] > least:
+            count[letter] = max(count[letter] // 2, least)
+    chosen = {a: some(size[a], count[a]) for a in "TBK" if count[a] < size[a]}
+    if "K" in chosen:
+        chosen["N"] = (chosen["K"][:, None] * G + np.arange(G)).ravel()
+    return chosen

@@ -1,0 +1,40 @@
+"""All that one test runs: each of its programs, on every input that applies."""
+
+from dataclasses import dataclass, field, replace
+
+from ..planning.axes import INPUT, Case
+from . import paths
+from .checker import Checker, Verdict
+
+
+@dataclass(frozen=True)
+class Examination:
+    runs: list[tuple[Case, Verdict]]
+    thresholds: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def examine(checker: Checker, case: Case) -> Examination:
+    """No verdict is explained yet: that is for the one failure that the test reports."""
+    space, only = checker.suite.space, checker.settings.input
+    programs, found = [space.on_each_input(case)], paths.Paths()
+    if case.has("paths"):
+        found, stopped = checker.guarded(lambda: paths.search(checker, case))
+        if found is None:
+            return Examination([(case, stopped)])
+        # With no threshold the function has one path, and the case vouches for that one.
+        values = {**case.values, INPUT: space.defaults[INPUT]}
+        usual = replace(case, name=space.spell(values), values=values)
+        programs = [space.on_each_input(point) for point in found.programs] or [[usual]]
+
+    runs = []
+    for inputs in programs:
+        for run in (run for run in inputs if only in (None, run.input)):
+            verdict = checker.verdict(run, explain=False)
+            runs.append((run, verdict))
+            refused = verdict.unsupported and not run.extra
+            if refused or verdict.holds_for_every_input or checker.device_lost:
+                break
+        if checker.device_lost:
+            break
+    return Examination(runs, found.thresholds, found.notes)
