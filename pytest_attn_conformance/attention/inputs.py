@@ -1,6 +1,7 @@
 """The arrays of an attention case. Each is built so that a wrong reading of it shows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from math import prod
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import numpy as np
 from ..contract.draws import Draws, rounded
 from ..contract.operator import Call, Sizes
 from ..contract.sampling import Sample, spread, take
+from ..contract.workload import mapped_shape
 from ..planning.axes import Case
 from .axes import FORMS, SCALES, WINDOWS
 from .declaration import AttentionDeclaration
@@ -84,7 +86,11 @@ def call(
     arrays |= _restrictions(case, size, shapes, draws)
     _fill_padding(arrays, np.nan if case.has("nan-padding") else PADDING)
     if case.has("bias"):
-        seen = visible(arrays, reading | options) if case.has("infinite-bias|lowest-bias") else None
+        sharing = draws.sharing("bias", prod(mapped_shape(case)))
+        seen = (
+            visible(arrays | _restrictions(case, size, shapes, other), reading | options)
+            for other in sharing
+        )
         arrays["bias"] = _bias(case, shapes["bias"], seen, draws)
     if case.has("sinks"):
         arrays["sinks"] = rounded(1.0 + draws.normal("sinks", shapes["sinks"]), case["dtype"])
@@ -240,8 +246,8 @@ def _mask(case: Case, shape: tuple[int, ...], draws: Draws) -> np.ndarray:
     return mask
 
 
-def _bias(case: Case, shape: tuple[int, ...], seen: np.ndarray | None, draws: Draws) -> np.ndarray:
-    """`seen` is given for the inputs whose bias hides keys."""
+def _bias(case: Case, shape: tuple[int, ...], seen: Iterable[np.ndarray], draws: Draws) -> np.ndarray:
+    """`seen` holds the visible keys of each mapped call that gets this bias."""
     # A weak float32 bias may be rounded to its neighbours' dtype, so it holds values that survive.
     dtype = "float32" if case.has("bias-float32") else case["dtype"]
     bias = draws.normal("bias", shape).reshape((1,) * (4 - len(shape)) + shape)
@@ -252,13 +258,14 @@ def _bias(case: Case, shape: tuple[int, ...], seen: np.ndarray | None, draws: Dr
         bias += 1000.0 * (-1.0) ** np.arange(T)[:, None]
     if case.has("opposed-bias"):
         bias -= _opposed(S)
-    if seen is not None:
+    if case.has("infinite-bias|lowest-bias"):
         hidden = draws.structure("bias").uniform(size=bias.shape) < 0.3
         hidden[..., ::2, : max(S - 4, 0)] = True  # Whole blocks of keys, in every other row.
         # Each query keeps the last key that it sees. Libraries give NaN for a row of -inf.
-        b, n, t = np.nonzero(seen.any(-1))
-        last = S - 1 - seen[..., ::-1].argmax(-1)[b, n, t]
-        hidden[b % hidden.shape[0], n % hidden.shape[1], t % T, last] = False
+        for keys in seen:
+            b, n, t = np.nonzero(keys.any(-1))
+            last = S - 1 - keys[..., ::-1].argmax(-1)[b, n, t]
+            hidden[b % hidden.shape[0], n % hidden.shape[1], t % T, last] = False
         if case.has("lowest-bias"):
             hidden[..., ODD_ROW : ODD_ROW + 1, :] = True  # As for a padded query, in many models.
         bias[hidden] = -np.inf if case.has("infinite-bias") else ml_dtypes.finfo(dtype).min
@@ -273,4 +280,5 @@ def _fill_padding(arrays: Mutable, factor: float) -> None:
         ("value", "key_value_seq_lengths"),
     ):
         for example, length in zip(arrays[name], arrays.get(lengths, ()), strict=False):
-            example[length:] = example[length:].astype(np.float64) * factor
+            largest = float(ml_dtypes.finfo(example.dtype).max)
+            example[length:] = (example[length:].astype(float) * factor).clip(-largest, largest)

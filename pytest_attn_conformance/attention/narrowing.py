@@ -37,7 +37,7 @@ def narrow(declaration: AttentionDeclaration) -> Space:
 
 
 def _inputs(declaration: AttentionDeclaration) -> dict[str, str]:
-    limits = {}
+    limits: dict[str, str] = {}
     if "logits" in declaration.loose:  # Rounded to half precision, such logits keep no digit.
         limits |= {name: "float32" for name in INPUTS if name.endswith("-extreme")}
     if declaration.softcap_after_bias:  # Then no bias can hide a key.

@@ -174,9 +174,9 @@ class Checker:
             workload = replace(self.workload(case), differentiable=())
             return bool(self.executor.prepare(workload, False, False).run(workload))
 
-        if self.executor.differentiates and not case.has("jvp|memory"):
-            if self.guarded(plain_call_works)[0]:
-                return Diagnosis(statements=[_IN_THE_BACKWARD_PASS])
+        only_backward = self.executor.differentiates and not case.has("jvp|memory")
+        if only_backward and self.guarded(plain_call_works)[0]:
+            return Diagnosis(statements=[_IN_THE_BACKWARD_PASS])
         return Diagnosis()
 
 

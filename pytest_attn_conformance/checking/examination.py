@@ -19,9 +19,10 @@ def examine(checker: Checker, case: Case) -> Examination:
     space, only = checker.suite.space, checker.settings.input
     programs, found = [space.on_each_input(case)], paths.Paths()
     if case.has("paths"):
-        found, stopped = checker.guarded(lambda: paths.search(checker, case))
-        if found is None:
+        searched, stopped = checker.guarded(lambda: paths.search(checker, case))
+        if searched is None:
             return Examination([(case, stopped)])
+        found = searched
         # With no threshold the function has one path, and the case vouches for that one.
         values = {**case.values, INPUT: space.defaults[INPUT]}
         usual = replace(case, name=space.spell(values), values=values)

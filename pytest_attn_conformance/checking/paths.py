@@ -38,7 +38,7 @@ def search(checker: Checker, case: Case) -> Paths:
     rows = filter(None, (from_recipe(suite.space, recipe) for recipe in suite.operator.variants))
     by_name = {suite.space.spell(row): row for row in rows}
     variants = [Case(case.group, name, row) for name, row in by_name.items()]
-    wanted = []
+    wanted: list[tuple[Why, Case]] = []
     for sweep in suite.operator.sweeps(case[INPUT].rpartition("-")[2], suite.declaration):
         wanted += _wanted(checker, sweep, variants, found) if sweep.sizes else []
     _choose(checker, sorted(wanted, key=lambda item: item[0]), found)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes  # noqa: F401  (It gives NumPy the dtype "bfloat16".)
 import numpy as np
@@ -21,6 +21,11 @@ class Draws:
 
     def position(self, name: str) -> int:
         return self.index if self.mapped is None or name in self.mapped else 0
+
+    def sharing(self, name: str, count: int) -> list["Draws"]:
+        """Those of `count` mapped calls that get the same array as this one."""
+        calls = (replace(self, index=index) for index in range(count))
+        return [other for other in calls if other.position(name) == self.position(name)]
 
     def normal(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         return _stream(self.seed, name, self.position(name)).standard_normal(shape)
