@@ -246,7 +246,9 @@ def _mask(case: Case, shape: tuple[int, ...], draws: Draws) -> np.ndarray:
     return mask
 
 
-def _bias(case: Case, shape: tuple[int, ...], seen: Iterable[np.ndarray], draws: Draws) -> np.ndarray:
+def _bias(
+    case: Case, shape: tuple[int, ...], seen: Iterable[np.ndarray], draws: Draws
+) -> np.ndarray:
     """`seen` holds the visible keys of each mapped call that gets this bias."""
     # A weak float32 bias may be rounded to its neighbours' dtype, so it holds values that survive.
     dtype = "float32" if case.has("bias-float32") else case["dtype"]

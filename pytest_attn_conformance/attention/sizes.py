@@ -12,7 +12,7 @@ from .declaration import AttentionDeclaration
 
 HUNDREDS = 320  # Of heads times examples: more than any GPU has multiprocessors.
 PAST_16_BITS = 2**16 + 2**10
-LONGEST_SQUARE = 8320  # Tracing may build a T x S mask in NumPy.
+LONGEST_SQUARE = 9216  # Tracing may build a T x S mask in NumPy.
 LEAST_ROWS = 32
 
 
@@ -68,13 +68,13 @@ def sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
     def with_heads(usual: Sizes, K: int, G: int) -> Sizes:
         return _few(usual) | {"K": K, "N": K * G}
 
-    lengths = range(step, PAST_16_BITS, step)
+    lengths = range(step, PAST_16_BITS + 1, step)
     return {
-        "B": [sweep("B", range(1, PAST_16_BITS), "B")],
-        "T": [sweep("T", lengths, "T"), sweep("T=S", range(step, LONGEST_SQUARE, step), "TS")],
+        "B": [sweep("B", range(1, PAST_16_BITS + 1), "B")],
+        "T": [sweep("T", lengths, "T"), sweep("T=S", lengths[: LONGEST_SQUARE // step], "TS")],
         "S": [sweep("S", lengths, "S")],
-        "N": [Sweep("K", range(1, 260), lambda u, K: with_heads(u, K, min(u["N"] // u["K"], 2)))],
-        "G": [Sweep("G", range(1, 132), lambda u, G: with_heads(u, min(u["K"], 2), G))],
+        "N": [Sweep("K", range(1, 321), lambda u, K: with_heads(u, K, min(u["N"] // u["K"], 2)))],
+        "G": [Sweep("G", range(1, 161), lambda u, G: with_heads(u, min(u["K"], 2), G))],
         "H": [sweep("H", sorted(declaration.head_dims or range(16, 257, 8)), "HV")],
     }[letter]
 

@@ -50,13 +50,15 @@ class Line:
         if len(sizes) <= ALL_UP_TO:
             return list(sizes)
         rungs = [bisect_left(sizes, 2**power) for power in range(sizes[-1].bit_length())]
-        return sorted({sizes[i] for rung in rungs for i in (rung, rung + 1) if i < len(sizes)})
+        steps = {sizes[i] for rung in rungs for i in (rung, rung + 1) if i < len(sizes)}
+        return sorted({*steps, sizes[-1]})
 
     @property
     def ends(self) -> list[int]:
-        """The fewest sizes that show a threshold or a remainder, if there is one."""
+        """The fewest sizes that show a threshold or a remainder. The largest is a round one."""
         claimed = list(filter(self._claimed, self.ladder))
-        return [*claimed[:1], *claimed[-2:]]
+        least_round = sorted(claimed, key=lambda size: size & -size)
+        return [*claimed[:1], *least_round[:1], *claimed[-1:]]
 
     def visit(self, sizes: Sequence[int]) -> None:
         for size in sorted(set(sizes) - self._traced.keys()):

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import ml_dtypes  # noqa: F401  (It gives NumPy the dtype "bfloat16".)
 import numpy as np
@@ -28,10 +29,10 @@ class Draws:
         return [other for other in calls if other.position(name) == self.position(name)]
 
     def normal(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        return _stream(self.seed, name, self.position(name)).standard_normal(shape)
+        return _normal(shape, self.seed, name, self.position(name)).copy()
 
     def cotangent(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        return _stream(self.seed, "cotangent", name, self.index).standard_normal(shape)
+        return _normal(shape, self.seed, "cotangent", name, self.index).copy()
 
     def structure(self, name: str) -> np.random.RandomState:
         """For masks and the like. It ignores the seed: which rows are empty is part of the case,
@@ -44,6 +45,11 @@ class Draws:
 
 def rounded(array: np.ndarray, dtype: str) -> np.ndarray:
     return np.asarray(array).astype(dtype)
+
+
+@lru_cache(maxsize=16)  # A program's hard inputs all start from the same numbers.
+def _normal(shape: tuple[int, ...], *key: object) -> np.ndarray:
+    return _stream(*key).standard_normal(shape)
 
 
 def _stream(*key: object) -> np.random.RandomState:

@@ -4,7 +4,7 @@ Every array may have leading axes beyond the contract's; the bounds use them to 
 once, with `Rounding` disturbing each value that an implementation would round.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,22 @@ class Rounding:
         """A sum's error goes with its terms, even where they cancel."""
         product = a @ b
         return product if self.disturb is None else self(product, np.sqrt(a**2 @ b**2 + product**2))
+
+    def summed(self, inputs: Sequence[np.ndarray], dzs: Sequence[np.ndarray]) -> np.ndarray:
+        """A weight's gradient: each step's `input.T @ dz`, added up with a rounding each time.
+
+        It is as large as the weight in every trial, so all those roundings are made as one.
+        """
+        left, right = (np.concatenate(np.broadcast_arrays(*x), axis=-2) for x in (inputs, dzs))
+        total = left.swapaxes(-1, -2) @ right
+        if self.disturb is None:
+            return total
+        running = squares = np.zeros(total.shape[-2:])
+        for step in zip(inputs, dzs, strict=True):
+            a, dz = (x.reshape(-1, *x.shape[-2:])[0] for x in step)  # Any trial gives the size.
+            running = running + (product := a.T @ dz)
+            squares = squares + a.T**2 @ dz**2 + product**2 + running**2
+        return self(total, np.sqrt(squares))
 
 
 EXACT = Rounding()
@@ -107,7 +123,7 @@ def _direction(
         h, c = np.where(live, new_h, h), np.where(live, new_c, c)
 
     def backward(dy: np.ndarray, dh: np.ndarray, dc: np.ndarray) -> tuple[np.ndarray, ...]:
-        dxs, dW, dU, db = {}, np.zeros_like(W), np.zeros_like(U), np.zeros_like(b)[None]
+        dxs, dzs = {}, {}
         for t in reversed(order):
             live = valid[:, t, None]
             old_h, old_c, i, f, g, o, squashed = saved[t]
@@ -119,12 +135,11 @@ def _direction(
                 d_new_c * i * (1 - g**2),
                 d_new_h * squashed * o * (1 - o),
             )
-            dz = r(r(np.concatenate(d_gates, axis=-1)))
+            dz = dzs[t] = r(r(np.concatenate(d_gates, axis=-1)))
             dxs[t] = r.dot(dz, W.T)
-            dW = r(dW + r.dot(x[..., t, :].swapaxes(-1, -2), dz))
-            dU = r(dU + r.dot(old_h.swapaxes(-1, -2), dz))
-            db = r(db + r.dot(np.ones((1, len(valid))), dz))
             dh, dc = np.where(live, r.dot(dz, U.T), dh), np.where(live, r(d_new_c * f), dc)
+        inputs = [(x[..., t, :], saved[t][0], np.ones((len(valid), 1))) for t in dzs]
+        dW, dU, db = (r.summed(each, list(dzs.values())) for each in zip(*inputs, strict=True))
         return np.stack([dxs[t] for t in range(T)], axis=-2), dh, dc, dW, dU, db[..., 0, :]
 
     return np.stack([ys[t] for t in range(T)], axis=-2), h, c, backward

@@ -8,8 +8,9 @@ from ..planning.axes import Case
 from .axes import BATCHES, SHAPES, SIZED_SHAPES
 from .bounds import TRIALS
 
-LARGEST = {"B": 2**16 + 2**10, "T": 2**16 + 2**10, "I": 4200, "H": 4200}
+LARGEST = {"B": 2**16 + 2**10, "T": 2**16 + 2**10, "I": 5120, "H": 5120}
 LEAST_EXAMPLES = 8
+STEP_BYTES = 300_000  # A step of the oracle takes as long as filling so much memory with trials.
 
 
 def sizes(case: Case, declaration: object, given: Sizes) -> dict[str, int]:
@@ -35,13 +36,14 @@ def sweeps(letter: str, declaration: object) -> list[Sweep]:
         size = {**usual, letter: n}
         return size | {"G": 4 * size["H"]}
 
-    return [Sweep(letter, range(1, LARGEST[letter]), at)]
+    return [Sweep(letter, range(1, LARGEST[letter] + 1), at)]
 
 
 def run_bytes(size: Sizes) -> int:
-    """With the oracle's trials of the weights, and of the least sample, since all steps count."""
+    """With the oracle's trials of the least sample, since all steps and weights count."""
     B, T, I, H = (size[letter] for letter in "BTIH")
-    return 64 * B * T * (I + 4 * H) + 16 * _oracle_bytes({**size, "B": LEAST_EXAMPLES})
+    oracle = _oracle_bytes({**size, "B": LEAST_EXAMPLES}) + T * STEP_BYTES
+    return 64 * B * T * (I + 4 * H) + oracle
 
 
 def sample(size: Sizes, limit: float) -> Sample:
@@ -53,4 +55,4 @@ def sample(size: Sizes, limit: float) -> Sample:
 
 def _oracle_bytes(size: Sizes) -> int:
     B, T, I, H = (size[letter] for letter in "BTIH")
-    return 8 * TRIALS * (B * T * (10 * H + 3 * I) + 32 * H * (I + H))
+    return 8 * TRIALS * (B * T * (10 * H + 3 * I) + 16 * H * (I + H))
