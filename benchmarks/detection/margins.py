@@ -1,21 +1,22 @@
 """The worst error of correct functions, as a share of the bound, over many seeds."""
 
-from collections import Counter, defaultdict
-from dataclasses import replace
+import os
+import zlib
+from collections import defaultdict
 from math import inf
 
 from pytest_attn_conformance.implementations import blockwise, jax_nn, lstm_reference, reference
 
-from pytest_attn_conformance.checking.checker import Checker
 from pytest_attn_conformance.planning.plan import SMOKE_CASES
 
 from . import correct_attention, correct_lstm
 from .attention_model import FLASH
 from .lstm_model import LOOP
 from .steps import rounded
-from .trials import Staged, Trial, checker, table
+from .trials import Staged, Trial, checker, reseeded, runs_of, table
 
 SEEDS = range(20)
+EVERY = int(os.environ.get("EVERY", 10))
 DTYPES = ("float32", "bfloat16", "float16")
 ROUNDED_STEPS = ("z", *"ifgo", "new_c", "squashed", "new_h", "d_new_h", "d_new_c", "dz")
 
@@ -49,11 +50,17 @@ def worth_compiling(cases):
     return {case.name: case for case in (*cases[:SMOKE_CASES], *half)}.values()
 
 
+def seeds_of(run):
+    """A hard input meets so many programs that each takes a few of the seeds, in turn."""
+    start = zlib.crc32(run.name.encode()) % EVERY
+    return SEEDS[start::EVERY] if run.extra else SEEDS
+
+
 def in_numpy(operator):
     control, models = IN_NUMPY[operator]
     base = checker(operator, control.function())
-    for case in base.suite.plan.cases:
-        for seed in SEEDS:
+    for case in runs_of(base.suite):
+        for seed in seeds_of(case):
             staged = Staged(base, Trial(case, seed=seed))
             for name, model in models.items():
                 if model.applies(staged.given):
@@ -65,10 +72,10 @@ def compiled(operator):
         real = checker(operator, function, diagnose=False)
         chip, level = real.evidence.target.name, real.evidence.level
         known = [k for k in real.suite.declaration.known_failures if k.applies(chip, level)]
-        for case in worth_compiling(real.suite.plan.cases):
+        cases = worth_compiling(real.suite.plan.cases)
+        for case in (run for case in cases for run in real.suite.space.on_each_input(case)):
             for seed in () if any(k.matches(case) for k in known) else SEEDS:
-                reseeded = Checker(real.suite, real.executor, replace(real.settings, seed=seed))
-                verdict = reseeded.verdict(case)
+                verdict = reseeded(real, seed).verdict(case)
                 ratio = verdict.ratio or 0.0
                 yield name, case, seed, inf if verdict.findings and ratio <= 1 else ratio
 
@@ -76,16 +83,16 @@ def compiled(operator):
 def measure(operator):
     rows, alarms = [], []
     for how, runs in (("NumPy", in_numpy(operator)), ("XLA", compiled(operator))):
-        worst, counts = defaultdict(dict), Counter()
+        worst, inputs = defaultdict(dict), defaultdict(set)
         for name, case, seed, ratio in runs:
-            counts[name] += seed == 0
+            inputs[name].add(case.name)
             dtype = case["dtype"]
             worst[name][dtype] = max(worst[name].get(dtype, (0.0, "")), (ratio, case.id))
             if ratio > 1:
                 alarms.append(f"{name}, {case.id}, seed {seed}: {ratio:.2f}")
         for name, found in worst.items():
             shares = [f"{found[dtype][0]:.2f}" if dtype in found else "" for dtype in DTYPES]
-            rows.append([name, how, counts[name], *shares, max(found.values())[1]])
-    table([operator, "run by", "cases", *DTYPES, "worst case"], rows)
+            rows.append([name, how, len(inputs[name]), *shares, max(found.values())[1]])
+    table([operator, "run by", "inputs", *DTYPES, "worst case"], rows)
     print(f"false alarms: {len(alarms)}", *alarms, sep="\n  ")
     return not alarms

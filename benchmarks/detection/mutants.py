@@ -146,7 +146,7 @@ def random_trials(operator, space, count, small):
         fixed = ("dtype", "head_dim", "heads", "batch", "value_dim") if small else ()
         if axis.name in ("shape", "transform", *fixed) or stream.random() < 0.4:
             return axis.values[0]
-        return stream.choice(axis.every)
+        return stream.choice([v for v in axis.values + axis.rare if not v.startswith("paths")])
 
     stream, letters = random.Random(1), "" if small else "TS" if operator == "attention" else "TIH"
     return [
@@ -180,9 +180,9 @@ def measure(operator):
             crashes.add(name)
     standard |= crashes
     unconfirmed = caught["standard"] - standard
-    small = [
-        t for t in trials["standard"] if t.case.has(SMALL[operator]) and t.case.group == "edges"
-    ]
+    own = [t for t in trials["standard"] if not t.case.extra]
+    usual = [t for t in own if not base.suite.space.is_about_sizes(t.case)]
+    small = [t for t in usual if t.case.has(SMALL[operator]) and t.case.group == "edges"]
     small += [t for t in trials["standard"] if t.case.name in ("default", "bfloat16", "float16")]
     standard |= catches(small, under_jax(subjects.keys() - standard))
 

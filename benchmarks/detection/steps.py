@@ -61,9 +61,13 @@ class Model:
             gradients = self.backward(s)
             return results, {n: g.astype(given[n].dtype) for n, g in gradients.items()}
 
-    def function(self, **declared):
-        """The model as a JAX function, which takes almost no time to compile."""
-        return self.declare(self._through_callbacks, **declared)
+    def function(self, unsupported=(), **declared):
+        """The model as a JAX function, which takes almost no time to compile.
+
+        It stands for a compiled library, so no `paths` case can see where it branches.
+        """
+        unsupported = ["paths", *unsupported]
+        return self.declare(self._through_callbacks, unsupported=unsupported, **declared)
 
     def _through_callbacks(self, arrays, options):
         def on_host(work, *trees):

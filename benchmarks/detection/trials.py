@@ -1,6 +1,6 @@
 """The suites that are compared, and a loop that puts many functions through one of them.
 
-Each case is staged once and its oracle computed once. The functions run in NumPy, so nothing is
+Each input is staged once and its oracle computed once. The functions run in NumPy, so nothing is
 compiled, and of a vmap case they meet the first mapped call.
 """
 
@@ -11,9 +11,9 @@ from itertools import product
 import numpy as np
 
 from pytest_attn_conformance.checking import judge
+from pytest_attn_conformance.checking.checker import Checker
 from pytest_attn_conformance.checking.suite import build
 from pytest_attn_conformance.collection.start import checker_for
-from pytest_attn_conformance.contract.draws import Draws
 from pytest_attn_conformance.contract.operator import Expected
 from pytest_attn_conformance.contract.result_types import WrongResult, require_type
 from pytest_attn_conformance.planning.axes import Case
@@ -57,6 +57,21 @@ def with_function(base, function):
     return checker_for(replace(base.suite, function=function), base.settings)
 
 
+def reseeded(base, seed):
+    return Checker(base.suite, base.executor, replace(base.settings, seed=seed))
+
+
+def runs_of(suite):
+    """Each planned case on each of its inputs. The cases' own inputs come first."""
+    cases = (case for case in suite.plan.cases if not case.has("paths"))
+    runs = (run for case in cases for run in suite.space.on_each_input(case))
+    return sorted(runs, key=lambda run: run.extra)
+
+
+def count_cases(trials):
+    return sum(not trial.case.extra for trial in trials)
+
+
 @dataclass(frozen=True)
 class Trial:
     case: Case
@@ -77,11 +92,11 @@ class Trial:
 
 
 def suites(operator, function):
-    """The trials of each column. Each level begins with the cases of the level below."""
+    """The trials of each column. The baselines have ordinary inputs only."""
     found = {}
     for level in COLUMNS[:3]:
         suite = checker(operator, function, level=level).suite
-        found[level] = [Trial(case) for case in suite.plan.cases]
+        found[level] = [Trial(run) for run in runs_of(suite)]
     space = suite.space
     found["product"] = []
     for parts in product(*PRODUCTS[operator]):
@@ -94,7 +109,7 @@ def suites(operator, function):
             K = {"mha": 4, "gqa": 2, "mqa": 1}[row["heads"]]
             sizes = {"B": 2, "T": 128, "S": 128, "N": 4, "K": K}
         found["product"].append(Trial(Case("product", space.spell(row), row), sizes, 0, TOLERANCE))
-    found["sample"] = [Trial(case) for case in random_cases(space, len(found["standard"]))]
+    found["sample"] = [Trial(case) for case in random_cases(space, count_cases(found["standard"]))]
     return found
 
 
@@ -115,8 +130,8 @@ class Staged:
         self._operator, self._trial = suite.operator, trial
         self._precision = base.precision(trial.case)
         self._expected = {}
-        sizes = suite.sizes(trial.case) | trial.sizes
-        self.call = suite.operator.call(trial.case, suite.declaration, sizes, Draws(trial.seed))
+        case = replace(trial.case, sizes=trial.sizes and suite.sizes(trial.case) | trial.sizes)
+        self.call = reseeded(base, trial.seed).workload(case).calls[0]
         self.given = {**self.call.arrays, **self.call.options}
 
     def worst(self, subject):
@@ -162,13 +177,15 @@ def _checked(call, results):
 def first_catches(base, trials, subjects, control, wanted=1):
     """For each subject, the indices of the first `wanted` trials that it fails.
 
-    `control` is the subjects' correct original, whose failure would make a catch meaningless.
+    Hard inputs and large cases are tried only until there is one. `control` is the subjects'
+    correct original, whose failure would make a catch meaningless.
     """
     caught = {name: [] for name in subjects}
     for index, trial in enumerate(trials):
-        open_ = [name for name in subjects if len(caught[name]) < wanted]
+        costly = trial.case.extra or base.suite.space.is_about_sizes(trial.case)
+        open_ = [name for name in subjects if len(caught[name]) < (1 if costly else wanted)]
         if not open_:
-            break
+            continue
         staged = Staged(base, trial)
         failed = [
             n for n in open_ if subjects[n].applies(staged.given) and staged.fails(subjects[n])
@@ -184,16 +201,15 @@ def compare(base, trials, subjects, control, wanted=1):
     """For each column the names that it catches, and the standard cases that catch each name."""
     standard = trials["standard"]
     indices = first_catches(base, standard, subjects, control, wanted)
-    caught = {
-        level: {name for name, found in indices.items() if found and found[0] < len(trials[level])}
-        for level in ("smoke", "standard")
-    }
+    caught = {"standard": {name for name, found in indices.items() if found}}
 
     def catches(chosen, names):
         found = first_catches(base, chosen, {name: subjects[name] for name in names}, control)
         return {name for name in found if found[name]}
 
-    rest = trials["thorough"][len(standard) :]
+    caught["smoke"] = catches(trials["smoke"], caught["standard"])
+    tried = {trial.case.name for trial in standard}
+    rest = [trial for trial in trials["thorough"] if trial.case.name not in tried]
     caught["thorough"] = caught["standard"] | catches(rest, subjects.keys() - caught["standard"])
     # What the thorough level passes is not put to the smaller suites.
     caught["sample"] = catches(trials["sample"], caught["thorough"])

@@ -1,48 +1,38 @@
 """The written faults against each suite, and what the diagnosis calls them."""
 
-import re
 from collections import Counter
 from functools import cache
-from math import prod
 
-from . import attention_faults, blind_faults, lstm_faults, reported_faults, traced_faults
+from . import (
+    attention_faults,
+    blind_faults,
+    diagnoses,
+    fresh_faults,
+    lstm_faults,
+    reported_faults,
+    traced_faults,
+)
 from .attention_model import FLASH
 from .lstm_model import LOOP
-from .trials import COLUMNS, checker, compare, suites, table, with_function
+from .trials import COLUMNS, checker, compare, count_cases, suites, table, with_function
 
+SETS = (blind_faults, reported_faults, fresh_faults)
 MODELLED = {
     "attention": (
         FLASH,
-        attention_faults.FAULTS | blind_faults.ATTENTION | reported_faults.ATTENTION,
+        attention_faults.FAULTS | {n: f for s in SETS for n, f in s.ATTENTION.items()},
     ),
-    "lstm": (LOOP, lstm_faults.FAULTS | blind_faults.LSTM | reported_faults.LSTM),
+    "lstm": (LOOP, lstm_faults.FAULTS | {n: f for s in SETS for n, f in s.LSTM.items()}),
 }
 
 
 def measure(operator):
-    """Prints the figures. Returns whether every fault is caught and none is misnamed."""
+    """Prints the figures. Returns whether every catch is confirmed and nothing false is said."""
     control, faults = MODELLED[operator]
     base = checker(operator, control.function())
     trials = suites(operator, control.function())
     models = {name: fault.model for name, fault in faults.items()}
     caught, cases = compare(base, trials, models, control, wanted=3)
-
-    named, misnamed, disputed = set(), [], []
-    for name, found in cases.items():
-        if not found:
-            continue
-        # Diagnosis is slow on a large case, so the smallest catch goes to the checker.
-        case, fault = (
-            min(found, key=lambda case: prod(base.suite.sizes(case).values())),
-            faults[name],
-        )
-        verdict = with_function(base, fault.model.function()).verdict(case)
-        if not verdict.findings or "raised" in verdict.kinds:
-            disputed.append(f"{name}, in {case.id}: {verdict.findings}")
-        elif verdict.misreading and fault.named and re.search(fault.named, verdict.misreading):
-            named.add(name)
-        elif verdict.misreading:
-            misnamed.append(f"{name}, in {case.id}: {verdict.misreading}")
 
     traced = {name: f for name, f in traced_faults.FAULTS.items() if f.operator == operator}
     for name, fault in traced.items():
@@ -53,12 +43,9 @@ def measure(operator):
     counts = {column: Counter(kinds[name] for name in caught[column]) for column in COLUMNS}
     rows = [[k, n, *(counts[c][k] for c in COLUMNS)] for k, n in Counter(kinds.values()).items()]
     rows.append(["all", len(kinds), *(len(caught[column]) for column in COLUMNS)])
-    table([operator, "faults", *(f"{c} ({len(trials[c])})" for c in COLUMNS)], rows)
-    survivors = [name for name in kinds if name not in caught["standard"]]
-    print("survive the standard level:", survivors)
-    print(f"named rightly: {len(named)}; named wrongly: {len(misnamed)}", *misnamed, sep="\n  ")
-    print(f"catches that the checker does not confirm: {len(disputed)}", *disputed, sep="\n  ")
-    return not (survivors or misnamed or disputed)
+    table([operator, "faults", *(f"{c} ({count_cases(trials[c])})" for c in COLUMNS)], rows)
+    print("survive the standard level:", [n for n in kinds if n not in caught["standard"]])
+    return diagnoses.measure(base, faults, cases)
 
 
 @cache

@@ -282,5 +282,6 @@ def _fill_padding(arrays: Mutable, factor: float) -> None:
         ("value", "key_value_seq_lengths"),
     ):
         for example, length in zip(arrays[name], arrays.get(lengths, ()), strict=False):
-            largest = float(ml_dtypes.finfo(example.dtype).max)
-            example[length:] = (example[length:].astype(float) * factor).clip(-largest, largest)
+            real = example[length:].astype(float)
+            largest = np.maximum(abs(real), 8 * PADDING)  # What a hard input made large stays so.
+            example[length:] = (real * factor).clip(-largest, largest)

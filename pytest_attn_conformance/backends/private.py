@@ -1,6 +1,7 @@
 """Access to JAX's private names, with one message for a name that has moved."""
 
 from importlib import import_module
+from os.path import dirname, sep
 from typing import Any
 
 import jax
@@ -35,3 +36,11 @@ def is_plumbing(module: str) -> bool:
     kernels = ("jax._src.nn.", "jax._src.cudnn.", "jax.experimental.pallas.ops.")
     is_kernel = module.startswith(kernels) or module == "jax.experimental.rnn"
     return module.partition(".")[0] in ("jax", "jaxlib") and not is_kernel
+
+
+def has_own_rule(eqn: Any) -> bool:
+    """Whether differentiating the equation may run code that is not JAX's machinery."""
+    if eqn.primitive.name.startswith("custom_jvp"):  # JAX's own softmax is one.
+        source = eqn.params["call_jaxpr"].jaxpr.debug_info.func_src_info
+        return dirname(jax.__file__) + sep not in source
+    return eqn.primitive.name.startswith(("custom_vjp", "call_hi_primitive"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from ...backends import compilers
 from ...backends.devices import sharding_devices
 from ...backends.evidence import active
 from ...backends.inspection.inspected import Inspected, jit
-from ...backends.private import is_plumbing
+from ...backends.jaxprs import equations
+from ...backends.private import has_own_rule, is_plumbing
 from ...contract.executor import Branches, KernelUse, Observation, blaming_the_function
 from ...contract.operator import Expected
 from ...contract.workload import SHARDED_LETTERS, Workload
@@ -83,7 +84,14 @@ class JaxExecutor:
         return program
 
     def branches(self, workload: Workload) -> Branches | None:
-        trace = partial(jit(transformed(self._function, workload)).trace, *_shapes(workload))
+        def jaxpr(workload: Workload) -> Any:
+            return jit(transformed(self._function, workload)).trace(*_shapes(workload)).jaxpr
+
+        def trace() -> None:
+            # Differentiating takes most of the time, and runs no code of the function's but rules.
+            if any(map(has_own_rule, equations(jaxpr(replace(workload, differentiable=()))))):
+                jaxpr(workload)
+
         with _environment(self.evidence):
             return branches.record(trace, is_plumbing)
 
