@@ -111,8 +111,8 @@ def test_an_error_that_only_sounds_like_ours_is_the_functions():
 def test_a_program_that_a_reduction_traced_is_not_given_to_a_later_case():
     factor = 2  # As a fixture of the first case might set it.
     checker, cases = start(when_causal(lambda x: factor * x))
-    assert checker.verdict(cases["tall+causal"]).findings
-    assert checker.smallest_failing(cases["tall+causal"])[0].name == "causal"
+    verdict = checker.verdict(cases["tall+causal"])
+    assert checker.smallest_failing(cases["tall+causal"], verdict)[0].name == "causal"
     factor = 1
     assert not checker.verdict(cases["causal"]).findings
 

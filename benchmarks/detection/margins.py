@@ -1,8 +1,8 @@
 """The worst error of correct functions, as a share of the bound, over many seeds."""
 
-import os
 import zlib
 from collections import defaultdict
+from itertools import chain
 from math import inf
 
 from pytest_attn_conformance.implementations import blockwise, jax_nn, lstm_reference, reference
@@ -16,7 +16,7 @@ from .steps import rounded
 from .trials import Staged, Trial, checker, reseeded, runs_of, table
 
 SEEDS = range(20)
-EVERY = int(os.environ.get("EVERY", 10))
+EVERY = 10
 DTYPES = ("float32", "bfloat16", "float16")
 ROUNDED_STEPS = ("z", *"ifgo", "new_c", "squashed", "new_h", "d_new_h", "d_new_c", "dz")
 
@@ -72,9 +72,9 @@ def compiled(operator):
         real = checker(operator, function, diagnose=False)
         chip, level = real.evidence.target.name, real.evidence.level
         known = [k for k in real.suite.declaration.known_failures if k.applies(chip, level)]
-        cases = worth_compiling(real.suite.plan.cases)
-        for case in (run for case in cases for run in real.suite.space.on_each_input(case)):
-            for seed in () if any(k.matches(case) for k in known) else SEEDS:
+        programs = map(real.suite.space.on_each_input, worth_compiling(real.suite.plan.cases))
+        for case in chain.from_iterable(programs):
+            for seed in () if any(k.matches(case) for k in known) else seeds_of(case):
                 verdict = reseeded(real, seed).verdict(case)
                 ratio = verdict.ratio or 0.0
                 yield name, case, seed, inf if verdict.findings and ratio <= 1 else ratio

@@ -19,6 +19,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     T, N, H = arrays["query"].shape[-3:]
     S, K, _ = arrays["key"].shape[-3:]
     scale = options.get("scale", H**-0.5)
+    masks_fit = "T" not in call.sample
 
     def with_options(**changes: Any) -> Call:
         return replace(call, options={**options, **changes})
@@ -30,7 +31,8 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         """One restriction read in another way, and the others as they are."""
         others = {key: value for key, value in options.items() if key != name}
         mask = (mask if arrays["query"].ndim == 4 else mask[0]) & arrays.get("mask", True)
-        return replace(call, arrays={**arrays, "mask": mask}, options=others)
+        axes = {**call.axes, "mask": "BNTS"[-mask.ndim :]}
+        return replace(call, arrays={**arrays, "mask": mask}, options=others, axes=axes)
 
     def seen(**restrictions: Any) -> np.ndarray:
         return visible(batched(call)[0], restrictions)
@@ -56,7 +58,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         shifts = {"hides the diagonal": -1, "shows one future key": 1}
         if "local_window_size" in options and alignment == "top-left":
             shifts["is aligned bottom-right and the window is not"] = S - T
-        for text, shift in shifts.items():
+        for text, shift in shifts.items() if masks_fit else ():
             past = seen(is_causal=True, causal_alignment=alignment, query_offset=offset + shift)
             yield f"causal {text}", with_mask_for("is_causal", past)
     else:
@@ -77,7 +79,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
             yield f"the window {text}", with_options(local_window_size=window)
         if isinstance(options["local_window_size"], int):
             yield "an int window has no right side", with_options(local_window_size=(left, 0))
-        if offset or alignment == "bottom-right":
+        if masks_fit and (offset or alignment == "bottom-right"):
             unmoved = with_mask_for("local_window_size", seen(local_window_size=(left, right)))
             yield "the window ignores the queries' offset or alignment", unmoved
 
@@ -106,4 +108,5 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
 
     if 1 < K < N:
         tiled = {name: arrays[name].take(np.arange(N) % K, axis=-2) for name in ("key", "value")}
-        yield "key heads are tiled (n % K), not repeated", with_arrays(**tiled)
+        axes = {**call.axes, **{name: call.axes[name].replace("K", "N") for name in tiled}}
+        yield "key heads are tiled (n % K), not repeated", replace(with_arrays(**tiled), axes=axes)

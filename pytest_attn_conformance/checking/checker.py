@@ -119,9 +119,11 @@ class Checker:
         if verdict.diagnosis or set(verdict.kinds) <= {"fell-back", "memory"}:
             return verdict
         again = self.verdict(case, keep)
-        return (
-            replace(verdict, diagnosis=again.diagnosis) if again.kinds == verdict.kinds else verdict
-        )
+        ours = [finding.text for finding in again.findings if finding.kind == PLUGIN_ERROR]
+        if ours:
+            return replace(verdict, diagnosis=Diagnosis(statements=ours))
+        same = again.kinds == verdict.kinds
+        return replace(verdict, diagnosis=again.diagnosis) if same else verdict
 
     def smallest_failing(self, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
         """The fewest of a failed case's values that still fail in the same way, explained."""

@@ -126,7 +126,7 @@ def _direction(
         dxs, dzs = {}, {}
         for t in reversed(order):
             live = valid[:, t, None]
-            old_h, old_c, i, f, g, o, squashed = saved[t]
+            _, old_c, i, f, g, o, squashed = saved[t]
             d_new_h = np.where(live, r(dh + dy[..., t, :]), 0.0)
             d_new_c = np.where(live, r(dc + r(d_new_h * o * (1 - squashed**2))), 0.0)
             d_gates = (

@@ -89,9 +89,11 @@ def start():
     """A checker of a NumPy attention function, and its planned cases by name."""
 
     def function(attention, backward=None, evidence=CPU, name="mine", **declared):
-        declared = attention_impl(attention, unsupported=["vmap", "unbatched"], **declared)
-        built = suite.build(REGISTRATIONS[0], name, declared, Settings())
-        checker = Checker(built, NumpyExecutor(declared, backward, evidence), Settings())
+        unsupported = ["vmap", "unbatched", "paths", *declared.pop("unsupported", ())]
+        settings = declared.pop("settings", Settings())
+        declared = attention_impl(attention, unsupported=unsupported, **declared)
+        built = suite.build(REGISTRATIONS[0], name, declared, settings)
+        checker = Checker(built, NumpyExecutor(declared, backward, evidence), settings)
         return checker, {case.name: case for case in built.plan.cases}
 
     return function

@@ -43,7 +43,7 @@ def test_each_wrong_result_is_found(start, attend, change, kind, text):
     ("change", "kinds", "misreading"),
     [
         (lambda x: x, [], None),
-        (lambda x: x / 2, ["gradient"], "dkey is 0.5 times the right one"),
+        (lambda x: x / 2, ["gradient"], "dkey is 2 times too small"),
         (lambda x: None, ["shape"], None),
         (lambda x: x[:1], ["shape"], None),
     ],
@@ -68,7 +68,7 @@ def test_a_failure_is_reduced_to_the_options_that_it_needs_and_named(start, atte
     wanted = {"scale": "scale-custom", "causal": "causal", "heads": "gqa", "shape": "square"}
     values = {**cases["bfloat16"].values, **wanted}
     crowded = Case("pairs", checker.suite.space.spell(values), values)
-    smallest, verdict = checker.smallest_failing(crowded)
+    smallest, verdict = checker.smallest_failing(crowded, checker.verdict(crowded))
     assert smallest.name == "scale-custom+causal+gqa"
     assert verdict.misreading == "matches the oracle when is_causal is ignored"
 
@@ -104,8 +104,8 @@ def test_a_tpu_may_round_float16_to_bfloat16(start, attend, chip, kinds):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(checker_module, "expected_of"), (judge, "judge"), (diagnosis, "explain")],
-    ids=["oracle", "judge", "diagnosis"],
+    [(checker_module, "expected_of"), (judge, "judge")],
+    ids=["oracle", "judge"],
 )
 def test_an_error_of_ours_is_named_as_ours_and_never_excused(start, module, name, monkeypatch):
     monkeypatch.setattr(module, name, lambda *args: {}["planted"])
@@ -115,6 +115,13 @@ def test_an_error_of_ours_is_named_as_ours_and_never_excused(start, module, name
     assert (result.outcome, result.cause) == ("failed", "an error in the plugin itself")
     assert "says nothing about your function" in result.message
     assert "KeyError: 'planted'" in result.message
+
+
+def test_an_error_in_the_diagnosis_is_shown_beside_the_functions_fault(start, monkeypatch):
+    monkeypatch.setattr(diagnosis, "explain", lambda *args: {}["planted"])
+    checker, cases = start(lambda q, k, v: q)
+    result, _ = conclude(checker, cases["default"], [])
+    assert result.kinds == ["values"] and "KeyError: 'planted'" in result.failure_text("")
 
 
 @pytest.mark.parametrize(

@@ -36,9 +36,9 @@ def pairs(cases):
 
 
 def test_sizes():
-    assert 60 <= len(ids(build(backend="cudnn"))) <= 128
-    assert len(ids(build(reference.attention))) <= 200
-    assert len(ids(build(lstm_reference.lstm, operator=LSTM))) <= 64
+    assert 60 <= len(ids(build(backend="cudnn"))) <= 160
+    assert len(ids(build(reference.attention))) <= 210
+    assert len(ids(build(lstm_reference.lstm, operator=LSTM))) <= 80
     assert {case.group for case in build().plan.cases} == set(GROUPS)
 
 
@@ -69,8 +69,10 @@ def test_every_value_runs_alone_and_every_recipe_yields_a_case(function, operato
     names = {case.name for case in built.plan.cases}
     needs_company = {"bottom-right", "query-offset"}
     assert {v for axis in built.space.axes for v in axis.values[1:]} - names <= needs_company
-    used = {value for case in built.plan.cases for value in case.values.values()}
-    assert set(built.space.axis_of) - used <= {"square-long"}  # It stands in for wide-long.
+    runs = (run for case in built.plan.cases for run in built.space.on_each_input(case))
+    unused = set(built.space.axis_of) - {value for run in runs for value in run.values.values()}
+    # The first stands in for wide-long, and the grid takes only the shapes that its pairs need.
+    assert unused <= {"square-long", *built.space.grid.values["shape"]}
     for tier in built.operator.space.tiers:
         for recipe in (recipe for recipes in tier.named.values() for recipe in recipes):
             parse(recipe.replace("?", "")).require_known(built.words)

@@ -11,7 +11,7 @@ from pytest_attn_conformance import Unsupported, attention_impl
 
 tiny = attention_impl(dtypes=["float32"], head_dims=[8], unsupported=[
     "tall", "square", "wide-decode|wide-odd|wide-under-block|wide-on-block|wide-long",
-    "wide-few|wide-over-block",
+    "wide-few|wide-over-block", "paths",
     "gqa", "mqa", "batch-of-one", "unbatched", "vmap", "remat", "sharded", "eager", "weak",
     "low-logits", "explicit-not-causal", "scale-one|scale-zero|scale-negative",
 ])

@@ -1,0 +1,100 @@
+"""Each case runs on every hard input that applies, and patterns speak of each input."""
+
+import numpy as np
+import pytest
+
+from pytest_attn_conformance import KnownFailure, Unsupported
+from pytest_attn_conformance.reporting.outcome import conclude
+from pytest_attn_conformance.settings import Settings
+
+LOW = ["low-logits", "low-logits-extreme", "overflow"]
+
+
+def is_low(q, k):
+    return np.einsum("btnh,bsnh->bnts", q[:, :, :1], k[:, :, :1], dtype=float).max() < -300
+
+
+@pytest.fixture
+def outcome(start, attend):
+    """The record of a case, for a function that is NaN on low logits if causal."""
+
+    def function(q, k, v, is_causal=False):
+        return attend(q, k, v, is_causal) * q.dtype.type(
+            np.nan if is_causal and is_low(q, k) else 1
+        )
+
+    def run(name="causal", known=(), **declared):
+        checker, cases = start(function, **declared)
+        return conclude(checker, cases[name], known)[0]
+
+    return run
+
+
+def test_a_failure_names_its_input_and_the_other_inputs_still_run(outcome):
+    result = outcome()
+    assert (result.outcome, result.input, result.kinds) == ("failed", LOW[0], ["not-finite"])
+    assert [failed["input"] for failed in result.failed_inputs] == LOW
+    assert {"ordinary", "high-logits", "same-sign"} < set(result.passed_inputs)
+    assert result.reduced == "causal+low-logits"
+    text = result.failure_text("NumPy")
+    assert text.startswith("on the input low-logits:\n") and "it fails on 3 of 10 inputs" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "state"), [("low-logits", "failed"), ("same-sign", "passed"), ("empty-row", "skipped")]
+)
+def test_one_input_can_be_chosen(outcome, name, state):
+    result = outcome(settings=Settings(input=name))
+    assert (result.outcome, result.inputs_checked) == (state, state != "skipped")
+
+
+def test_an_unsupported_pattern_leaves_out_the_input_where_it_matches(outcome):
+    unsupported = ["causal+low-logits|overflow"]
+    result = outcome(unsupported=unsupported)
+    assert result.outcome == "passed" and not set(LOW) & set(result.passed_inputs)
+    assert set(LOW) < set(outcome("default", unsupported=unsupported).passed_inputs)
+
+
+@pytest.mark.parametrize(
+    ("entries", "left"),
+    [
+        ([{"when": "causal+low-logits|overflow"}], []),
+        ([{"when": "low-logits"}], ["overflow"]),
+        ([{"when": "low-logits|overflow", "kinds": ["values"]}], LOW),
+        ([{"case": "masks[causal]", "inputs": LOW[:2]}], ["overflow"]),
+        ([{"case": "edges[low-logits]"}, {"case": "edges[float16+overflow]"}], []),
+        ([{"case": "core[default]"}], LOW),
+    ],
+    ids=["pattern", "narrow", "other-kind", "inputs", "cases-of-those-inputs", "other-case"],
+)
+def test_a_known_failure_excuses_the_inputs_that_it_covers(outcome, entries, left):
+    result = outcome(known=[KnownFailure(reason="r", **entry) for entry in entries])
+    assert [failed["input"] for failed in result.failed_inputs] == left
+    assert result.outcome == ("failed" if left else "passed")
+    assert list(result.excused_inputs) == [name for name in LOW if name not in left]
+
+
+def test_an_entry_for_inputs_that_all_pass_is_stale(outcome):
+    entry = KnownFailure(case="core[default]", inputs=LOW, reason="r")
+    assert outcome("default", [entry]).kinds == ["now-passes"]
+
+
+def test_a_listed_fault_stays_excused_when_a_hard_input_shows_it_in_another_way(start, attend):
+    def function(q, k, v):
+        return attend(q, k, v) * np.float32(np.nan if is_low(q, k) else 2)
+
+    checker, cases = start(function)
+    entry = KnownFailure(case="core[default]", kinds=["values"], reason="r")
+    result, _ = conclude(checker, cases["default"], [entry])
+    assert result.outcome == "known-failure" and set(LOW) < set(result.excused_inputs)
+
+
+def test_an_input_that_the_function_refuses_is_not_counted(start, attend):
+    def function(q, k, v):
+        if is_low(q, k):
+            raise Unsupported("too low")
+        return attend(q, k, v)
+
+    checker, cases = start(function)
+    result, _ = conclude(checker, cases["default"], [])
+    assert (result.outcome, result.inputs_checked) == ("passed", 7)
