@@ -35,7 +35,8 @@ def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
         shape = x.shape if x.ndim > 2 else (TRIALS, *x.shape)
         return x + stream.uniform(-1, 1, shape) * (roundoff * abs(size) + precision.underflow)
 
-    trials = solve(call.arrays, call.options, call.cotangents, Rounding(disturb))
+    rounding = Rounding(disturb, FLOAT32 / roundoff)
+    trials = solve(call.arrays, call.options, call.cotangents, rounding)
     expected = {}
     for name, exact in want.items():
         spread = np.sqrt(((trials[name] - exact) ** 2).reshape(-1, *exact.shape).mean(0))

@@ -21,6 +21,8 @@ class Rounding:
     """Adds an error in proportion to `size`, which is the value's own unless it is given."""
 
     disturb: Callable[[np.ndarray, Any], np.ndarray] | None = None
+    accumulator: float = 0.0
+    """A float32 rounding, as a share of the one that `disturb` makes."""
 
     def __call__(self, x: np.ndarray, size: Any = None) -> np.ndarray:
         return x if self.disturb is None else self.disturb(x, x if size is None else size)
@@ -33,7 +35,8 @@ class Rounding:
     def summed(self, inputs: Sequence[np.ndarray], dzs: Sequence[np.ndarray]) -> np.ndarray:
         """A weight's gradient: each step's `input.T @ dz`, added up with a rounding each time.
 
-        It is as large as the weight in every trial, so all those roundings are made as one.
+        A step's examples may be added one by one, in float32. The gradient is as large as the
+        weight in every trial, so all those roundings are made as one.
         """
         left, right = (np.concatenate(np.broadcast_arrays(*x), axis=-2) for x in (inputs, dzs))
         total = left.swapaxes(-1, -2) @ right
@@ -43,7 +46,8 @@ class Rounding:
         for step in zip(inputs, dzs, strict=True):
             a, dz = (x.reshape(-1, *x.shape[-2:])[0] for x in step)  # Any trial gives the size.
             running = running + (product := a.T @ dz)
-            squares = squares + a.T**2 @ dz**2 + product**2 + running**2
+            roundings = 1 + len(a) * self.accumulator**2
+            squares = squares + a.T**2 @ dz**2 + roundings * (product**2 + running**2)
         return self(total, np.sqrt(squares))
 
 

@@ -66,8 +66,10 @@ def describe(call: CustomCall) -> dict[str, Any]:
     return {"backward": backward, "directions": directions}
 
 
-def _steps(length: int, cell: int, directions: int) -> list[int]:
-    return list(range(length))[:: -1 if cell % directions else 1]
+def _steps(lengths: np.ndarray, cell: int, directions: int) -> list[tuple[int, np.ndarray]]:
+    """Each time in the cell's order, with the examples that are long enough to have it."""
+    times = range(lengths.max())[:: -1 if cell % directions else 1]
+    return [(t, np.flatnonzero(t < lengths)) for t in times]
 
 
 def _cell_input(x: np.ndarray, saved: np.ndarray, cell: int, directions: int) -> np.ndarray:
@@ -82,15 +84,13 @@ def _forward(directions: int, operands: list[np.ndarray], shapes: Shapes) -> lis
     h_n, c_n = h0.copy(), c0.copy()
     for cell, (W, R, b_W, b_R) in enumerate(_cells(flat, cells, directions, I, H)):
         projected = _cell_input(x, saved, cell, directions) @ W.T + b_W + b_R
-        for b in range(B):
-            h, c = h0[cell, b], c0[cell, b]
-            for t in _steps(lengths[b], cell, directions):
-                gates = (projected[b, t] + R @ h).reshape(4, H)
-                (i, f, _, o), g = 1 / (1 + np.exp(-gates)), np.tanh(gates[2])
-                c = f * c + i * g
-                h = o * np.tanh(c)
-                saved[cell, b, t] = i, f, g, o, c, h
-            h_n[cell, b], c_n[cell, b] = h, c
+        h, c = h_n[cell], c_n[cell]
+        for t, b in _steps(lengths, cell, directions):
+            gates = (projected[b, t] + h[b] @ R.T).reshape(-1, 4, H).swapaxes(0, 1)
+            (i, f, _, o), g = 1 / (1 + np.exp(-gates)), np.tanh(gates[2])
+            c[b] = f * c[b] + i * g
+            h[b] = o * np.tanh(c[b])
+            saved[cell, b, t] = np.stack([i, f, g, o, c[b], h[b]], axis=1)
     workspace = [np.zeros(shape) for shape in shapes[3:-1]]
     return [_cell_input(x, saved, cells, directions), h_n, c_n, *workspace, saved.ravel()]
 
@@ -101,32 +101,30 @@ def _backward(directions: int, operands: list[np.ndarray]) -> list[np.ndarray]:
     saved, d_flat = reserve.reshape(cells, B, T, _SAVED, H).copy(), d_flat.copy()
     saved[-directions:, :, :, 5] = np.split(y, directions, -1)
     weights, d_weights = (_cells(w, cells, directions, I, H) for w in (flat, d_flat))
-    dh0, dc0 = np.zeros_like(h0), np.zeros_like(c0)
+    dh0, dc0, real = dh_n.copy(), dc_n.copy(), np.arange(T) < lengths[:, None]
     for first in reversed(range(0, cells, directions)):
         below = _cell_input(x, saved, first, directions)
         d_below = np.zeros_like(below)
         for cell, dy in enumerate(np.split(d_above, directions, -1), first):
             (W, R, _, _), (dW, dR, db_W, db_R) = weights[cell], d_weights[cell]
-            for b in range(B):
-                steps = _steps(lengths[b], cell, directions)
-                c_before = np.stack([c0[cell, b], *saved[cell, b, steps[:-1], 4]])
-                h_before = np.stack([h0[cell, b], *saved[cell, b, steps[:-1], 5]])
-                d_gates = np.zeros((len(steps), 4 * H), np.float32)
-                dh, dc = dh_n[cell, b], dc_n[cell, b]
-                for n, t in reversed(list(enumerate(steps))):
-                    i, f, g, o, c, _ = saved[cell, b, t]
-                    dh = dh + dy[b, t]
-                    dc = dc + dh * o * (1 - np.tanh(c) ** 2)
-                    d_i, d_f = dc * g * i * (1 - i), dc * c_before[n] * f * (1 - f)
-                    d_g, d_o = dc * i * (1 - g * g), dh * np.tanh(c) * o * (1 - o)
-                    d_gates[n] = np.concatenate([d_i, d_f, d_g, d_o])
-                    dh, dc = d_gates[n] @ R, dc * f
-                dh0[cell, b], dc0[cell, b] = dh, dc
-                d_below[b, steps] += d_gates @ W
-                dW += d_gates.T @ below[b, steps]
-                dR += d_gates.T @ h_before
-                db_W += d_gates.sum(0)
-                db_R += d_gates.sum(0)
+            steps, state = _steps(lengths, cell, directions), np.stack([c0[cell], h0[cell]], 1)
+            before = np.zeros((B, T, 2, H), np.float32)
+            for t, b in steps:
+                before[b, t], state[b] = state[b], saved[cell, b, t, 4:]
+            d_gates = np.zeros((B, T, 4 * H), np.float32)
+            for t, b in reversed(steps):
+                i, f, g, o, c, _ = saved[cell, b, t].swapaxes(0, 1)
+                dh = dh0[cell, b] + dy[b, t]
+                dc = dc0[cell, b] + dh * o * (1 - np.tanh(c) ** 2)
+                d_i, d_f = dc * g * i * (1 - i), dc * before[b, t, 0] * f * (1 - f)
+                d_g, d_o = dc * i * (1 - g * g), dh * np.tanh(c) * o * (1 - o)
+                d_gates[b, t] = np.concatenate([d_i, d_f, d_g, d_o], -1)
+                dh0[cell, b], dc0[cell, b] = d_gates[b, t] @ R, dc * f
+            d_below[real] += d_gates[real] @ W
+            dW += d_gates[real].T @ below[real]
+            dR += d_gates[real].T @ before[real][:, 1]
+            db_W += d_gates[real].sum(0)
+            db_R += d_gates[real].sum(0)
         d_above = d_below
     return [d_above, dh0, dc0, d_flat]
 
