@@ -7,6 +7,10 @@ import pytest
 from pytest_attn_conformance.checking.thresholds import Line
 from pytest_attn_conformance.executors import branches
 
+pytestmark = (
+    pytest.mark.jax_version
+)  # Python 3.12, which the newer jax needs, records in its own way.
+
 
 def searched(function, sizes=range(1, 70_000), claimed=lambda size: True):
     line = Line(
@@ -26,6 +30,13 @@ def raises_when_large(n):
     return range(9000)[n]
 
 
+def falls_back_when_large(n):
+    try:
+        return raises_when_large(n)
+    except IndexError:
+        return None
+
+
 @pytest.mark.parametrize(
     ("function", "thresholds"),
     [
@@ -33,10 +44,11 @@ def raises_when_large(n):
         (lambda n: 1 if 100 < n < 600 else 2, [(100, 101), (599, 600)]),
         (lambda n: 1 if n % 128 else 2, [(127, 128)]),
         (raises_when_large, [(8999, 9000)]),
+        (falls_back_when_large, [(8999, 9000)]),
         (lambda n: [block * 2 for block in range(0, n + 1, 4096)], []),
         (lambda n: n + 1, []),
     ],
-    ids=["branches", "band", "remainder", "exception", "loop", "none"],
+    ids=["branches", "band", "remainder", "exception", "fallback", "loop", "none"],
 )
 def test_each_threshold_is_found_exactly(function, thresholds):
     assert searched(function)[1] == thresholds

@@ -72,6 +72,7 @@ class JaxExecutor:
         self._cache_folder = cache_folder
         self._kept: dict[tuple[str, bool], JaxProgram] = {}
         self._uncleared = 0
+        self._has_rules = False
 
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> JaxProgram:
         key = (workload.signature, check_kernel)
@@ -89,7 +90,10 @@ class JaxExecutor:
 
         def trace() -> None:
             # Differentiating takes most of the time, and runs no code of the function's but rules.
-            if any(map(has_own_rule, equations(jaxpr(replace(workload, differentiable=()))))):
+            if not self._has_rules:
+                plain = jaxpr(replace(workload, differentiable=()))
+                self._has_rules = any(map(has_own_rule, equations(plain)))
+            if self._has_rules:
                 jaxpr(workload)
 
         with _environment(self.evidence):
