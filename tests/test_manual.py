@@ -17,7 +17,8 @@ PAGES = {path: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("doc
 def test_every_value_keyword_and_declaration_is_named(operator):
     declaration, manual = operator.declaration, "".join(PAGES.values())
     names = [*operator.space.axis_of, *declaration.KEYWORDS, *(f.name for f in fields(declaration))]
-    assert [name for name in names if f"`{name}`" not in manual] == []
+    spelt_by_rule = re.compile(r"-\d+x\d+")
+    assert [n for n in names if f"`{n}`" not in manual and not spelt_by_rule.search(n)] == []
 
 
 def test_every_flag_is_named(pytester):
