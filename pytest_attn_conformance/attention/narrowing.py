@@ -37,9 +37,13 @@ def narrow(declaration: AttentionDeclaration) -> Space:
 
 
 def _inputs(declaration: AttentionDeclaration) -> dict[str, str]:
-    limits: dict[str, str] = {}
-    if "logits" in declaration.loose:  # Rounded to half precision, such logits keep no digit.
-        limits |= {name: "float32" for name in INPUTS if name.endswith("-extreme")}
+    limits: list[tuple[str, str]] = []
+    if "logits" in declaration.loose:  # Rounded to these dtypes, such logits keep no digit.
+        limits += [(name, "float32") for name in INPUTS if name.endswith("-extreme")]
+        limits += [("huge-bias", "!bfloat16"), ("lowest-bias", "!float16")]
     if declaration.softcap_after_bias:  # Then no bias can hide a key.
-        limits |= {name: f"{INPUTS[name]}+!softcap" for name in ("infinite-bias", "lowest-bias")}
-    return INPUTS | limits
+        limits += [("infinite-bias", "!softcap"), ("lowest-bias", "!softcap")]
+    inputs = dict(INPUTS)
+    for name, limit in limits:
+        inputs[name] = f"{inputs[name]}+{limit}".lstrip("+")
+    return inputs

@@ -70,3 +70,13 @@ def test_hard_inputs_are_finite_and_an_unmapped_array_is_the_same_in_every_mappe
             if workload.in_axes[name] is None:
                 assert np.array_equal(first, workload.calls[-1].arrays[name]), (run.name, name)
     assert len(runs) > 100
+
+
+def test_logits_that_may_be_rounded_get_no_input_that_would_leave_them_no_digit():
+    def added(**claims):
+        suite = checker("attention", attention_impl(JAX_NN, **claims)).suite
+        return {(run["dtype"], run["data"]) for run in runs_of(suite) if run.extra}
+
+    lost = added() - added(loose=["logits"])
+    assert {("bfloat16", "huge-bias"), ("float16", "lowest-bias")} <= lost
+    assert "float32" not in dict(lost)
