@@ -118,17 +118,19 @@ def _drawn(name: str, when: str, saw: np.ndarray, should: np.ndarray) -> KeysSee
         max(min(at - shown // 4, size - shown), 0)
         for at, shown, size in zip((t, s), SHOWN, marks.shape, strict=True)
     )
-    got = f"keys {_ranges(saw[b, n, t])}" if saw[b, n, t].any() else "no key"
+    got, want = saw[b, n, t], should[b, n, t]
     return KeysSeen(
         f"keys seen in {name}, example {b}, head {n}",
-        f"{when}query {t} saw {got}, and should see {_ranges(should[b, n, t])}",
+        f"{when}query {t} saw {_keys(got)}, and should see {_keys(want).removeprefix('keys ')}",
         top,
         left,
         ["".join(row) for row in marks[top : top + SHOWN[0], left : left + SHOWN[1]]],
     )
 
 
-def _ranges(row: np.ndarray) -> str:
+def _keys(row: np.ndarray) -> str:
+    if row.sum() < 2:
+        return f"only key {row.argmax()}" if row.any() else "no key"
     edges = np.flatnonzero(np.diff(row, prepend=False, append=False)).reshape(-1, 2)
     runs = [f"{first}-{end - 1}" if end > first + 1 else str(first) for first, end in edges]
-    return ", ".join(runs if len(runs) <= 8 else [*runs[:6], "...", runs[-1]])
+    return "keys " + ", ".join(runs if len(runs) <= 8 else [*runs[:6], "...", runs[-1]])

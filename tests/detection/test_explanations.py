@@ -31,6 +31,11 @@ def test_the_keys_that_the_output_saw(diagnose):
     ]
 
 
+def test_a_single_key_does_not_read_as_a_count(diagnose):
+    seen = diagnose("causal", past=lambda x, s: x | (s.row == 0)).keys_seen
+    assert seen.sentence == "query 0 saw keys 0-13, and should see only key 0"
+
+
 def test_keys_past_the_value_dim_are_read_too(diagnose):
     seen = diagnose("square-blocks", seen=lambda x, s: x & (s.col < 128)).keys_seen
     assert seen.sentence == "query 0 saw keys 0-127, and should see 0-135"
