@@ -27,6 +27,8 @@ class Settings:
     memory_limit: float = 4.0
     known_failures: Path | None = None
     ignore_known_failures: bool = False
+    updating: bool = False
+    """Whether the run rewrites the known failures."""
     repro: Path | None = None
     input: str | None = None
 
@@ -60,6 +62,7 @@ class Settings:
         for name in ("diagnose", "cache"):
             values[name] = not option(config, f"no_{name}")
         values["input"] = (config.getoption("attn_input", None) or "").strip() or None
+        values["updating"] = config.getoption("attn_known_failures_update", False)
         return cls(**values, ignore_known_failures=config.getoption("runxfail", False))
 
 

@@ -56,6 +56,26 @@ def test_a_path_that_one_dtype_and_one_option_take():
     assert any(case.has("float16+causal") and case.at == "S=501" for case in found.programs)
 
 
+def test_a_path_for_one_query_is_checked_with_options():
+    def function(q, k, v, scale=None, is_causal=False):
+        return -q if q.shape[1] == 1 and k.shape[1] > 512 else q
+
+    programs = [case for case in search(function, "S").programs if case.at == "S=513"]
+    assert any(case.has("wide-decode+scale-custom+!causal") for case in programs)
+
+
+def test_a_large_remainder_that_one_option_asks_for():
+    def function(q, k, v, is_causal=False):
+        return -q if is_causal and q.shape[1] % 2048 == 0 else q
+
+    assert "T = 2,047|2,048" in places(search(function, "T"))
+
+
+def test_a_dtype_that_no_longer_fits_is_named():
+    found = search(lambda q, k, v: -q if k.shape[1] > 60_000 else q, "S", memory_limit=1.2)
+    assert any(note.startswith("not every dtype and option") for note in found.notes)
+
+
 def test_a_path_that_needs_a_length_and_no_remainder():
     def function(q, k, v):
         long, whole = k.shape[1] > 1000, k.shape[1] % 64 == 0

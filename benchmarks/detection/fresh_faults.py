@@ -27,7 +27,12 @@ def sees_a_key(s):
 
 # tt-metal#33304: every scale gives the same output.
 # Assumed: only in bfloat16, the dtype of the example.
-fault("default scale replaces the given one", "bfloat16+scale", scale=lambda x, s: s.H**-0.5)
+fault(
+    "default scale replaces the given one",
+    "bfloat16+scale",
+    named="scale is ignored",
+    scale=lambda x, s: s.H**-0.5,
+)
 
 # flash-attention#2424: the mask function is not handed to the backward kernel.
 # Assumed: a boolean mask stands for the function; half precision, as the kernel has no other.
@@ -47,7 +52,7 @@ fault(
 
 # mlx#2068: one query with a float mask reaches a kernel that has no float masks.
 # Assumed: that kernel adds nothing, and serves only a single query.
-fault("bias is lost for a single query", "decode+bias", bias=zero)
+fault("bias is lost for a single query", "decode+bias", named="bias is ignored", bias=zero)
 
 # llama.cpp#12776: a running maximum that starts at -inf gives NaN.
 # Assumed: float16, in a row whose first 64 keys are all hidden.
@@ -82,6 +87,7 @@ fault(
 fault(
     "window applies only to causal calls",
     "window",
+    named="local_window_size is ignored",
     window=only_if(lambda s: not s.is_causal, to(None)),
 )
 
@@ -90,6 +96,7 @@ fault(
 fault(
     "right window of zero is unbounded",
     "half+window",
+    named="no right edge",
     right=lambda x, s: 10**6 if x == 0 and not s.is_causal else x,
 )
 
@@ -129,7 +136,12 @@ fault(
 
 # sgl-kernel-xpu#491: the cap is accepted and never reaches the softmax.
 # Assumed: half precision, as the kernel has no other.
-fault("softcap is accepted but not applied", "half+softcap", cap=to(None))
+fault(
+    "softcap is accepted but not applied",
+    "half+softcap",
+    named="logit_softcap is ignored",
+    cap=to(None),
+)
 
 
 def dropout_with_causal_stride(x, s):
@@ -288,6 +300,7 @@ fault(
 fault(
     "bias turns causality off in prefill",
     "causal+bias",
+    named="is_causal is ignored",
     is_causal=only_if(lambda s: s.T > 8, to(False)),
 )
 
@@ -318,6 +331,7 @@ fault("softmax normalises after dropout", "dropout", divisor=sum_after_dropout)
 fault(
     "latent prefill scales the bias",
     "bfloat16+bias",
+    named="bias is scaled",
     bias=only_if(
         lambda s: s.T > 1 and s.V < s.H, lambda x, s: np.where(np.isfinite(x), x * s.scale, x)
     ),
@@ -327,6 +341,7 @@ fault(
 fault(
     "single causal query sees every key",
     "causal+decode",
+    named="is_causal is ignored",
     is_causal=lambda x, s: "query_offset" in s.given or "causal_alignment" in s.given,
 )
 
@@ -338,12 +353,19 @@ def cap_after_bias_and_mask(x, s):
 
 # onnxruntime#28379: the CPU kernel caps after it adds the mask, so hidden keys keep some weight.
 # Assumed: this holds for a bias and a boolean mask, but not for causality or lengths.
-fault("softcap comes after bias and mask", "softcap", mask=to(True), biased=cap_after_bias_and_mask)
+fault(
+    "softcap comes after bias and mask",
+    "softcap",
+    named="softcap comes after",
+    mask=to(True),
+    biased=cap_after_bias_and_mask,
+)
 
 # onnxruntime#28904: with key lengths and several queries, the diagonal stays at the top left.
 fault(
     "key lengths do not move the causal diagonal",
     "causal+bottom-right+kvlen",
+    named="causal ignores the queries",
     past=only_if(lambda s: s.T > 1, lambda x, s: s.col <= s.row + s.offset),
 )
 
@@ -374,6 +396,7 @@ fault("mask is not reversed with the input", "mask", steps=steps_of_the_unrevers
 fault(
     "bidirectional layer swaps its initial states",
     "bidirectional",
+    named="h0 and c0 are swapped",
     h0=lambda x, s: s.given["c0"].astype(F32),
     c0=lambda x, s: s.given["h0"].astype(F32),
 )

@@ -40,7 +40,7 @@ def shape_name(T: int, S: int) -> str:
     elif max(T, S) > 1000:
         family += "-long"
     elif max(T, S) > 128 and T > 1:
-        family += "-over-block" if T % 128 or S % 128 else "-on-block"
+        family += "-over-block" if T % 128 or S % 128 or family != "wide" else "-on-block"
     elif family == "wide" and (T % 2 or S % 2):
         family += "-odd"
     return f"{family}-{T}x{S}"
@@ -341,6 +341,7 @@ GRID = Grid(
 )
 
 # The programs in which a `paths` case looks. A path may exist for one dtype or one option alone.
+# The last two hold many options, and are checked beside every threshold.
 VARIANTS = (
     *("", "bfloat16", "float16"),
     *(
@@ -352,6 +353,9 @@ VARIANTS = (
         )
     ),
     *(f"?{dtype}+?softcap+?sinks+{EVERYTHING}" for dtype in ("float32", "float16", "bfloat16")),
+    # A causal mask or a window would hide most of a long row.
+    f"?wide-decode+?{HALF}+?scale-custom+?bias-full+?mask-full+?kv-lengths+?residual+?gqa"
+    "+?softcap+?sinks",
 )
 
 LENGTHS = "q-lengths|kv-lengths"
@@ -386,6 +390,7 @@ INPUTS = {
 SPACE = Space(
     tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES),
     inputs=INPUTS,
+    harder_than={"overflow": "low-logits-extreme", "lowest-bias": "infinite-bias"},
     grid=GRID,
     # A function that refuses 256, or 24, has a limit that these are past too.
     like={f"head-dim-{H}": f"head-dim-{256 if H > 128 else 24}" for H in range(8, 256, 8)}

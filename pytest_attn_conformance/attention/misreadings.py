@@ -61,6 +61,9 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         for text, shift in shifts.items() if masks_fit else ():
             past = seen(is_causal=True, causal_alignment=alignment, query_offset=offset + shift)
             yield f"causal {text}", with_mask_for("is_causal", past)
+        if masks_fit and "local_window_size" in options and (offset or alignment == "bottom-right"):
+            unmoved = with_mask_for("is_causal", seen(is_causal=True))
+            yield "causal ignores the queries' offset or alignment", unmoved
     else:
         yield "the call is causal", with_options(is_causal=True)
 

@@ -25,7 +25,9 @@ def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None
     if "raised" in kinds or "fell-back" in kinds:
         return next((remedy for text, remedy in _REFUSALS.items() if text in message), None)
     in_values = set(kinds) <= {"values", "gradient", "not-finite"}
-    rounded = in_values and case.has("!float32+high-logits|overflow")
+    # If it takes hidden keys to fail, the number that hides them is the likelier cause.
+    unmasked = "!mask|causal|window|segments|kv-lengths"
+    rounded = in_values and case.has(f"!float32+high-logits|overflow+{unmasked}")
     return _ROUNDED_LOGITS if rounded and "logits" not in suite.declaration.loose else None
 
 

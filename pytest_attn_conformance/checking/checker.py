@@ -162,7 +162,7 @@ class Checker:
         judged = judge.judge(workload, observation, expected)
         findings += judged.findings
         fused = None
-        if promised and not case.extra:
+        if promised and (self.settings.input or not case.extra):
             use = program.kernel_use(workload)
             fused = use.fused
             findings += [] if fused else [Finding("fell-back", use.explanation)]

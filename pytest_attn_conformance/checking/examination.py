@@ -30,7 +30,7 @@ def examine(checker: Checker, case: Case) -> Examination:
 
     runs = []
     for inputs in programs:
-        for run in (run for run in inputs if only in (None, run.input)):
+        for run in (run for run in inputs if only in (None, run.input, run[INPUT])):
             verdict = checker.verdict(run, explain=False)
             runs.append((run, verdict))
             refused = verdict.unsupported and not run.extra

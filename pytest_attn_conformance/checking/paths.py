@@ -23,6 +23,8 @@ class Why(IntEnum):
     PATH = 1
     DTYPE = 2
     OPTIONS = 3
+    BELOW = 4
+    """The lower side for a dtype or for options. Other cases are likely to take that path."""
 
 
 @dataclass
@@ -49,6 +51,7 @@ def _wanted(
     checker: Checker, sweep: Sweep, variants: list[Case], found: Paths
 ) -> Iterator[tuple[Why, Case]]:
     known: set[Threshold] = set()
+    general: list[Threshold] = []
     met: set[Hashable] = set()
 
     def is_new(*what: Hashable) -> bool:
@@ -71,22 +74,24 @@ def _wanted(
                 at = f"{sweep.label} = {line.too_long:,}"
                 found.notes.append(f"no threshold was sought from {at} on: tracing takes too long")
 
-        paths = line.paths
+        # Those of the plain call count in every program, where a cache may hide the branch.
+        paths, general = line.paths, thresholds if variant is variants[0] else general
         for threshold in dict.fromkeys([*thresholds, *sorted(known, key=lambda t: t.below)]):
             below, above = (paths.get(size) for size in (threshold.below, threshold.above))
-            if below is None or above is None or below == above:
+            if below is None or above is None or (below == above and threshold not in general):
                 continue
             reasons = {
                 Why.THRESHOLD: threshold not in known,
                 Why.PATH: is_new(*(below.items() ^ above.items())),
                 Why.DTYPE: is_new((threshold, variant["dtype"])),
-                Why.OPTIONS: variant is variants[-1],
+                Why.OPTIONS: variant in variants[-2:],
             }
             if threshold not in known:
                 known.add(threshold)
                 found.thresholds.append(_describe(sweep, threshold, variant, variants[0]))
             for why in [why for why, holds in reasons.items() if holds][:1]:
-                yield from ((why, point(size)) for size in (threshold.above, threshold.below))
+                yield why, point(threshold.above)
+                yield why if why <= Why.PATH else Why.BELOW, point(threshold.below)
 
         # Two conditions together, such as a long sequence and no remainder, are a path too.
         varying = {site for site, *_ in line.changes()}
@@ -128,7 +133,7 @@ def _choose(checker: Checker, wanted: list[tuple[Why, Case]], found: Paths) -> N
     limit = checker.settings.memory_limit
     left, chosen = 2 * limit, dict[str, Case]()
     too_large: dict[str, float] = {}
-    too_many = []
+    too_many, in_part = [], []
     for why, point in wanted:
         size = checker.suite.operator.run_bytes(point.sizes) / 1e9
         if point.input in chosen:
@@ -140,11 +145,15 @@ def _choose(checker: Checker, wanted: list[tuple[Why, Case]], found: Paths) -> N
             too_large.setdefault(point.at, size)
         elif why <= Why.PATH:
             too_many.append(point.at)
+        elif point.at not in (*too_large, *too_many):
+            in_part.append(point.at)
     found.programs = list(chosen.values())
     if too_large:
         sizes = ", ".join(f"{at} ({size:,.1f} GB)" for at, size in too_large.items())
         found.notes.append(f"too large to check within --attn-memory-limit={limit:g}: {sizes}")
-    if too_many:
-        found.notes.append(
-            f"too many paths to check them all at {', '.join(dict.fromkeys(too_many))}"
-        )
+    for what, places in (
+        ("too many paths to check them all", too_many),
+        ("not every dtype and option was checked", in_part),
+    ):
+        if places:
+            found.notes.append(f"{what} at {', '.join(dict.fromkeys(places))}")

@@ -57,7 +57,7 @@ class Suite:
     @property
     def words(self) -> list[str]:
         """Every value that a pattern may name, claimed or not."""
-        return [*self.operator.space.axis_of, *self.space.axis_of]
+        return [*self.operator.space.axis_of, *self.space.axis_of, *self.space.like]
 
     @property
     def unclaimed(self) -> list[str]:

@@ -55,10 +55,10 @@ class Line:
 
     @property
     def ends(self) -> list[int]:
-        """The fewest sizes that show a threshold or a remainder. The largest is a round one."""
+        """The fewest sizes that show a threshold or a remainder."""
         claimed = list(filter(self._claimed, self.ladder))
-        least_round = sorted(claimed, key=lambda size: size & -size)
-        return [*claimed[:1], *least_round[:1], *claimed[-1:]]
+        by_roundness = sorted(claimed, key=lambda size: size & -size)
+        return [*claimed[:1], *by_roundness[:1], *by_roundness[-1:], *claimed[-1:]]
 
     def visit(self, sizes: Sequence[int]) -> None:
         for size in sorted(set(sizes) - self._traced.keys()):
@@ -106,6 +106,7 @@ class Line:
         self._record(size, fresh=True)
         after = self._traced[size]
         self._unstable |= {site for site in before.keys() & after if before[site] != after[site]}
+        self._traced[size] = before | after  # A cached helper does not run a second time.
 
     def _record(self, size: int, fresh: bool) -> None:
         if (branches := self._trace(size, fresh)) is None:

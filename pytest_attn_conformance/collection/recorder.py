@@ -16,7 +16,7 @@ from ..contract.findings import CRASHED, HOST_ERROR
 from ..errors import SetupError
 from ..files import require_writable, write_atomically
 from ..known import failures_file
-from ..known.entry import KnownFailure
+from ..known.entry import KnownFailure, bare_id
 from ..planning.axes import GROUPS
 from ..reporting import terminal
 from ..reporting.record import CaseResult, Run, SuiteInfo, SuiteResult
@@ -141,7 +141,11 @@ class Recorder:
 
     def _update_file(self, path: Path) -> None:
         failing = [(self._cases[id].suite, entry) for id, entry in sorted(self._entries.items())]
-        passing = [(case.suite, case.case) for case in self._cases.values() if case.stale_entries]
+        passing = [
+            (case.suite, case.case)
+            for case in self._cases.values()
+            if case.case.lower() in map(bare_id, case.stale_entries)
+        ]
         with self._writing(path):
             added, dropped = failures_file.update(path, failing, passing)
             self._notes.append(f"known failures: {added} added and {dropped} dropped in {path}")

@@ -34,7 +34,7 @@ def write(
     heading = textwrap.fill(about, 100, initial_indent="# ", subsequent_indent="# ")
     expected = expected_of(workload, checker.precision(case))
     script = checker.executor.script(workload, expected, _function(registration, spec, folders))
-    name = re.sub(r"[^A-Za-z0-9]+", "_", f"{label} {case.name}").strip("_")
+    name = re.sub(r"[^A-Za-z0-9]+", "_", f"{label} {case.at} {case.name}").strip("_")
     return f"repro_{name[-200:]}.py", f"{heading}\n{script}"
 
 

@@ -59,7 +59,7 @@ class Subject:
                 )
             else:
                 text += "\nfor a standalone script, add --attn-repro=DIR"
-        if result.outcome == "failed" and item.config.getoption("attn_known_failures_update"):
+        if result.outcome == "failed" and checker.settings.updating:
             result = self._after_the_update(item, result)
         item.payload["result"] = asdict(result)
         item.user_properties += [
@@ -92,9 +92,8 @@ class Subject:
                 return replace(result, outcome="passed", kinds=[], message="", ratio=None)
             return replace(result, outcome="known-failure", reason=result.cause)
         kept = [entry for entry in self.known if not entry.is_dropped_by(item.name)]
-        if result.stale_entries and not excuses.expecting_failure(
-            self.checker, item.case, kept, item.name
-        ):
+        left = excuses.expecting_failure(self.checker, item.case, kept, item.name)
+        if result.stale_entries and not any(e.describe() in result.stale_entries for e in left):
             reason = "no longer a known failure"
             return replace(result, outcome="passed", kinds=[], message="", reason=reason)
         return result

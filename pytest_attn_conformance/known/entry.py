@@ -15,6 +15,10 @@ from ..versions import is_installed
 KINDS = ("values", "gradient", "shape", "dtype", "not-finite", "raised", "fell-back", "memory")
 
 
+def bare_id(text: str) -> str:
+    return text.rpartition("::")[2].strip().lower()
+
+
 @dataclass(frozen=True, kw_only=True)
 class KnownFailure:
     """Names one `case` by its id, or every case that matches the pattern `when`.
@@ -91,18 +95,18 @@ class KnownFailure:
             return run.has(self.when)
         if self.names(case.id) or self.names(test):
             return not self.inputs or run.input.lower() in map(str.lower, self.inputs)
-        # A case that is named for a hard input stands for that input on other programs too.
-        values = re.split(r"[\[+\]]", self._id)
-        elsewhere = run.extra and not self.inputs
-        return elsewhere and any(in_family(run[INPUT], value) for value in values)
+        return False
 
-    @property
-    def _id(self) -> str:
-        return (self.case or "").rpartition("::")[2].strip().lower()
+    def stands_for(self, run: Case) -> bool:
+        """A case that is named for a hard input stands for that input on other programs too."""
+        values = re.split(r"[\[+\]]", bare_id(self.case or ""))
+        if run["dtype"] == "float32" and {"bfloat16", "float16"} & set(values):
+            return False
+        return run.extra and not self.inputs and any(in_family(run[INPUT], v) for v in values)
 
     def names(self, test: str) -> bool:
         """`test` is a case's id, with the parameters of the host's fixtures in it if it has any."""
-        return self._id == test.lower()
+        return bare_id(self.case or "") == test.lower()
 
     def is_dropped_by(self, test: str) -> bool:
         """Whether an update removes it when `test` passes. Any other entry may still hold."""

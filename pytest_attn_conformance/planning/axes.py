@@ -74,6 +74,8 @@ class Space:
     """The patterns that a declaration leaves out. They bind all that runs, planned or not."""
     like: Mapping[str, str] = field(default_factory=dict)
     """A value is also left out wherever the value that it is like would be."""
+    harder_than: Mapping[str, str] = field(default_factory=dict)
+    """An added input is left out, or excused, wherever the one that it outdoes is."""
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -102,7 +104,16 @@ class Space:
         program = {**row, INPUT: self.defaults[INPUT]}
         needs = self.inputs.get(row[INPUT])
         applies = needs == "" or (needs is not None and parse(needs).matches(program.values()))
-        return applies and self.claims(row)
+        milder = {**row, INPUT: self.harder_than.get(row[INPUT], row[INPUT])}
+        return applies and self.claims(row) and self.claims(milder)
+
+    def readings(self, run: "Case", test: "Case") -> list["Case"]:
+        """The run, and what else a known failure may call it."""
+        inputs = [run[INPUT], *[test[INPUT]] * bool(run.at)]
+        if run.extra and run[INPUT] in self.harder_than:
+            inputs.append(self.harder_than[run[INPUT]])
+        rows = run.values, {axis: self.like.get(v, v) for axis, v in run.values.items()}
+        return [replace(run, values={**row, INPUT: name}) for row in rows for name in inputs]
 
     def can_run(self, row: Mapping[str, str]) -> bool:
         """Whether the row is one that could be planned, or such a program on a hard input."""

@@ -34,24 +34,61 @@ def expecting_failure(
     ]
 
 
-def reasons(
-    entries: Sequence[KnownFailure], case: Case, test: str, runs: Sequence[tuple[Case, Verdict]]
-) -> list[str | None]:
-    """For each run, the entries' reasons if between them they cover every finding.
+def covering(
+    checker: Checker, known: Sequence[KnownFailure], case: Case, test: str, run: Case
+) -> list[KnownFailure]:
+    """An update may drop an entry of the file, so then none stands for another case's input."""
+    readings = checker.suite.space.readings(run, case)
+    return [
+        entry
+        for entry in in_force(checker, known)
+        for stays in [not (checker.settings.updating and entry.always and entry in known)]
+        if any(entry.covers(case, test, r) or (stays and entry.stands_for(r)) for r in readings)
+    ]
+
+
+def excusing(
+    checker: Checker,
+    known: Sequence[KnownFailure],
+    case: Case,
+    test: str,
+    runs: Sequence[tuple[Case, Verdict]],
+) -> list[list[KnownFailure]]:
+    """For each run, an entry for each finding, or none unless they cover every finding.
 
     An array that is known to be wrong on ordinary values may be wrong in any way on hard ones.
     """
-    wrong_already: dict[str, str] = {}
+    wrong_already: dict[str, KnownFailure] = {}
     found = []
     for run, verdict in runs:
-        covering = [entry for entry in entries if entry.covers(case, test, run)]
+        entries = covering(checker, known, case, test, run) if verdict.findings else []
         if not run.extra:
             wrong_already = {}
         given = []
-        for finding in verdict.findings:
-            reason = next((e.reason for e in covering if e.excuses(finding.kind, finding.text)), "")
-            if reason and finding.about and not run.extra:
-                wrong_already[finding.about] = reason
-            given.append((reason or wrong_already.get(finding.about, "")) * (finding.kind in KINDS))
-        found.append("; ".join(dict.fromkeys(given)) if given and all(given) else None)
+        for finding in (finding for finding in verdict.findings if finding.kind in KINDS):
+            entry = next((e for e in entries if e.excuses(finding.kind, finding.text)), None)
+            if entry and finding.about and not run.extra:
+                wrong_already[finding.about] = entry
+            if entry := entry or wrong_already.get(finding.about):
+                given.append(entry)
+        found.append(given if len(given) == len(verdict.findings) else [])
     return found
+
+
+def stale(
+    checker: Checker,
+    known: Sequence[KnownFailure],
+    case: Case,
+    test: str,
+    runs: Sequence[tuple[Case, Verdict]],
+) -> list[KnownFailure]:
+    """The entries of a passing test that excuse nothing in it. Those of one name count as one."""
+    needed = {
+        entry.describe()
+        for run, verdict in runs
+        for finding in verdict.findings
+        for entry in covering(checker, known, case, test, run)
+        if entry.excuses(finding.kind, finding.text)
+    }
+    expecting = expecting_failure(checker, case, known, test)
+    return [entry for entry in expecting if entry.describe() not in needed]

@@ -64,8 +64,10 @@ def conclude(
     runs, result = examined.runs, pending(checker.suite.label, case, test)
     if not runs:
         return replace(result, reason=_lacks_input(checker)), case
-    entries = excuses.in_force(checker, known)
-    reasons = excuses.reasons(entries, case, test, runs)
+    reasons = [
+        "; ".join(dict.fromkeys(entry.reason for entry in entries))
+        for entries in excuses.excusing(checker, known, case, test, runs)
+    ]
     failing = [
         run for run, reason in zip(runs, reasons, strict=True) if run[1].findings and not reason
     ]
@@ -86,13 +88,13 @@ def conclude(
     if failing:
         # An error that is not the function's must not hide behind one that is.
         run, verdict = min(failing, key=lambda run: set(run[1].kinds) <= set(KINDS))
-        listed = [entry for entry in entries if entry.covers(case, test, run)]
+        listed = excuses.covering(checker, known, case, test, run)
         return _failed(checker, result, run, verdict, listed)
 
     if passes(checker, case, result):
         ratios = [verdict.ratio for _, verdict in passing if verdict.ratio is not None]
         result = replace(result, outcome="passed", ratio=_rounded(max(ratios, default=None)))
-        stale = [] if excused else excuses.expecting_failure(checker, case, known, test)
+        stale = excuses.stale(checker, known, case, test, runs)
         return _although_listed(checker, result, stale, known) if stale else result, case
     if excused:
         run, verdict = next(run for run in runs if run[0].input in excused)

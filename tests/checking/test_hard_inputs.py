@@ -49,7 +49,7 @@ def test_one_input_can_be_chosen(outcome, name, state):
 
 
 def test_an_unsupported_pattern_leaves_out_the_input_where_it_matches(outcome):
-    unsupported = ["causal+low-logits|overflow"]
+    unsupported = ["causal+low-logits"]
     result = outcome(unsupported=unsupported)
     assert result.outcome == "passed" and not set(LOW) & set(result.passed_inputs)
     assert set(LOW) < set(outcome("default", unsupported=unsupported).passed_inputs)
@@ -59,13 +59,18 @@ def test_an_unsupported_pattern_leaves_out_the_input_where_it_matches(outcome):
     ("entries", "left"),
     [
         ([{"when": "causal+low-logits|overflow"}], []),
-        ([{"when": "low-logits"}], ["overflow"]),
+        ([{"when": "overflow"}], LOW[:2]),
+        ([{"when": "low-logits-extreme"}], LOW[:1]),
         ([{"when": "low-logits|overflow", "kinds": ["values"]}], LOW),
-        ([{"case": "masks[causal]", "inputs": LOW[:2]}], ["overflow"]),
-        ([{"case": "edges[low-logits]"}, {"case": "edges[float16+overflow]"}], []),
+        ([{"case": "masks[causal]", "inputs": LOW[:1]}], LOW[1:]),
+        ([{"case": "edges[low-logits]"}], []),
+        ([{"case": "edges[float16+overflow]"}], LOW),
         ([{"case": "core[default]"}], LOW),
     ],
-    ids=["pattern", "narrow", "other-kind", "inputs", "cases-of-those-inputs", "other-case"],
+    ids=[
+        *("pattern", "narrow", "harder-input", "other-kind", "inputs"),
+        *("case-of-that-input", "half-precision-case", "other-case"),
+    ],
 )
 def test_a_known_failure_excuses_the_inputs_that_it_covers(outcome, entries, left):
     result = outcome(known=[KnownFailure(reason="r", **entry) for entry in entries])
@@ -77,6 +82,28 @@ def test_a_known_failure_excuses_the_inputs_that_it_covers(outcome, entries, lef
 def test_an_entry_for_inputs_that_all_pass_is_stale(outcome):
     entry = KnownFailure(case="core[default]", inputs=LOW, reason="r")
     assert outcome("default", [entry]).kinds == ["now-passes"]
+
+
+def test_an_entry_that_excuses_nothing_is_stale_beside_one_that_does(outcome):
+    dead = KnownFailure(case="masks[causal]", kinds=["raised"], reason="r")
+    live = KnownFailure(when="causal+low-logits", reason="r")
+    assert outcome(known=[dead, live]).stale_entries == ["masks[causal]"]
+
+
+def test_an_update_does_not_lean_on_an_entry_that_it_may_drop(outcome):
+    entry = KnownFailure(case="edges[low-logits]", reason="r")
+    result = outcome(known=[entry], settings=Settings(updating=True))
+    assert [failed["input"] for failed in result.failed_inputs] == LOW
+
+
+def test_a_pattern_covers_the_sizes_like_its_own(start, attend):
+    def function(q, k, v):
+        return attend(q, k, v) * q.dtype.type(1 + (q.shape[-1] > 128))
+
+    checker, cases = start(function)
+    case = next(case for case in cases.values() if case.has("head-dim-160"))
+    entry = KnownFailure(when="head-dim-256", reason="r")
+    assert conclude(checker, case, [entry])[0].outcome == "known-failure"
 
 
 def test_a_listed_fault_stays_excused_when_a_hard_input_shows_it_in_another_way(start, attend):

@@ -1,6 +1,7 @@
 """Finding the sizes at which plain Python takes another path."""
 
 import sys
+from functools import cache
 
 import pytest
 
@@ -59,6 +60,10 @@ def test_only_the_declared_sizes_are_tried():
     _, found = searched(lambda n: tried.append(n) or three_paths(n), range(128, 70_000, 128))
     assert found == [(2944, 3072)] and not any(n % 128 for n in tried)
     assert searched(three_paths, claimed=lambda n: n < 1000)[1] == [(8, 9)]
+
+
+def test_a_threshold_in_a_cached_helper():
+    assert searched(cache(three_paths))[1] == [(8, 9), (3000, 3001)]
 
 
 def test_a_set_up_that_runs_once_is_no_threshold():
