@@ -47,6 +47,19 @@ def test_rounded_logits_get_their_remedy_and_another_fault_does_not():
     assert "hint" not in failure(lambda q, k, v: 2 * right(q, k, v), "bfloat16+high-logits")
 
 
+def test_a_mask_value_that_is_too_high_is_not_blamed_on_rounded_logits():
+    checker = checker_for(build(right), Settings())
+    cases = [c for c in checker.suite.plan.cases if c.has("bfloat16+causal")]
+    run = next(run for run in checker.suite.space.on_each_input(cases[0]) if run.has("overflow"))
+    assert advice.hint(checker.suite, run, ["values"], "") is None
+
+
+def test_the_kernel_is_checked_on_a_chosen_input():
+    settings = {"backend": "cudnn", "input": "low-logits"}
+    function = attention_impl(lambda q, k, v: right(q, k, v), dtypes=["bfloat16"])
+    assert "cuDNN" in failure(function, "default", **settings)
+
+
 @pytest.mark.parametrize(
     ("dtype", "name", "settings", "remedy"),
     [
