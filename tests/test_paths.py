@@ -76,6 +76,15 @@ def test_a_dtype_that_no_longer_fits_is_named():
     assert any(note.startswith("not every dtype and option") for note in found.notes)
 
 
+def test_a_function_that_is_slow_to_trace_meets_its_options_together(monkeypatch):
+    def function(q, k, v, is_causal=False):
+        return -q if is_causal and k.shape[1] > 500 else q
+
+    monkeypatch.setattr(paths, "ENOUGH_CALLS", 0)
+    found = search(function, "S")
+    assert places(found) == ["S = 500|501"] and found.notes[0].startswith("tracing is slow")
+
+
 def test_a_path_that_needs_a_length_and_no_remainder():
     def function(q, k, v):
         long, whole = k.shape[1] > 1000, k.shape[1] % 64 == 0

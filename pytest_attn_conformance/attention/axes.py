@@ -47,10 +47,11 @@ def shape_name(T: int, S: int) -> str:
 
 
 # For each class of T, a shape for each class of S. None is too costly to have.
+# Five or six bfloat16 keys, repeated for a group of heads, can crash the CPU compiler of jax 0.12.1.
 KEY_CLASSES = ("few", "on-block", "off-block", "thousands", "tens-of-thousands")
 SHAPES_BY_CLASS = {
-    "one": ((1, 5), (1, 512), (1, 300), (1, 8200), (1, 33000)),
-    "few": ((6, 6), (2, 256), (16, 777), (5, 4096), (4, 20000)),
+    "one": ((1, 4), (1, 512), (1, 300), (1, 8200), (1, 33000)),
+    "few": ((8, 8), (2, 256), (16, 777), (5, 4096), (4, 20000)),
     "on-block": ((128, 8), (256, 256), (128, 334), (128, 2560), (128, 16512)),
     "off-block": ((200, 3), (100, 384), (333, 333), (70, 3001), None),
 }

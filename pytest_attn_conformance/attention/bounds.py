@@ -61,6 +61,11 @@ def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
     empty, padded = ~s.seen.swapaxes(1, 2).any(-1), padded_rows(arrays)
     if "empty-rows" not in options["strict"]:
         bounds["output"] = np.where((empty & ~padded)[..., None], np.inf, bounds["output"])
+    if "bias" in arrays:
+        # Such a bias is no higher than what a kernel hides keys with, so the row is as if empty.
+        highest = np.where(s.seen, arrays["bias"].astype(np.float32), -np.inf).max(-1)
+        lowest = highest.swapaxes(1, 2) == float(ml_dtypes.finfo(arrays["bias"].dtype).min)
+        bounds["output"] = np.where(lowest[..., None], np.inf, bounds["output"])
     if "padded-rows" in options["loose"]:
         bounds["output"] = np.where(padded[..., None], np.nan, bounds["output"])
     bounds["residual"] = np.where(empty, np.nan, bounds["residual"])

@@ -40,7 +40,7 @@ def _inputs(declaration: AttentionDeclaration) -> dict[str, str]:
     limits: list[tuple[str, str]] = []
     if "logits" in declaration.loose:  # Rounded to these dtypes, such logits keep no digit.
         limits += [(name, "float32") for name in INPUTS if name.endswith("-extreme")]
-        limits += [("huge-bias", "!bfloat16"), ("lowest-bias", "!float16")]
+        limits += [("huge-bias", "!bfloat16")]
     if declaration.softcap_after_bias:  # Then no bias can hide a key.
         limits += [("infinite-bias", "!softcap"), ("lowest-bias", "!softcap")]
     inputs = dict(INPUTS)

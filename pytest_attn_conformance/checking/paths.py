@@ -14,6 +14,9 @@ from .suite import Suite
 from .thresholds import Line, Threshold
 
 MOST_PROGRAMS = 24
+ENOUGH_CALLS = 4_000_000
+"""Of Python functions, along one size. Past that, single dtypes and options are not searched."""
+_SLOW = "tracing is slow, so some dtypes and options were searched for thresholds only together"
 
 
 class Why(IntEnum):
@@ -60,7 +63,12 @@ def _wanted(
         return new
 
     checker.executor.forget_traces()
+    calls = 0
     for variant in variants:
+        if calls > ENOUGH_CALLS and variant not in variants[-2:]:
+            if _SLOW not in found.notes:
+                found.notes.append(_SLOW)
+            continue
         point, line = partial(_point, checker.suite, sweep, variant), _line(checker, sweep, variant)
         # Most programs change where an earlier one did, and a few traces show that.
         line.visit([*line.ends, *(size for t in known for size in (t.below, t.above))])
@@ -74,6 +82,7 @@ def _wanted(
                 at = f"{sweep.label} = {line.too_long:,}"
                 found.notes.append(f"no threshold was sought from {at} on: tracing takes too long")
 
+        calls += line.calls
         # Those of the plain call count in every program, where a cache may hide the branch.
         paths, general = line.paths, thresholds if variant is variants[0] else general
         for threshold in dict.fromkeys([*thresholds, *sorted(known, key=lambda t: t.below)]):

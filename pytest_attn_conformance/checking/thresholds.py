@@ -42,6 +42,8 @@ class Line:
         self._unstable: set[Site] = set()
         self.too_long: int | None = None
         """The least size at which tracing was given up."""
+        self.calls = 0
+        """What all its traces have cost."""
 
     @property
     def ladder(self) -> list[int]:
@@ -112,6 +114,7 @@ class Line:
         if (branches := self._trace(size, fresh)) is None:
             self.too_long = min(size, self.too_long or size)
         else:
+            self.calls += branches.calls
             self._traced[size] = {**branches.steps, _ENDING: frozenset([branches.ending])}
 
     def _between(self, below: int, above: int) -> int | None:

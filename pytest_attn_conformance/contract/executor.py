@@ -51,6 +51,8 @@ class Branches:
     """For each instruction, named by its place in the source, those that came next."""
     ending: str = ""
     """The type of the exception that ended it, if one did."""
+    calls: int = 0
+    """Of any Python function: a cost that does not depend on the machine."""
 
 
 class Raised(Exception):

@@ -26,13 +26,13 @@ class _TooLong(BaseException):
 class _Recorder:
     def __init__(self, is_plumbing: Callable[[str], bool]) -> None:
         self.steps: dict[CodeType, dict[int, set[Hashable]]] = defaultdict(lambda: defaultdict(set))
-        self._is_plumbing, self._calls = is_plumbing, 0
+        self._is_plumbing, self.calls = is_plumbing, 0
         self._watched: dict[str, bool] = {}
         self._previous: dict[int, tuple[dict[int, set[Hashable]], int | None]] = {}
 
     def enters(self, frame: FrameType) -> bool:
         """Whether the frame's instructions are wanted."""
-        self._calls += 1
+        self.calls += 1
         file = frame.f_code.co_filename
         if file not in self._watched:
             ours = is_ours(file) or library_of(frame) in _NOT_A_KERNEL
@@ -43,7 +43,7 @@ class _Recorder:
         return self._watched[file]
 
     def step(self, frame: FrameType, offset: int) -> None:
-        if self._calls > MOST_CALLS:
+        if self.calls > MOST_CALLS:
             raise _TooLong
         # A generator may have started before the recording did.
         following, previous = self._previous.get(id(frame)) or (self.steps[frame.f_code], None)
@@ -117,7 +117,7 @@ def record(work: Callable[[], object], is_plumbing: Callable[[str], bool]) -> Br
     for code, following in recorder.steps.items():
         places = _places(code)
         found |= {(places[at], (code, at)): frozenset(then) for at, then in following.items()}
-    return Branches(found, ending)
+    return Branches(found, ending, recorder.calls)
 
 
 @lru_cache(maxsize=4096)

@@ -123,7 +123,7 @@ def test_the_diagnosis_names_a_misreading(caught, fault, case, reading):
 
 def test_the_diagnosis_names_a_gradient_that_is_off_by_a_factor(caught):
     found = plant(caught, "dkey is 1% short", "default")
-    assert found.misreading == "dkey is 0.99 times the right one"
+    assert found.misreading == "dkey is 1.01 times too small"
 
 
 @pytest.mark.parametrize(

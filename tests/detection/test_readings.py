@@ -9,7 +9,7 @@ from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.correct_attention import CORRECT
 from benchmarks.detection.steps import rounded
 from benchmarks.detection.traced_faults import flash
-from benchmarks.detection.trials import checker
+from benchmarks.detection.trials import checker, runs_of
 
 JAX_NN = ("bias", "mask", "is_causal", "query_seq_lengths", "key_value_seq_lengths")
 
@@ -41,6 +41,14 @@ def test_only_the_strict_reading_wants_empty_rows_zero(kinds):
     assert kinds(mean_of_values, case) == []
     assert kinds(mean_of_values, case, strict=["empty-rows"]) == ["values"]
     assert kinds(FLASH, case, strict=["empty-rows"]) == []
+
+
+def test_a_row_of_the_lowest_bias_need_only_be_finite():
+    base = checker("attention", reference.attention)
+    run = next(r for r in runs_of(base.suite) if r.name == "bias-full+lowest-bias")
+    (call,) = base.workload(run).calls
+    bound = base.suite.operator.oracle(call, base.precision(run))["output"].bound
+    assert np.isinf(bound).all((0, 2, 3)).nonzero()[0].tolist() == [2]
 
 
 def test_only_the_strict_readings_plan_nan_padding_and_jvp():

@@ -78,5 +78,5 @@ def test_logits_that_may_be_rounded_get_no_input_that_would_leave_them_no_digit(
         return {(run["dtype"], run["data"]) for run in runs_of(suite) if run.extra}
 
     lost = added() - added(loose=["logits"])
-    assert {("bfloat16", "huge-bias"), ("float16", "lowest-bias")} <= lost
+    assert ("bfloat16", "huge-bias") in lost
     assert "float32" not in dict(lost)

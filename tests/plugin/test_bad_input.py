@@ -109,7 +109,7 @@ def test_a_file_inside_a_package_keeps_its_relative_imports(pytester):
         ({"on": {"gpu": {"backnd": "cudnn"}}}, "Did you mean 'backend'?"),
         ({"shapes": [{**SHAPE, "K": 3}]}, "N=4 is not a multiple of K=3"),
         ({"shapes": [{**SHAPE, "options": "mask-full"}]}, "unknown claimed value 'mask-full'"),
-        ({"shapes": [{**SHAPE, "T": 10**5, "S": 10**5}]}, "past the limit of 4 GB"),
+        ({"shapes": [{**SHAPE, "T": 10**12}]}, "even when it is checked on a sample"),
         ({"known_failures": [KnownFailure(when="casual", reason="r")]}, "Did you mean 'causal'?"),
     ],
 )
