@@ -85,6 +85,15 @@ def test_a_function_that_is_slow_to_trace_meets_its_options_together(monkeypatch
     assert places(found) == ["S = 500|501"] and found.notes[0].startswith("tracing is slow")
 
 
+def test_an_interpreted_kernel_gets_smaller_calls():
+    def function(q, k, v):
+        return -q if k.shape[1] > 60_000 else q
+
+    assert search(function, "S").programs
+    found = search(function, "S", backend="splash")
+    assert not found.programs and "in the Pallas interpreter" in found.notes[0]
+
+
 def test_a_path_that_needs_a_length_and_no_remainder():
     def function(q, k, v):
         long, whole = k.shape[1] > 1000, k.shape[1] % 64 == 0

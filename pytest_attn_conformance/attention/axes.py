@@ -47,7 +47,7 @@ def shape_name(T: int, S: int) -> str:
 
 
 # For each class of T, a shape for each class of S. None is too costly to have.
-# Five or six bfloat16 keys, repeated for a group of heads, can crash the CPU compiler of jax 0.12.1.
+# Five or six bfloat16 keys, repeated for a group of heads, can crash jax 0.12.1's CPU compiler.
 KEY_CLASSES = ("few", "on-block", "off-block", "thousands", "tens-of-thousands")
 SHAPES_BY_CLASS = {
     "one": ((1, 4), (1, 512), (1, 300), (1, 8200), (1, 33000)),

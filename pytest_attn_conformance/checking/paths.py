@@ -139,7 +139,11 @@ def _describe(sweep: Sweep, threshold: Threshold, variant: Case, usual: Case) ->
 
 def _choose(checker: Checker, wanted: list[tuple[Why, Case]], found: Paths) -> None:
     """Each within the memory limit, and all together within twice that, which bounds the time."""
-    limit = checker.settings.memory_limit
+    limit, evidence = checker.settings.memory_limit, checker.evidence
+    within = f"--attn-memory-limit={limit:g}"
+    if evidence.level != "device" and evidence.backend in ("splash", "pallas"):
+        # The interpreter's time grows with the square of a call's size.
+        limit, within = limit / 8, f"an eighth of {within}, in the Pallas interpreter"
     left, chosen = 2 * limit, dict[str, Case]()
     too_large: dict[str, float] = {}
     too_many, in_part = [], []
@@ -159,7 +163,7 @@ def _choose(checker: Checker, wanted: list[tuple[Why, Case]], found: Paths) -> N
     found.programs = list(chosen.values())
     if too_large:
         sizes = ", ".join(f"{at} ({size:,.1f} GB)" for at, size in too_large.items())
-        found.notes.append(f"too large to check within --attn-memory-limit={limit:g}: {sizes}")
+        found.notes.append(f"too large to check within {within}: {sizes}")
     for what, places in (
         ("too many paths to check them all", too_many),
         ("not every dtype and option was checked", in_part),
