@@ -87,7 +87,7 @@ def test_a_function_that_is_slow_to_trace_meets_its_options_together(monkeypatch
 
 def test_an_interpreted_kernel_gets_smaller_calls():
     def function(q, k, v):
-        return -q if k.shape[1] > 60_000 else q
+        return -q if k.shape[1] > 66_000 else q
 
     assert search(function, "S").programs
     found = search(function, "S", backend="splash")
