@@ -99,7 +99,7 @@ def test_each_check_fails(function, case, kind, text):
 
 def test_a_gradient_off_by_a_factor_is_named():
     function = with_rules(gradients=lambda q, k, v: (0 * q, k / 2, v))
-    assert verdict(function).misreading == "dquery is zero; dkey is 0.5 times the right one"
+    assert verdict(function).misreading == "dquery is all zero; dkey is 2 times too small"
 
 
 def test_another_layout_and_other_keyword_names_take_one_decorator():

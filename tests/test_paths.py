@@ -8,8 +8,6 @@ from benchmarks.detection.trials import checker
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.checking import paths
 
-pytestmark = pytest.mark.jax_version
-
 
 def search(function, letter, operator="attention", **settings):
     real = checker(operator, function, **settings)
@@ -103,6 +101,7 @@ def test_a_path_that_needs_a_length_and_no_remainder():
     assert any(S > 1000 and S % 64 == 0 for S in sizes)
 
 
+@pytest.mark.jax_version
 @pytest.mark.parametrize("rule", ["vjp", "jvp"])
 def test_a_threshold_in_a_differentiation_rule(rule):
     def by_size(x):
@@ -117,6 +116,7 @@ def test_a_threshold_in_a_differentiation_rule(rule):
     assert "T = 200|201" in places(search(function, "T"))
 
 
+@pytest.mark.jax_version
 def test_a_threshold_inside_a_jitted_helper():
     helper = jax.jit(lambda k: -k if k.shape[1] > 77 else k)
     function = attention_impl(lambda q, k, v: q + helper(k).sum(), dtypes=["float32"])

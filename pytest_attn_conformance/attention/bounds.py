@@ -63,7 +63,7 @@ def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
         bounds["output"] = np.where((empty & ~padded)[..., None], np.inf, bounds["output"])
     if "bias" in arrays:
         # Such a bias is no higher than what a kernel hides keys with, so the row is as if empty.
-        highest = np.where(s.seen, arrays["bias"].astype(np.float32), -np.inf).max(-1)
+        highest = np.where(s.seen, arrays["bias"].astype(np.float64), -np.inf).max(-1)
         lowest = highest.swapaxes(1, 2) == float(ml_dtypes.finfo(arrays["bias"].dtype).min)
         bounds["output"] = np.where(lowest[..., None], np.inf, bounds["output"])
     if "padded-rows" in options["loose"]:

@@ -13,17 +13,24 @@ def run(pytester, *flags):
     return json.loads((pytester.path / "r.json").read_text())["suites"]
 
 
-@pytest.mark.jax_version
-def test_cudnn_attention_in_full(pytester):
-    (suite,) = run(pytester, "--attn-impl=cudnn")
+# The large calls and the searches take most of the time, and have tests of their own.
+SMALL = ("-k", "not (paths or batched-many or long or block)")
+NAMED = "--attn-group=core,masks,transforms,edges"
+
+
+@pytest.mark.parametrize(
+    "groups", [pytest.param(NAMED, marks=pytest.mark.jax_version), "--attn-group=pairs"]
+)
+def test_cudnn_attention(pytester, groups):
+    (suite,) = run(pytester, "--attn-impl=cudnn", groups, *SMALL)
     passed = [case for case in suite["cases"] if case["outcome"] == "passed"]
-    assert len(passed) >= 60 and all(case["fused"] for case in passed)
+    assert len(passed) >= 10 and all(case["fused"] for case in passed)
     assert suite["evidence"] == "simulated"
 
 
 @pytest.mark.jax_version
-def test_cudnn_lstm_in_full(pytester):
-    (suite,) = run(pytester, "--lstm-impl=cudnn")
+def test_cudnn_lstm(pytester):
+    (suite,) = run(pytester, "--lstm-impl=cudnn", NAMED, *SMALL)
     assert len(suite["cases"]) >= 15
     assert {(case["outcome"], case["fused"]) for case in suite["cases"]} == {("passed", True)}
 

@@ -28,9 +28,8 @@ def test_json_and_markdown(out):
     assert 0 < wrong["pairs_passed"] < wrong["pairs"]
     assert any(MARKUP in case["message"] for case in raising["cases"])
     stored = json.loads((Path(__file__).parent / "report_v1_keys.json").read_text())
-    stored[1].insert(stored[1].index("counts"), "notes")
-    stored[2].append("hint")
-    assert [list(report), list(wrong), list(wrong["cases"][0])] == stored
+    for keys, now in zip(stored, (report, wrong, wrong["cases"][0]), strict=True):
+        assert [key for key in now if key in keys] == keys  # Later releases only add keys.
 
     markdown = (out / "report.md").read_text()
     assert "| attention\\[kernels:never_causal\\] | CPU, jax " in markdown
@@ -53,7 +52,8 @@ def test_the_page_in_a_browser(out):
         assert page.locator(".matrix td.failed").all_inner_texts() == ["2 failed", "1 failed"]
         assert MARKUP in page.locator("body").inner_text()
         assert page.locator("script").count() == 0
-        picture = page.locator("figure:visible").first
+        keys, picture = page.locator("figure:visible").all()[:2]
+        assert keys.inner_text().startswith("keys seen in the output")
         assert picture.inner_text().startswith("output: position t across, example down")
         assert picture.locator("svg").bounding_box()["width"] > 100
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
