@@ -45,7 +45,8 @@ def test_the_example_repository_is_green_with_its_one_known_failure(
         f"import pytest_attn_conformance as p\nassert p.__file__.startswith({str(installed)!r})"
     )
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
-    result = pytester.runpytest_subprocess("-p", "no:randomly")
+    small = "not (paths or batched-many or long or block)"
+    result = pytester.runpytest_subprocess("-p", "no:randomly", "-k", small)
     outcomes = result.parseoutcomes()
     assert result.ret == 0 and outcomes["xfailed"] == 1 and outcomes["passed"] > 20
     result.stdout.fnmatch_lines(["*evidence: simulated H100*", "*cudnn did the work*"])

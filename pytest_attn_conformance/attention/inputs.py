@@ -101,7 +101,7 @@ def call(
 
     # What a row holds is open if it sees no key, so nothing may flow back from it.
     rows = {"T": sample["T"]} if "T" in sample else {}
-    defined = visible(arrays, reading | options, rows.get("T")).swapaxes(1, 2).any(-1)
+    defined = np.asarray(visible(arrays, reading | options, rows.get("T")).swapaxes(1, 2).any(-1))
     if case.has("lowest-bias") and "T" in axes["bias"] and size["T"] > ODD_ROW:
         defined[:, rows.get("T", np.arange(size["T"])) == ODD_ROW] = False
     if "padded-rows" not in declaration.loose:

@@ -34,7 +34,7 @@ def read(calls: Sequence[Call], run: Run, wrong: Arrays, precision: Precision) -
     level = [_level(call) for call in calls]
     arrays, cotangent = batched(level[0])
     right = solve(arrays, {**call.reading, **call.options}, cotangent)
-    judged = right.seen.any(-1, keepdims=True)  # What an empty row holds is open.
+    judged = np.asarray(right.seen.any(-1, keepdims=True))  # What an empty row holds is open.
 
     if "output" in wrong and S <= MOST_RUNS * V:
         saw = np.where(judged, weights(level, run)[0] > FAINT / S, right.seen)
