@@ -19,12 +19,16 @@ NAMED = "--attn-group=core,masks,transforms,edges"
 
 
 @pytest.mark.parametrize(
-    "groups", [pytest.param(NAMED, marks=pytest.mark.jax_version), "--attn-group=pairs"]
+    ("groups", "least"),
+    [
+        pytest.param(NAMED, 45, marks=pytest.mark.jax_version, id="named"),
+        pytest.param("--attn-group=pairs", 15, id="pairs"),
+    ],
 )
-def test_cudnn_attention(pytester, groups):
+def test_cudnn_attention(pytester, groups, least):
     (suite,) = run(pytester, "--attn-impl=cudnn", groups, *SMALL)
     passed = [case for case in suite["cases"] if case["outcome"] == "passed"]
-    assert len(passed) >= 10 and all(case["fused"] for case in passed)
+    assert len(passed) >= least and all(case["fused"] for case in passed)
     assert suite["evidence"] == "simulated"
 
 
