@@ -83,8 +83,9 @@ def _wanted(
                 found.notes.append(f"no threshold was sought from {at} on: tracing takes too long")
 
         calls += line.calls
-        # Those of the plain call count in every program, where a cache may hide the branch.
-        paths, general = line.paths, thresholds if variant is variants[0] else general
+        if variant is variants[0]:
+            general = thresholds  # They count in every program, where a cache may hide the branch.
+        paths = line.paths
         for threshold in dict.fromkeys([*thresholds, *sorted(known, key=lambda t: t.below)]):
             below, above = (paths.get(size) for size in (threshold.below, threshold.above))
             if below is None or above is None or (below == above and threshold not in general):

@@ -35,7 +35,7 @@ class Recorder:
         self._settings = settings
         self._plugins = config.pluginmanager
         self._audit = audit
-        self._update = config.getoption("attn_known_failures_update")
+        self._update = self._settings.updating
         self._collect_only = config.getoption("collectonly")
         self._shard = bool(config.getoption("splits", None))
         self._paths = paths(config, "report")

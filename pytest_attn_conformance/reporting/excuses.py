@@ -39,12 +39,12 @@ def covering(
 ) -> list[KnownFailure]:
     """An update may drop an entry of the file, so then none stands for another case's input."""
     readings = checker.suite.space.readings(run, case)
-    return [
-        entry
-        for entry in in_force(checker, known)
-        for stays in [not (checker.settings.updating and entry.always and entry in known)]
-        if any(entry.covers(case, test, r) or (stays and entry.stands_for(r)) for r in readings)
-    ]
+    found = []
+    for entry in in_force(checker, known):
+        stays = not (checker.settings.updating and entry.always and entry in known)
+        if any(entry.covers(case, test, r) or (stays and entry.stands_for(r)) for r in readings):
+            found.append(entry)
+    return found
 
 
 def excusing(
@@ -86,9 +86,9 @@ def stale(
     needed = {
         entry.describe()
         for run, verdict in runs
-        for finding in verdict.findings
+        if verdict.findings
         for entry in covering(checker, known, case, test, run)
-        if entry.excuses(finding.kind, finding.text)
+        if any(entry.excuses(finding.kind, finding.text) for finding in verdict.findings)
     }
     expecting = expecting_failure(checker, case, known, test)
     return [entry for entry in expecting if entry.describe() not in needed]
