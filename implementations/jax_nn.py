@@ -74,6 +74,7 @@ cudnn = attention_impl(
     unsupported=[
         "window-both|window-int|window-right|window-large+!causal",  # JAX documents it.
         "window+tall+!q-lengths+!kv-lengths",  # cuDNN refuses it.
+        "sharded-sequence",  # JAX's rule for partitioning it does.
     ],
     known_failures=[
         KnownFailure(

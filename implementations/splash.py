@@ -75,7 +75,7 @@ def _per_device(kernel: Callable[..., jax.Array], arrays: dict[str, Any]) -> jax
     seq_multiple=BLOCK,
     head_dims=[128, 64],
     value_dim=True,
-    unsupported=["unbatched"],
+    unsupported=["unbatched", "sharded-sequence"],
 )
 def attention(
     query: jax.Array,

@@ -79,11 +79,11 @@ def conformance_test_case(
         if not results:
             return
         checker().executor.release()
-        print(f"\n{built.label}: evidence: {checker().evidence.description}", file=sys.stderr)
+        suite = SuiteResult(outcome.suite_info(checker(), known), results)
+        print(f"\n{built.label}: evidence: {suite.evidence_description}", file=sys.stderr)
         # One shard may rightly hold only unsupported cases; the whole class may not.
-        nothing = SuiteResult(outcome.suite_info(checker(), known), results).checked_nothing
-        if nothing and len(results) == len(cases):
-            raise AssertionError(f"{built.label} {nothing}")
+        if suite.checked_nothing and (len(results) == len(cases) or suite.lowered):
+            raise AssertionError(f"{built.label} {suite.checked_nothing}")
 
     members: dict[str, Any] = {
         "test_" + re.sub(r"\W", "_", f"{case.group}_{case.name}".replace("+", "__")): method(case)

@@ -9,6 +9,14 @@ class Unsupported(Exception):
     """Raise this from an implementation to skip the one case that it was called with."""
 
 
+class NotModelled(Unsupported):
+    """The chip may take this call, or answer this question, but the simulation cannot say how."""
+
+
+class CannotRun(Unsupported):
+    """The program may be right for the target, but nothing on this machine can run it."""
+
+
 class SetupError(ValueError):
     """Bad input or a missing tool. The message is complete, so it is shown without a traceback."""
 

@@ -3,6 +3,7 @@
 PYTEST_DONT_REWRITE
 """
 
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -56,9 +57,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--attn-input", metavar="INPUT", help="Only this input of each case, as a failure names it."
     )
     add("attn_seed", "N", "Other input values, same cases. Default: 0.")
-    add("attn_backend", "KERNEL", "cudnn, splash, pallas or none: what every case must use.")
+    add("attn_forward_only", None, "Check no gradient, as if gradients=False were declared.")
+    add("attn_devices", "N", "Start JAX with N CPU devices, for a mesh that is built on import.")
+    add(
+        "attn_backend",
+        "KERNEL",
+        "What every case must use: cudnn, splash, pallas, a custom call's name, or none.",
+    )
     add("attn_target", "CHIP", "h100, a100, tpu-v5e, tpu-v6e or cpu, where none is attached.")
-    add("attn_require", "EVIDENCE", "Stop unless simulated, compiled or device evidence is there.")
+    add(
+        "attn_require", "EVIDENCE", "The least that counts: lowered, simulated, compiled or device."
+    )
     add("attn_report", "PATH", "Write a .json, .md or .html report.", repeatable=True)
     add("attn_known_failures", "PATH", "A TOML file of cases that are known to fail.")
     group.addoption(
@@ -84,6 +93,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """pytest loads the conftest files of typed paths only, and later ones may not add plugins."""
     flags = early_config.known_args_namespace
+    with suppress(TypeError, ValueError):  # It is reported once pytest is configured.
+        # Before any conftest file, which may import the module that builds the mesh.
+        if (devices := int(flags.attn_devices or early_config.getini("attn_devices") or 0)) > 0:
+            os.environ["JAX_NUM_CPU_DEVICES"] = str(devices)
     if flags.file_or_dir and _names_a_suite(early_config, flags):
         from .collection import folder
         from .errors import SetupError
@@ -108,7 +121,7 @@ def pytest_configure(config: pytest.Config) -> None:
         _activate(config, suites)
         return
     # With no suite these would leave the run green without having done what they say.
-    idle = ("only", "group", "input", "backend", "require", "report", "repro")
+    idle = ("only", "group", "input", "backend", "require", "report", "repro", "forward_only")
     for name in (*idle, "known_failures_update"):
         if config.getoption(f"attn_{name}"):
             raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {_SUITE_FLAGS}")

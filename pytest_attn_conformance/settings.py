@@ -10,7 +10,7 @@ import pytest
 
 from .errors import SetupError, unknown
 from .planning.axes import GROUPS, LEVELS
-from .targets import BACKENDS, EVIDENCE_LEVELS, find_target
+from .targets import BACKENDS, REQUIREMENTS, find_target, require_backend
 
 
 @dataclass(frozen=True)
@@ -31,36 +31,47 @@ class Settings:
     """Whether the run rewrites the known failures."""
     repro: Path | None = None
     input: str | None = None
+    forward_only: bool = False
+    devices: int = 0
+    """How many CPU devices JAX is to start with. 0 leaves that alone."""
 
     def __post_init__(self) -> None:
         checks: tuple[tuple[str, Iterable[str | None], Iterable[str]], ...] = (
             ("level", [self.level], LEVELS),
             ("group", self.groups, GROUPS),
-            ("backend", [self.backend], (*BACKENDS, "none")),
-            ("evidence level", [self.require], EVIDENCE_LEVELS),
+            ("evidence level", [self.require], REQUIREMENTS),
         )
         for what, names, known in checks:
             for name in names:
                 if name is not None and name not in known:
                     raise unknown(what, name, known)
+        require_backend(self.backend)
         if self.target is not None:
             find_target(self.target)
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Settings":
         values: dict[str, Any] = {}
-        for name in ("level", "backend", "target", "require"):
+        for name in ("level", "target", "require"):
             if text := option(config, name):
                 values[name] = text.strip().lower()
+        if text := option(config, "backend").strip():
+            values["backend"] = text.lower() if text.lower() in (*BACKENDS, "none") else text
         if groups := option(config, "group"):
             values["groups"] = tuple(" ".join(groups).lower().replace(",", " ").split()) or ("",)
-        for name, kind in (("seed", int), ("timeout", float), ("memory_limit", float)):
+        for name, kind in (
+            ("seed", int),
+            ("devices", int),
+            ("timeout", float),
+            ("memory_limit", float),
+        ):
             if text := option(config, name):
                 values[name] = _number(name, text, kind)
         for name in ("known_failures", "repro"):
             values[name] = next(iter(paths(config, name)), None)
         for name in ("diagnose", "cache"):
             values[name] = not option(config, f"no_{name}")
+        values["forward_only"] = option(config, "forward_only")
         values["input"] = (config.getoption("attn_input", None) or "").strip() or None
         values["updating"] = config.getoption("attn_known_failures_update", False)
         return cls(**values, ignore_known_failures=config.getoption("runxfail", False))

@@ -1,6 +1,9 @@
 """The chips that code can be checked against. Importing this module does not import jax."""
 
+import difflib
+import re
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Literal
 
 from .errors import SetupError, unknown
@@ -17,6 +20,10 @@ class Target:
     label: str
     device_kind: str = ""
     compute_capability: str = ""
+    cores: int = 0
+    """A GPU's multiprocessors, or the TensorCores of a TPU device."""
+    shared_memory: int = 0
+    """The most bytes that one block of a GPU kernel may ask for."""
 
     @property
     def lowering_platform(self) -> str:
@@ -26,22 +33,46 @@ class Target:
 TARGETS = {
     chip.name: chip
     for chip in (
-        Target("h100", "gpu", "H100", "NVIDIA H100 80GB HBM3", "9.0"),
-        Target("a100", "gpu", "A100", "NVIDIA A100-SXM4-80GB", "8.0"),
-        Target("tpu-v5e", "tpu", "TPU v5e", "TPU v5 lite"),
-        Target("tpu-v6e", "tpu", "TPU v6e", "TPU v6 lite"),
+        Target("h100", "gpu", "H100", "NVIDIA H100 80GB HBM3", "9.0", 132, 232_448),
+        Target("a100", "gpu", "A100", "NVIDIA A100-SXM4-80GB", "8.0", 108, 166_912),
+        Target("tpu-v5e", "tpu", "TPU v5e", "TPU v5 lite", cores=1),
+        Target("tpu-v6e", "tpu", "TPU v6e", "TPU v6 lite", cores=1),
         Target("cpu", "cpu", "CPU", "cpu"),
     )
 }
 BACKENDS = ("cudnn", "splash", "pallas")
 EVIDENCE_LEVELS = ("simulated", "compiled", "device")
-KERNEL_LABELS = {"cudnn": "cuDNN", "splash": "splash", "pallas": "Pallas"}
-# The first target of a backend is its default.
-FITTING_TARGETS = {
+LOWERED = "lowered"
+"""Weaker than these, and no property of the machine: a case has it if its kernel cannot run."""
+REQUIREMENTS = (LOWERED, *EVIDENCE_LEVELS)
+_FITTING_TARGETS = {
     "cudnn": ("h100", "a100"),
     "splash": ("tpu-v5e", "tpu-v6e"),
     "pallas": ("tpu-v5e", "tpu-v6e", "h100", "a100"),
 }
+
+
+def is_custom(backend: str | None) -> bool:
+    """Whether it names a custom call, or several as in `mha_fwd|mha_bwd`."""
+    return backend not in (None, "none", *BACKENDS)
+
+
+def require_backend(backend: object) -> None:
+    """Any other name is a custom call's, unless it looks like a slip."""
+    if backend in (None, "none", *BACKENDS):
+        return
+    slip = difflib.get_close_matches(str(backend).lower(), (*BACKENDS, "none"), cutoff=0.8)
+    if slip or not isinstance(backend, str) or not re.fullmatch(r"[^\s|]+(\|[^\s|]+)*", backend):
+        raise SetupError(f"{unknown('backend', backend, BACKENDS)} Or name a custom call.")
+
+
+def kernel_label(backend: str | None) -> str:
+    return {"cudnn": "cuDNN", "pallas": "Pallas"}.get(name := backend or "pallas", name)
+
+
+def fitting_targets(backend: str) -> tuple[str, ...]:
+    """The first is the backend's default."""
+    return _FITTING_TARGETS.get(backend, tuple(TARGETS))
 
 
 def find_target(name: str) -> Target:
@@ -61,6 +92,10 @@ class Evidence:
     backend: str | None
     target: Target
     description: str
+
+    @property
+    def when_only_lowered(self) -> str:
+        return f"lowered for {self.target.label}, no value checked, jax {version('jax')}"
 
     @property
     def computed_on(self) -> Platform:

@@ -5,6 +5,7 @@ from ..planning.axes import Axis, Grid, Space, Tier
 HALF = "bfloat16|float16"
 RESTRICTED = "?mask-full+?causal+?q-lengths+?kv-lengths+?window-both|window-left"
 EVERYTHING = f"?scale-custom+?bias-full+{RESTRICTED}+?residual+?gqa"
+LONG_DECODE = "wide-decode-long|wide-few+?gqa-many+?kv-lengths+?residual"
 
 # The shapes are named after the T x S matrix of logits.
 SHAPES = {
@@ -149,6 +150,7 @@ BASE = Tier(
                 "sharded-heads",
             ),
             rare=("eager", "vmap-axis-1", "vmap-nested", "vmap-options", "jvp"),
+            sized=("sharded-sequence",),
         ),
         Axis(
             "data",
@@ -287,7 +289,7 @@ UNCOMPILED = Tier(named={"edges": (f"bias-float32+{HALF}+eager",)})
 PATHS = Tier(
     named={
         "edges": (
-            "wide-decode-long|wide-few+?gqa-many+?kv-lengths+?residual",
+            LONG_DECODE,
             f"wide-decode-long|wide-long+{HALF}+high-logits",
             "wide-few+causal+bottom-right",
             "tall-one-key+sinks+?residual",
@@ -317,6 +319,21 @@ SIZES = Tier(
             "softcap-large+?float16",
         ),
     },
+)
+
+# For ring and context-parallel attention.
+SPLIT_SEQUENCES = (
+    "sharded-sequence+?square",
+    "sharded-sequence+?square+causal",
+    "sharded-sequence+?square+?causal+segments",
+    f"sharded-sequence+?{HALF}+?scale-custom+?bias-full+?mask-full+?kv-lengths"
+    "+?window-both|window-left+?residual+?gqa",
+)
+RINGS = Tier(named={"transforms": SPLIT_SEQUENCES})
+
+TUNED = (
+    "?square-blocks",
+    "?square-long-1152x1152|wide-decode-long+?causal+?mha-one+?batch-of-one",
 )
 
 GRID = Grid(
@@ -389,7 +406,7 @@ INPUTS = {
 }
 
 SPACE = Space(
-    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES),
+    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES, RINGS),
     inputs=INPUTS,
     harder_than={"overflow": "low-logits-extreme", "lowest-bias": "infinite-bias"},
     grid=GRID,
@@ -400,6 +417,7 @@ SPACE = Space(
         "unbatched+q-lengths|kv-lengths",  # The contract gives lengths no shape without B.
         "sharded-batch+unbatched|batch-of-one",
         "sharded-heads+mqa",
+        "sharded-sequence+wide-decode",
         "bottom-right+!causal",
         "query-offset+!causal+!window",
         # Values that only vary another option's array.
@@ -414,6 +432,7 @@ SPACE = Space(
     ),
     leading=(
         EVERYTHING,
+        LONG_DECODE,
         "square-blocks+dropout",
         "square-over-block+window-large-edge",
         "softcap+bias-full",

@@ -115,7 +115,11 @@ def _absolute(s: Solution, arrays: Arrays, growth: np.ndarray, underflow: float)
     probs = s.probs * growth + lost
     d_probs = s.keep * (abs(s.d_out) @ abs(s.v).swapaxes(2, 3))
     delta = (s.probs * d_probs).sum(-1, keepdims=True)
-    d_logits = probs * (d_probs + delta) + lost
+    # A softmax may be differentiated through its row maximum, or a running one. That gradient is
+    # zero, but the rounding of the whole row's sum goes to the one key that holds the maximum.
+    highest = np.maximum.accumulate(s.probs, axis=-1)
+    holds_maximum = np.diff(highest, axis=-1, prepend=0.0) > 0
+    d_logits = probs * (d_probs + delta) + 2 * delta * holds_maximum + lost
     d_scores = abs(s.scale) * d_logits + lost
     return gather(
         arrays,

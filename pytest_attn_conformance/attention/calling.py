@@ -16,9 +16,8 @@ def invoke(
     if heads_first:
         operands = [operand.swapaxes(-3, -2) for operand in operands]
 
-    result = function(
-        *operands, **{convention["keywords"].get(k, k): v for k, v in keywords.items()}
-    )
+    spelled = {convention["keywords"].get(k, k): v for k, v in keywords.items()}
+    result = function(*operands, **spelled, **convention["tuning"])
 
     if not options.get("return_residual"):
         results = {"output": result}

@@ -7,7 +7,7 @@ from ..contract.declaration import F
 from ..contract.operator import Operator
 from ..errors import SetupError
 from . import bounds, calling, dropout, inputs, keys_seen, misreadings, sizes
-from .axes import SPACE, VARIANTS
+from .axes import SPACE, TUNED, VARIANTS
 from .declaration import AttentionDeclaration
 from .narrowing import narrow
 
@@ -34,7 +34,7 @@ def _shape_values(size: Mapping[str, int]) -> list[str]:
         raise SetupError(f"N={N} is not a multiple of K={K}")
     return [
         "square" if T == S else "wide" if T < S else "tall",
-        "mha" if K == N else "mqa" if K == 1 else "gqa",
+        sizes.head_family(N, K),
         "batch-of-one" if size["B"] == 1 else "batched",
     ]
 
@@ -50,6 +50,7 @@ OPERATOR = Operator(
     size_values=sizes.size_values,
     sweeps=sizes.sweeps,
     variants=VARIANTS,
+    tuned=TUNED,
     run_bytes=sizes.run_bytes,
     sample=sizes.sample,
     call=inputs.call,

@@ -1,11 +1,13 @@
 """The sizes of an attention case, what they cost, and those that a `paths` case tries."""
 
 from collections.abc import Mapping
+from math import lcm
 
 import numpy as np
 
 from ..contract.operator import Sizes, Sweep
 from ..contract.sampling import Sample, some
+from ..contract.workload import SHARDINGS
 from ..planning.axes import Case
 from .axes import HEADS, SHAPES, SIZED_SHAPES, shape_name
 from .declaration import AttentionDeclaration
@@ -19,16 +21,22 @@ LEAST_ROWS = 32
 def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[str, int]:
     """All different where the case allows, since equal sizes hide swapped axes."""
     multiple = declaration.seq_multiple
+    if case.has("sharded-sequence"):  # Each device's share is a length that it takes, and even.
+        multiple = SHARDINGS["sharded-sequence"][1] * lcm(multiple, 2)
+    if case.has("refused+wide-odd|tall-one-key|wide-under-block|square-192"):
+        multiple = 1  # It is these lengths that the function is to refuse.
     nominal = (SHAPES | SIZED_SHAPES).get(case["shape"], SHAPES["wide"])
     T, S = (-(-n // multiple) * multiple for n in nominal)
     if case.has("wide-under-block"):
         T, S = (n - n % multiple for n in SHAPES["wide-under-block"])
     if case.has("square-blocks") and multiple >= T:
         T = S = 2 * multiple
+    if case.has("wide-decode"):
+        T = 1
     if T == S and not case.has("square"):
         T, S = (T, S + multiple) if case.has("wide") else (T + multiple, S)
     B = 1 if not case.has("batched") else 4 if T * S < 64 * 64 else 2
-    N, K = HEADS[case["heads"]]
+    N, K = (HEADS | head_counts(declaration))[case["heads"]]
     if case.has("batched+square-equal|gqa-many"):
         B = N if case.has("square-equal") else 2
     if case.has("batched") and case["shape"] in SIZED_SHAPES:
@@ -40,6 +48,15 @@ def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[s
     return {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
 
 
+def head_counts(declaration: AttentionDeclaration) -> dict[str, tuple[int, int]]:
+    """The declared ones, by their value on the heads axis."""
+    return {f"{head_family(N, K)}-{N}x{K}": (N, K) for N, K in declaration.heads or ()}
+
+
+def head_family(N: int, K: int) -> str:
+    return "mha" if K == N else "mqa" if K == 1 else "gqa"
+
+
 def affordable(declaration: AttentionDeclaration, row: Mapping[str, str]) -> bool:
     """For the grid of sizes. Its ids follow from these figures, so they must not change."""
     B, T, S, N, H = map(sizes(Case("", "", row), declaration, {}).__getitem__, "BTSNH")
@@ -48,9 +65,13 @@ def affordable(declaration: AttentionDeclaration, row: Mapping[str, str]) -> boo
     return limit >= B * N * ((T + S) * H + T * S)
 
 
-def size_values(size: Sizes) -> dict[str, str]:
+def size_values(size: Sizes, declaration: AttentionDeclaration) -> dict[str, str]:
     N, K = size["N"], size["K"]
-    heads = "mha" if K == N else "mqa" if K == 1 else "gqa-many" if N > 8 * K else "gqa"
+    heads = head_family(N, K)
+    if declaration.heads:
+        heads += f"-{N}x{K}"
+    elif heads == "gqa" and N > 8 * K:
+        heads = "gqa-many"
     return {
         "shape": shape_name(size["T"], size["S"]),
         "head_dim": f"head-dim-{size['H']}",
@@ -63,11 +84,16 @@ def sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
     step = declaration.seq_multiple
 
     def sweep(label: str, allowed: range | list[int], letters: str) -> Sweep:
-        return Sweep(label, allowed, lambda usual, n: _few(usual) | dict.fromkeys(letters, n))
+        return Sweep(label, allowed, lambda usual, n: few(usual) | dict.fromkeys(letters, n))
+
+    def few(usual: Sizes) -> dict[str, int]:
+        return _few(usual) | {a: usual[a] for a in "NK" if declaration.heads}
 
     def with_heads(usual: Sizes, K: int, G: int) -> Sizes:
         return _few(usual) | {"K": K, "N": K * G}
 
+    if letter in "NG" * bool(declaration.heads) + "T" * declaration.decode_only:
+        return []
     lengths = range(step, PAST_16_BITS + 1, step)
     return {
         "B": [sweep("B", range(1, PAST_16_BITS + 1), "B")],

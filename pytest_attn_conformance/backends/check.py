@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..errors import SetupError, unknown
-from ..targets import BACKENDS, Evidence
+from ..errors import CannotRun, SetupError, unknown
+from ..targets import BACKENDS, Evidence, require_backend
 from . import debugging
 from .evidence import active, resolve
 from .inspection import results
@@ -18,6 +18,7 @@ from .inspection.inspected import Inspected, KernelReport, jit
 from .inspection.sites import FusedCall
 from .inspection.work import Work
 from .machine import attached_platform
+from .simulation.stand_ins import own_limits
 from .simulation.state import simulated
 
 __all__ = ["FusedCall", "KernelReport", "assert_fused", "fused_calls", "uses_cudnn_backend"]
@@ -56,7 +57,14 @@ def _inspecting(
         if pure := results.on_copies_of_refs(traced.jaxpr):
             traced = jit(pure).trace(*arrays)
         inspected = Inspected(of_arrays, arrays, traced, evidence, for_values=False)
-        inspected.lower()
+        try:
+            with own_limits():
+                lowered = inspected.lower()
+                if inspected.sites and evidence.level != "device":
+                    lowered.compile()
+        except CannotRun:
+            inspected.stand_in()
+            inspected.evidence = replace(evidence, description=evidence.when_only_lowered)
         yield inspected
 
 
@@ -103,7 +111,7 @@ def assert_fused(
 
     Args:
         fn: Jitted or not. Bind keywords of its own that clash with these by `functools.partial`.
-        backend: "cudnn", "splash" or "pallas".
+        backend: "cudnn", "splash", "pallas", or the start of a custom call's name.
         layers: How many times a kernel has to be applied. A layer that never tries the kernel
             leaves no call site, so only this count can miss it.
         backward: Whether each forward call needs a backward one. By default, each that a gradient
@@ -113,8 +121,9 @@ def assert_fused(
         The report, which prints as the summary, the call sites and the evidence.
     """
     __tracebackhide__ = True
-    if backend not in BACKENDS:
+    if backend in (None, "none"):
         raise unknown("backend", backend, BACKENDS)
+    require_backend(backend)
     if layers is not None and not (isinstance(layers, Integral) and layers > 0):
         raise SetupError(f"layers takes a positive whole number, not {layers!r}")
     with _inspecting(fn, args, kwargs, _evidence(backend)) as inspected:

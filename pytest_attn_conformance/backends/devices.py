@@ -1,11 +1,13 @@
 """Devices for sharded cases, out of sight of the host's own tests."""
 
 import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 
-from ..errors import Unsupported
+from ..errors import SetupError, Unsupported
 from .machine import attached_platform
 from .private import private
 from .simulation.state import simulated
@@ -18,12 +20,47 @@ def _virtual_devices(count: int) -> tuple[Any, ...]:
     return tuple(make_client(num_devices=count).devices())
 
 
-def sharding_devices(n: int) -> list[Any]:
-    """`n` devices for a Mesh: the attached accelerators, or virtual ones when the CPU runs."""
-    platform = attached_platform()
-    if platform == "cpu" or simulated() is not None:
+def require_count(count: int) -> None:
+    if (there := jax.local_device_count("cpu")) != count:
+        raise SetupError(
+            f"--attn-devices={count} had no effect, and JAX has {there}: a plugin imported jax "
+            "before the option was read, or your code sets jax_num_cpu_devices itself"
+        )
+
+
+def sharding_devices(n: int, all_of_them: bool = False) -> list[Any]:
+    """`n` devices for a Mesh: the attached accelerators, or virtual ones when the CPU runs.
+
+    With `all_of_them`, every device that JAX has, as in a mesh that was built on import.
+    """
+    platform = "cpu" if simulated() else attached_platform()
+    if platform == "cpu" and not all_of_them:
         return list(_virtual_devices(n))
-    devices = jax.local_devices()
+    devices = jax.local_devices(backend=platform)
     if len(devices) < n:
         raise Unsupported(f"needs {n} {platform.upper()}s, and this machine has {len(devices)}")
-    return devices[:n]
+    return devices[: len(devices) // n * n if all_of_them else n]
+
+
+@contextmanager
+def showing(devices: Sequence[Any]) -> Iterator[None]:
+    """Inside, `jax.devices()` gives these, so a function's own mesh lies where its inputs do."""
+    client = private("jax._src.lib", "xla_client").Client
+    answers: dict[str, Any] = dict.fromkeys(("devices", "local_devices"), lambda: list(devices))
+    answers |= dict.fromkeys(("device_count", "local_device_count"), lambda: len(devices))
+
+    def replacement(name: str, real: Any) -> Any:
+        return lambda self: answers[name]() if self.platform == devices[0].platform else real(self)
+
+    originals = {name: vars(client)[name] for name in answers}
+    forget = getattr(jax.local_devices, "cache_clear", lambda: None)
+    try:
+        for name, real in originals.items():
+            setattr(client, name, replacement(name, real))
+        forget()
+        with jax.default_device(devices[0]):  # What was traced for other devices is not reused.
+            yield
+    finally:
+        for name, real in originals.items():
+            setattr(client, name, real)
+        forget()

@@ -8,15 +8,15 @@ import jax
 from ..errors import SetupError, unknown
 from ..targets import (
     AMPERE,
-    BACKENDS,
-    EVIDENCE_LEVELS,
-    FITTING_TARGETS,
-    KERNEL_LABELS,
+    REQUIREMENTS,
     TARGETS,
     Evidence,
     Platform,
     Target,
     find_target,
+    fitting_targets,
+    kernel_label,
+    require_backend,
 )
 from . import compilers
 from .machine import attached_platform, attached_stands_for, cudnn_version
@@ -40,15 +40,14 @@ def _attached_target(platform: Platform) -> Target:
 
 
 def _choose_target(backend: str | None, name: str | None) -> Target | None:
-    if backend is not None and backend not in BACKENDS:
-        raise unknown("backend", backend, BACKENDS)
+    require_backend(backend)
     chip = None if name is None else find_target(name)
     if backend is None:
         return chip
-    fitting = FITTING_TARGETS[backend]
+    fitting = fitting_targets(backend)
     if chip is not None and chip.name not in fitting:
         raise SetupError(
-            f"{KERNEL_LABELS[backend]} kernels do not run on the target {chip.name!r}. "
+            f"{kernel_label(backend)} kernels do not run on the target {chip.name!r}. "
             f"Choose from: {', '.join(fitting)}."
         )
     return chip or TARGETS[fitting[0]]
@@ -61,8 +60,8 @@ def resolve(
     least_capability: float = AMPERE,
 ) -> Evidence:
     """The strongest evidence that this machine has for the backend's kernels on the target."""
-    if require is not None and require not in EVIDENCE_LEVELS:
-        raise unknown("evidence level", require, EVIDENCE_LEVELS)
+    if require is not None and require not in REQUIREMENTS:
+        raise unknown("evidence level", require, REQUIREMENTS)
     chip = _choose_target(backend, target_name)
     platform, version = attached_platform(), f"jax {jax.__version__}"
     attached = _attached_target(platform)

@@ -1,6 +1,6 @@
 """Walk and rebuild jaxprs, open or closed, with everything that is nested in them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -11,13 +11,17 @@ def _is_jaxpr(value: Any) -> bool:
     return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
 
 
-def with_equations(jaxpr: Any, eqns: list[Any]) -> Any:
-    """`jaxpr` with other equations, or the same object (which JAX's caches know) if none differ."""
+def with_equations(jaxpr: Any, eqns: list[Any], effects: Iterable[Any] = ()) -> Any:
+    """`jaxpr` with other equations, or the same object (which JAX's caches know) if none differ.
+
+    `effects` are those that the new equations add.
+    """
     if len(eqns) == len(jaxpr.eqns) and all(a is b for a, b in zip(eqns, jaxpr.eqns, strict=True)):
         return jaxpr
+    changes = {"eqns": eqns, "effects": {*jaxpr.effects, *effects}}
     if isinstance(jaxpr, core.Jaxpr):
-        return jaxpr.replace(eqns=eqns)
-    return jaxpr.replace(jaxpr=jaxpr.jaxpr.replace(eqns=eqns))
+        return jaxpr.replace(**changes)
+    return jaxpr.replace(jaxpr=jaxpr.jaxpr.replace(**changes))
 
 
 def _with_params(eqn: Any, params: dict[str, Any]) -> Any:

@@ -1,19 +1,37 @@
 """What a user can declare or pass, for a failure or a run that suggests they meant to."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from functools import partial
 
 from ..planning.axes import Case
+from .checker import IN_THE_BACKWARD_PASS
 from .suite import Suite
 
-# A text in what was raised, and the remedy.
+_OWN_MESH = (
+    "only sharded cases give it several devices, and only while it is called. For a mesh that is "
+    "built on import, or has a fixed size, pass --attn-devices=4"
+)
+_FOR_A_CHIP = 'if it is made for a chip, declare its name as backend="...", or target="h100"'
+# A pattern in what was raised, and the remedy.
 _REFUSALS = {
     "must be fp16/bf16": 'if it takes only these, declare dtypes=["bfloat16", "float16"]',
     "Unsupported sequence length": "if it takes only even lengths, declare seq_multiple=2",
     "head dim must be": "declare the ones that it takes, as in head_dims=[64, 128]",
     "cuDNN is not detected": "--attn-backend=cudnn simulates cuDNN where there is no GPU",
+    "(?i)incompatible devices|number of devices": _OWN_MESH,
+    "No FFI handler|No registered implementation|not found for platform cpu": _FOR_A_CHIP,
+    "Only interpret mode is supported": 'backend="pallas" runs it in an interpreter',
 }
+_NO_BACKWARD_PASS = (
+    r"no backward \S+ kernel computes|cannot be differentiated|Differentiation rule for"
+    r"|Reverse-mode differentiation does not|do(es)? not support JVP|Linearization failed"
+    f"|{IN_THE_BACKWARD_PASS}"
+)
+_FORWARD_ONLY = (
+    'if it has no backward pass, declare gradients=False; if it has only some, gradients=["{}"]'
+)
 _ROUNDED_LOGITS = (
     "logits that are rounded to the input dtype fail here. If yours are, keep them in float32 "
     'or declare loose=["logits"]'
@@ -23,7 +41,10 @@ _ROUNDED_LOGITS = (
 def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None:
     """For the smallest failing case, once no misreading has explained it."""
     if "raised" in kinds or "fell-back" in kinds:
-        return next((remedy for text, remedy in _REFUSALS.items() if text in message), None)
+        remedies = {**_REFUSALS}
+        if suite.declaration.gradients and "no forward" not in message:
+            remedies[_NO_BACKWARD_PASS] = _FORWARD_ONLY.format(suite.operator.positional[0])
+        return next((remedy for text, remedy in remedies.items() if re.search(text, message)), None)
     in_values = set(kinds) <= {"values", "gradient", "not-finite"}
     # If it takes hidden keys to fail, the number that hides them is the likelier cause.
     unmasked = "!mask|causal|window|segments|kv-lengths"
@@ -53,6 +74,7 @@ def _never_passed(suite: Suite) -> list[str]:
         for word, pattern in declaration.KEYWORDS.items()
         if pattern not in halves
     }
+    settled |= set(declaration.axes)
     bound = inspect.unwrap(function)
     settled |= set(bound.keywords) if isinstance(bound, partial) else set()
     return [

@@ -15,8 +15,8 @@ from ..contract.operator import Arrays, Call
 from ..contract.precision import FLOAT32, MATMULS, TF32, Precision
 from ..contract.result_types import WrongResult
 from ..contract.workload import Workload
-from ..errors import PluginError, SetupError, Unsupported
-from ..planning.axes import Case
+from ..errors import CannotRun, NotModelled, PluginError, SetupError, Unsupported
+from ..planning.axes import REFUSED, Case
 from ..settings import Settings
 from . import diagnosis, judge, memory
 from .diagnosis import Diagnosis
@@ -25,7 +25,9 @@ from .suite import Suite
 
 _OUR_ERROR = "this is an error in pytest-attn-conformance, and says nothing about your function:"
 _DEVICE_LOST = "the device answers no call after this case, as after an illegal memory access"
-_IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call works"
+_NOT_REFUSED = "it returns a result, although refuses= says that this call raises"
+_NO_SPLIT = 'it refuses a split sequence, which only strict=["sharded-sequence"] makes a failure'
+IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call works"
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -49,6 +51,8 @@ class Verdict:
     raised_while: Phase | None = None
     diagnosis: Diagnosis | None = None
     """None if none was asked for."""
+    lowered: bool = False
+    """Whether the program could not run here, so that no value was checked."""
 
     @property
     def kinds(self) -> list[str]:
@@ -61,7 +65,7 @@ class Verdict:
     @property
     def holds_for_every_input(self) -> bool:
         """Whether it came from the program, before any input's values could matter."""
-        unprepared = self.raised_while in ("tracing", "compiling")
+        unprepared = self.lowered or self.raised_while in ("tracing", "compiling")
         return unprepared or bool({"shape", "dtype", HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
 
 
@@ -73,11 +77,14 @@ class Checker:
         self.evidence = executor.evidence
         self.device_lost = False
         self._verdicts: dict[tuple[str, str], Verdict] = {}
+        self._rounding: set[str] = set()
+        """The signatures of the programs that ask for the chip's own matmul."""
 
     def forget(self) -> None:
         """Drop the programs and verdicts that later cases would share."""
         self.executor.release()
         self._verdicts.clear()
+        self._rounding.clear()
 
     def workload(self, case: Case) -> Workload:
         suite, limit = self.suite, self.settings.memory_limit * 1e9
@@ -87,8 +94,10 @@ class Checker:
         workload = Workload.of(suite.operator, suite.declaration, case, sizes, seed, limit)
         return workload if self.executor.differentiates else replace(workload, differentiable=())
 
-    def precision(self, case: Case) -> Precision:
-        matmul = MATMULS[self.evidence.computed_on]
+    def precision(self, case: Case, workload: Workload | None = None) -> Precision:
+        as_on_the_chip = workload is not None and workload.signature in self._rounding
+        evidence = self.evidence
+        matmul = MATMULS[evidence.target.platform if as_on_the_chip else evidence.computed_on]
         declared = TF32 if "tf32" in self.suite.declaration.loose else FLOAT32
         return Precision.of(case["dtype"], max(matmul, declared))
 
@@ -116,7 +125,7 @@ class Checker:
 
     def explained(self, case: Case, verdict: Verdict, keep: bool = True) -> Verdict:
         """A failure with its diagnosis. It stands even if the function does not fail again."""
-        if verdict.diagnosis or set(verdict.kinds) <= {"fell-back", "memory"}:
+        if verdict.diagnosis or set(verdict.kinds) <= {"fell-back", "memory", "not-refused"}:
             return verdict
         again = self.verdict(case, keep)
         ours = [finding.text for finding in again.findings if finding.kind == PLUGIN_ERROR]
@@ -127,7 +136,7 @@ class Checker:
 
     def smallest_failing(self, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
         """The fewest of a failed case's values that still fail in the same way, explained."""
-        if case.has("memory") or case.at:
+        if case.has(f"memory|{REFUSED}") or case.at:
             return case, verdict
 
         def known(case: Case) -> Verdict:
@@ -144,13 +153,54 @@ class Checker:
         workload, promised = self.workload(case), self.suite.promises(case)
         if case.has("memory"):
             return Verdict(memory.check(workload, self.executor, promised))
+        if case.has(REFUSED):
+            return self._refusal(replace(workload, differentiable=()))
+        try:
+            return self._values(case, workload, promised, keep, explain)
+        except CannotRun as reason:
+            return self._lowering(workload, promised, str(reason))
+        except Raised as error:
+            # To take a split sequence is a claim that a function has to make.
+            if case.has("sharded-sequence") and not self.suite.splits_sequences:
+                raise Unsupported(f"{_NO_SPLIT}: {str(error).splitlines()[0][:200]}") from None
+            if case.has("sharded+wide-decode") and "does not evenly divide 1\n" in str(error):
+                raise Unsupported(
+                    "its own mesh splits the sequence, which one query cannot be"
+                ) from None
+            raise
 
-        precision = self.precision(case)
+    def _refusal(self, workload: Workload) -> Verdict:
+        try:
+            try:
+                self.executor.prepare(workload, bool(self.suite.backend), False).run(workload)
+            except CannotRun:
+                self.executor.lower(workload, False)
+        except WrongResult:
+            pass
+        except NotModelled:
+            raise
+        except (Raised, Unsupported):
+            return Verdict()
+        return Verdict([Finding("not-refused", _NOT_REFUSED)])
+
+    def _lowering(self, workload: Workload, promised: bool, reason: str) -> Verdict:
+        use = self.executor.lower(workload, promised)
+        if use and not use.fused:
+            return Verdict([Finding("fell-back", use.explanation)], fused=False, lowered=True)
+        return Verdict(unsupported=reason, fused=use.fused if use else None, lowered=True)
+
+    def _values(
+        self, case: Case, workload: Workload, promised: bool, keep: bool, explain: bool
+    ) -> Verdict:
+        precision = self.precision(case, workload)
         read_back = workload.operator.read_back(workload.calls[0])
         with ThreadPoolExecutor(1, thread_name_prefix="attn-oracle") as pool:
             # A compiler frees the interpreter, so the oracle can run meanwhile.
             early = None if read_back else pool.submit(expected_of, workload, precision)
             program = self.executor.prepare(workload, promised, keep)
+            if program.rounds_operands and workload.signature not in self._rounding:
+                self._rounding.add(workload.signature)
+                precision, early = self.precision(case, workload), None
             run = partial(_answers, program, workload)
             findings: list[Finding] = []
             if read_back:
@@ -174,11 +224,16 @@ class Checker:
     def _explain_raising(self, case: Case) -> Diagnosis:
         def plain_call_works() -> bool:
             workload = replace(self.workload(case), differentiable=())
-            return bool(self.executor.prepare(workload, False, False).run(workload))
+            try:
+                self.executor.prepare(workload, False, False).run(workload)
+            except CannotRun:
+                self.executor.lower(workload, False)
+            return True
 
-        only_backward = self.executor.differentiates and not case.has("jvp|memory")
+        differentiated = self.executor.differentiates and self.suite.declaration.gradients
+        only_backward = differentiated and not case.has("jvp|memory")
         if only_backward and self.guarded(plain_call_works)[0]:
-            return Diagnosis(statements=[_IN_THE_BACKWARD_PASS])
+            return Diagnosis(statements=[IN_THE_BACKWARD_PASS])
         return Diagnosis()
 
 

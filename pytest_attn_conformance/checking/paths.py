@@ -126,7 +126,7 @@ def _line(checker: Checker, sweep: Sweep, variant: Case) -> Line:
 
 def _point(suite: Suite, sweep: Sweep, variant: Case, size: int) -> Case:
     sizes = sweep.at(suite.sizes(variant), size)
-    values = {**variant.values, **suite.operator.size_values(sizes)}
+    values = {**variant.values, **suite.operator.size_values(sizes, suite.declaration)}
     return Case(variant.group, suite.space.spell(values), values, sizes, f"{sweep.label}={size}")
 
 

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..contract.declaration import DTYPES, Declaration, require_among, require_positive
+from ..contract.declaration import Declaration, require_among
 from ..contract.operator import Operator
 from ..errors import SetupError
-from ..planning.axes import Case, Space, Tier
+from ..planning.axes import REFUSED, Case, Space
 from ..planning.patterns import parse
-from ..planning.plan import Plan, from_recipe, plan
+from ..planning.plan import Plan, plan
 from ..registry import BUILT_INS, Registration
 from ..settings import Settings
-from ..targets import FITTING_TARGETS, TARGETS
+from ..targets import TARGETS, fitting_targets
+from . import claims, refusals
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,13 @@ class Suite:
         given = self.shapes.get(case["shape"], {})
         return dict(case.sizes) or self.operator.sizes(case, self.declaration, given)
 
+    @property
+    def splits_sequences(self) -> bool:
+        return "sharded-sequence" in self.declaration.strict
+
     def promises(self, case: Case) -> bool:
+        if case.has("sharded-sequence") and not self.splits_sequences:
+            return False
         return self.backend is not None and all(map(self.declaration.promises, self._like(case)))
 
     def _like(self, case: Case) -> Iterator[Case]:
@@ -55,21 +62,27 @@ class Suite:
         yield case
 
     @property
+    def offered(self) -> Space:
+        return claims.offered(self.operator, self.declaration)
+
+    @property
     def words(self) -> list[str]:
         """Every value that a pattern may name, claimed or not."""
-        return [*self.operator.space.axis_of, *self.space.axis_of, *self.space.like]
+        spaces = (self.operator.space, self.offered, self.space)
+        return [*(value for space in spaces for value in space.axis_of), *self.space.like, REFUSED]
 
     @property
     def unclaimed(self) -> list[str]:
         """The paired values that are left out, a whole family as one word, and the limits."""
-        left_out = []
+        left_out, stand_ins = [], self.space.stand_ins
         for axis in self.operator.space.axes:
-            missing = [v for v in axis.values if v not in self.space.axis_of]
+            missing = [v for v in axis.values if stand_ins.get(v, v) not in self.space.axis_of]
             for value in missing if axis.name != "head_dim" else ():
                 family = [v for v in axis.values if v.split("-")[0] == value.split("-")[0]]
                 whole = len(family) > 1 and set(family) <= set(missing)
                 left_out.append(_common_words(family) if whole else value)
-        return list(dict.fromkeys([*left_out, *self.declaration.unsupported]))
+        limits = [text for text in self.declaration.unsupported if {*text.split("|")} - {*left_out}]
+        return list(dict.fromkeys([*left_out, *limits]))
 
 
 def build(
@@ -85,9 +98,9 @@ def build(
     declaration, backend, target = _promise(declared, settings, attached_platform)
     on_the_cpu = declared.on and not (backend or target) and attached_platform() == "cpu"
     elsewhere = _kernels_elsewhere(declared, settings) if on_the_cpu else None
+    space = claims.claimed(operator, declaration, function, backend)
     _require_positional(function, operator, declaration)
-    space = _claimed(operator, declaration, function, backend)
-    space, shapes = _with_shapes(operator, declaration, space)
+    space, shapes = claims.with_shapes(operator, declaration, space)
     label = f"{registration.name}[{name}]"
     # Entries with limits do not shape the plan, or its ids would depend on the machine.
     doomed = [known.when for known in declaration.known_failures if known.when and known.always]
@@ -108,14 +121,15 @@ def build(
     )
 
     patterns = [*declaration.unsupported, *(known.when for known in declaration.known_failures)]
-    for pattern in (*patterns, declaration.fused_when):
+    for pattern in (*patterns, *declaration.refuses, declaration.fused_when):
         if isinstance(pattern, str):
             parse(pattern).require_known(suite.words)
     if backend and declaration.fused_when:
         _require_promises(suite, plan(space).cases)
     for case in (case for case in planned.cases if case["shape"] in shapes):
         _require_memory(operator, case["shape"], suite.sizes(case))
-    return suite
+    refused = refusals.cases(declaration.refuses, space, operator.space, suite.offered)
+    return replace(suite, plan=replace(planned, cases=(*planned.cases, *refused)))
 
 
 def _require_memory(operator: Operator, shape: str, sizes: Mapping[str, int]) -> None:
@@ -136,7 +150,7 @@ def _promise(
     """The declaration for the platform in question, the promised backend, and the target."""
 
     def default_target(backend: str | None) -> str | None:
-        return FITTING_TARGETS[backend][0] if backend in FITTING_TARGETS else None
+        return fitting_targets(backend)[0] if backend and backend != "none" else None
 
     target = settings.target
     if target is None and settings.backend in ("cudnn", "splash"):
@@ -148,6 +162,8 @@ def _promise(
     declaration = declared.for_platform(platform)
     if settings.backend:
         declaration = replace(declaration, backend=settings.backend, fused_when=None)
+    if settings.forward_only:
+        declaration = replace(declaration, gradients=False)
     return declaration, None if declaration.backend == "none" else declaration.backend, target
 
 
@@ -193,50 +209,10 @@ def _require_positional(
     except (TypeError, ValueError):
         return
     try:
-        signature.bind(*operator.positional)
+        signature.bind(*operator.positional, **declaration.axes)
     except TypeError as error:
         wanted = f"{declaration.OPERATOR}({', '.join(operator.positional)})"
         raise SetupError(f"it cannot be called as {wanted}: {error}") from None
-
-
-def _claimed(
-    operator: Operator, declaration: Declaration, function: Callable[..., Any], backend: str | None
-) -> Space:
-    keywords = declaration.claimed_keywords(function)
-    unclaimed = [pattern for word, pattern in declaration.KEYWORDS.items() if word not in keywords]
-    unclaimed += [dtype for dtype in DTYPES if dtype not in declaration.dtypes]
-    unclaimed += ["jvp"] * ("jvp" not in declaration.strict) + ["memory"] * (backend is None)
-    return operator.narrow(declaration).without([*unclaimed, *declaration.unsupported])
-
-
-def _with_shapes(
-    operator: Operator, declaration: Declaration, space: Space
-) -> tuple[Space, dict[str, dict[str, int]]]:
-    """Each of the user's shapes becomes a rare value, with a case in a last tier of its own."""
-    shapes, recipes = {}, []
-    for given in declaration.shapes:
-        letters = operator.shape_letters
-        try:
-            require_among("key", given, [*letters, "options"])
-            for letter in letters:
-                require_positive(letter, given.get(letter))
-            sizes = {letter: given[letter] for letter in letters}
-            family, *implied = operator.shape_values(sizes)
-            name = "-".join([family, *(f"{letter.lower()}{n}" for letter, n in sizes.items())])
-            options = [o.strip() for o in str(given.get("options", "")).split("+") if o.strip()]
-            require_among("claimed value", [*implied, *options], space.axis_of)
-            if name not in shapes:
-                rare = next(axis.rare for axis in space.axes if axis.name == "shape")
-                space = space.with_axis("shape", rare=(*rare, name))
-            recipes.append("+".join([name, *implied, *options]))
-            if from_recipe(space, recipes[-1]) is None:
-                raise SetupError("that combination is not claimed")
-        except SetupError as error:
-            raise SetupError(f"in the shape {dict(given)}: {error}") from None
-        shapes[name] = sizes
-    if recipes:
-        space = replace(space, tiers=(*space.tiers, Tier(named={"core": tuple(recipes)})))
-    return space, shapes
 
 
 def _common_words(values: list[str]) -> str:

@@ -18,7 +18,7 @@ from . import loading
 
 def can_reproduce(kinds: Sequence[str], case: Case) -> bool:
     """The kernel check, the memory case and reading back a dropout mask all take the plugin."""
-    plain_kinds = set(kinds) & set(KINDS) - {"fell-back", "memory"}
+    plain_kinds = set(kinds) & set(KINDS) - {"fell-back", "memory", "not-refused"}
     return bool(plain_kinds) and not case.has("dropout")
 
 
@@ -32,7 +32,7 @@ def write(
         "Compares with a float64 oracle, and exits 1 while the fault is there."
     )
     heading = textwrap.fill(about, 100, initial_indent="# ", subsequent_indent="# ")
-    expected = expected_of(workload, checker.precision(case))
+    expected = expected_of(workload, checker.precision(case, workload))
     script = checker.executor.script(workload, expected, _function(registration, spec, folders))
     name = re.sub(r"[^A-Za-z0-9]+", "_", f"{label} {case.at} {case.name}").strip("_")
     return f"repro_{name[-200:]}.py", f"{heading}\n{script}"

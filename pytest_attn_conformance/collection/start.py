@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..backends.devices import require_count
 from ..backends.evidence import resolve
 from ..backends.machine import attached_platform
 from ..checking.checker import Checker
@@ -24,4 +25,7 @@ def checker_for(suite: Suite, settings: Settings, cache_folder: Path | None = No
     evidence = resolve(
         suite.backend, suite.target, settings.require, suite.operator.least_capability
     )
-    return Checker(suite, JaxExecutor(suite.function, evidence, cache_folder), settings)
+    if settings.devices:
+        require_count(settings.devices)
+    executor = JaxExecutor(suite.function, evidence, cache_folder, bool(settings.devices))
+    return Checker(suite, executor, settings)

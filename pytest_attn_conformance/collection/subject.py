@@ -16,6 +16,7 @@ from ..registry import Registration
 from ..reporting import excuses, outcome
 from ..reporting.record import CaseResult, SuiteInfo
 from ..settings import Settings
+from ..targets import LOWERED
 from . import repro
 
 
@@ -51,7 +52,7 @@ class Subject:
             checker.forget()
         result, smallest = outcome.conclude(checker, item.case, self.known, item.name)
         result = replace(result, again=self._again(item, result.input))
-        text, item.payload = result.failure_text(checker.evidence.description), {}
+        text, item.payload = result.failure_text(self.info.evidence_of(result)), {}
         if result.outcome == "failed" and repro.can_reproduce(result.kinds, smallest):
             if checker.settings.repro:
                 item.payload["script"] = repro.write(
@@ -64,13 +65,14 @@ class Subject:
         item.payload["result"] = asdict(result)
         item.user_properties += [
             ("attn_group", result.group),
-            ("attn_evidence", checker.evidence.level),
+            ("attn_evidence", LOWERED if result.lowered else checker.evidence.level),
         ]
         if result.ratio is not None:
             item.user_properties.append(("attn_error_ratio", result.ratio))
 
         if result.outcome == "unsupported":
-            raise pytest.skip.Exception(f"unsupported: {result.reason}", _use_item_location=True)
+            reason = f"unsupported: {result.reason}" + "; it only lowers" * result.lowered
+            raise pytest.skip.Exception(reason, _use_item_location=True)
         if result.outcome == "skipped":
             raise pytest.skip.Exception(result.reason or "", _use_item_location=True)
         if result.outcome == "known-failure":
@@ -101,7 +103,7 @@ class Subject:
     def _again(self, item: pytest.Item, failing_input: str | None = None) -> str:
         settings, default = self.checker.settings, Settings()
         flags = [f"{self.registration.flag}={self.spec}", "--attn-only"]
-        for name in ("level", "seed", "backend", "target", "require", "memory_limit"):
+        for name in ("level", "seed", "backend", "target", "require", "devices", "memory_limit"):
             if getattr(settings, name) != getattr(default, name):
                 flags.append(f"--attn-{name.replace('_', '-')}={getattr(settings, name)}")
         if only := failing_input or settings.input:
@@ -109,6 +111,7 @@ class Subject:
         for name in ("known-failures", "folder"):
             if given := item.config.getoption(f"--attn-{name}"):
                 flags.append(f"--attn-{name}={given}")
+        flags += ["--attn-forward-only"] * settings.forward_only
         flags += ["--runxfail"] * settings.ignore_known_failures
         return shlex.join(["pytest", *flags, item.nodeid])
 

@@ -2,15 +2,17 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from ..errors import SetupError, unknown
 from ..frames import describe
 from ..known.entry import KnownFailure
 from ..planning.axes import Case
-from ..targets import BACKENDS, TARGETS
+from ..targets import TARGETS, require_backend
 
 DTYPES = ("float32", "bfloat16", "float16")
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -39,12 +41,16 @@ class Declaration:
     shapes: Sequence[Mapping[str, Any]] = ()
     known_failures: Sequence[KnownFailure] = ()
     on: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    gradients: bool | Sequence[str] = True
+    axes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    refuses: Sequence[str] = ()
 
     OPERATOR: ClassVar[str]
     KEYWORDS: ClassVar[Mapping[str, str]]
     """Each keyword of the contract, and the pattern of the case values that pass it."""
     IMPLICIT: ClassVar[tuple[str, ...]]
     """The keywords that `**kwargs` claims."""
+    DIFFERENTIABLE: ClassVar[tuple[str, ...]]
     STRICT: ClassVar[tuple[str, ...]] = ("jvp",)
     LOOSE: ClassVar[tuple[str, ...]] = ("tf32",)
 
@@ -52,6 +58,7 @@ class Declaration:
         for name, kind, example in (
             ("dtypes", object, '["bfloat16"]'),
             ("unsupported", str, '["gqa"]'),
+            ("refuses", str, '["mask"]'),
             ("strict", str, '["jvp"]'),
             ("loose", str, '["tf32"]'),
             ("shapes", Mapping, "[dict(B=2, T=64, ...)]"),
@@ -59,7 +66,7 @@ class Declaration:
         ):
             self._require_list(name, kind, example)
         object.__setattr__(self, "dtypes", tuple(map(_dtype_name, self.dtypes)))
-        for name in ("keywords", "on"):
+        for name in ("keywords", "on", "axes"):
             if not isinstance(getattr(self, name), Mapping):
                 raise SetupError(f"{name} takes a dict, not {getattr(self, name)!r}")
         for name in (f.name for f in fields(self) if f.type is bool):
@@ -67,8 +74,12 @@ class Declaration:
                 raise SetupError(f"{name} takes True or False, not {getattr(self, name)!r}")
         if not (isinstance(self.fused_when, str | None) or callable(self.fused_when)):
             raise SetupError(f"fused_when takes a pattern or a function, not {self.fused_when!r}")
+        if not isinstance(self.gradients, bool):
+            self._require_list("gradients", str, f'["{self.DIFFERENTIABLE[0]}"], or False')
+            require_among("array with a gradient", self.gradients, self.DIFFERENTIABLE)
+        object.__setattr__(self, "axes", {k: _choices(k, v) for k, v in self.axes.items()})
         require_among("dtype", self.dtypes, DTYPES)
-        require_among("backend", filter(None, [self.backend]), (*BACKENDS, "none"))
+        require_backend(self.backend or None)
         require_among("target", filter(None, [self.target]), TARGETS)
         require_among("keyword", self.keywords, self.KEYWORDS)
         require_among("strict reading", self.strict, self.STRICT)
@@ -77,7 +88,7 @@ class Declaration:
         for platform in self.on:
             self.for_platform(platform)
 
-    def _require_list(self, name: str, kind: type, example: str) -> None:
+    def _require_list(self, name: str, kind: Any, example: str) -> None:
         value = getattr(self, name)
         listed = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
         items = tuple(sorted(value, key=str) if isinstance(value, set) else value) if listed else ()
@@ -96,6 +107,19 @@ class Declaration:
             raise SetupError(f'on takes a dict for each platform, as in {{"{platform}": {{...}}}}')
         self.require_fields(changes)
         return replace(self, **{**changes, "on": {}})
+
+    @property
+    def with_gradients(self) -> tuple[str, ...]:
+        given = self.gradients
+        return self.DIFFERENTIABLE * given if isinstance(given, bool) else tuple(given)
+
+    @cached_property
+    def tunings(self) -> dict[str, dict[str, Any]]:
+        """For each keyword of `axes`, its values by the name that each has in a case's id."""
+        return {
+            keyword: {_value_name(keyword, value): value for value in values}
+            for keyword, values in self.axes.items()
+        }
 
     def promises(self, case: Case) -> bool:
         """Whether this case must use the fused kernel, given that a backend is promised."""
@@ -181,6 +205,28 @@ def require_among(what: str, names: Iterable[object], known: Iterable[str]) -> N
 def require_positive(name: str, value: object) -> None:
     if not isinstance(value, int) or isinstance(value, bool) or value < 1:
         raise SetupError(f"{name} takes a positive whole number, not {value!r}")
+
+
+def _choices(keyword: object, values: Any) -> tuple[Any, ...]:
+    if not (isinstance(keyword, str) and keyword.isidentifier()):
+        raise SetupError(f"axes takes the names of the function's keywords, not {keyword!r}")
+    if not (isinstance(values, list | tuple | range) and values):
+        raise SetupError(f"axes takes a list for {keyword}, such as [128, 256], not {values!r}")
+    names = [_value_name(keyword, value) for value in values]
+    if len(set(names)) < len(names):
+        raise SetupError(f"two values of {keyword} in axes have one name: {', '.join(names)}")
+    return tuple(values)
+
+
+def _value_name(keyword: str, value: object) -> str:
+    """Ids and scripts spell the value, so it must be a plain one."""
+    parts = value if type(value) is tuple else (value,)
+    if not all(type(part) in (int, float, bool, str, type(None)) for part in parts):
+        raise SetupError(
+            f"axes takes numbers, strings, booleans, None and tuples of them, not {value!r}. "
+            "Give each such value a name, and look it up in your function"
+        )
+    return f"{keyword}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', 'x'.join(map(str, parts)))}".lower()
 
 
 def _dtype_name(dtype: Any) -> str:

@@ -66,6 +66,10 @@ class Raised(Exception):
 class Program(Protocol):
     """The function, ready for any workload with the signature that it was prepared for."""
 
+    @property
+    def rounds_operands(self) -> bool:
+        """Whether it asks a simulated chip for a matmul that is coarser than its operands."""
+
     def run(self, workload: Workload) -> Observation: ...
 
     def kernel_use(self, workload: Workload) -> KernelUse:
@@ -78,6 +82,9 @@ class Executor(Protocol):
 
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> Program:
         """Trace and compile, if the framework does. With `keep`, later calls may get it too."""
+
+    def lower(self, workload: Workload, check_kernel: bool) -> KernelUse | None:
+        """After `CannotRun`: check the result's types, that it lowers, and perhaps the kernel."""
 
     def branches(self, workload: Workload) -> Branches | None:
         """Trace with shapes only. None if that is too much work, as for a long unrolled loop.

@@ -116,12 +116,14 @@ class Operator:
     """The sizes that a user's shape gives."""
     shape_values: Callable[[Mapping[str, int]], list[str]]
     """The case values that a user's shape implies."""
-    size_values: Callable[[Sizes], dict[str, str]]
+    size_values: Callable[[Sizes, Any], dict[str, str]]
     """For any sizes, the value on each axis that they decide."""
     sweeps: Callable[[str, Any], Sequence[Sweep]]
     """For the letter of a `paths` case, and a declaration."""
     variants: tuple[str, ...]
     """Recipes for the programs whose thresholds are sought. The last has the most options."""
+    tuned: tuple[str, ...]
+    """Recipes, large enough for several blocks, that each value of a function's own axes gets."""
     run_bytes: Callable[[Sizes], int]
     """About the memory that a call takes, apart from the oracle."""
     sample: Callable[[Sizes, float], Sample]

@@ -1,5 +1,6 @@
 """A case made concrete: its calls, stacked as its transform wants them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,8 @@ from .declaration import Declaration
 from .draws import Draws
 from .operator import Arrays, Call, Operator
 
-SHARDED_LETTERS = {"sharded-batch": "B", "sharded-heads": "NK"}
+# The axes that are split, of which an array's last counts, and into how many parts.
+SHARDINGS = {"sharded-batch": ("B", 2), "sharded-heads": ("NK", 2), "sharded-sequence": ("ST", 4)}
 MAPPED_LETTERS = "UM"
 
 
@@ -53,8 +55,15 @@ class Workload:
             else int(transform == "vmap-axis-1" and array.ndim > 0)
             for name, array in calls[0].arrays.items()
         }
-        convention = operator.convention(declared)
-        return cls(operator, transform, calls, shape, in_axes, calls[0].differentiable, convention)
+        tuning = {keyword: values[case[keyword]] for keyword, values in declared.tunings.items()}
+        convention = {**operator.convention(declared), "tuning": tuning}
+        differentiable = tuple(
+            name
+            for name in calls[0].differentiable
+            if re.sub(r"_\d+$", "", name)
+            in declared.with_gradients  # Layers' weights are numbered.
+        )
+        return cls(operator, transform, calls, shape, in_axes, differentiable, convention)
 
     def resized(self, sizes: Mapping[str, int]) -> "Workload":
         """An unmapped workload with other sizes, to be traced. Its arrays take no memory."""
@@ -95,7 +104,7 @@ class Workload:
     def transform_spec(self) -> dict[str, Any]:
         """All that an executor needs to transform the function and to place its arguments."""
         call = self.calls[0]
-        split = SHARDED_LETTERS.get(self.transform, "")
+        split, parts = SHARDINGS.get(self.transform, ("", 1))
         return {
             "transform": self.transform,
             "mapped_shape": self.mapped_shape,
@@ -104,6 +113,7 @@ class Workload:
             "results": dict(call.results),
             "weak": call.weak,
             "seeds": call.seeds,
+            "parts": parts,
             "sharded": {
                 name: letters.index(letter)
                 for name, letters in call.axes.items()
@@ -117,7 +127,7 @@ class Workload:
         """Cases with the same signature differ only in array values, and share a program."""
         call = self.calls[0]
         types = {name: (array.shape, array.dtype.name) for name, array in call.arrays.items()}
-        return repr((self.transform_spec, types, call.options))
+        return repr((self.transform_spec, types, call.options, self.convention))
 
     def letters(self, name: str) -> str:
         """A letter for each axis of a result or gradient, as it comes out of the program."""

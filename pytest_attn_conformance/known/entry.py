@@ -12,7 +12,10 @@ from ..planning.patterns import in_family, parse
 from ..targets import EVIDENCE_LEVELS, TARGETS
 from ..versions import is_installed
 
-KINDS = ("values", "gradient", "shape", "dtype", "not-finite", "raised", "fell-back", "memory")
+KINDS = (
+    *("values", "gradient", "shape", "dtype", "not-finite"),
+    *("raised", "not-refused", "fell-back", "memory"),
+)
 
 
 def bare_id(text: str) -> str:

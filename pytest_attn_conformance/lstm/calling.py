@@ -18,9 +18,8 @@ def invoke(
         else:
             operands.append([keywords.pop(f"{name}_{i}") for i in range(len(arrays["h0"]))])
 
-    result = function(
-        *operands, **{convention["keywords"].get(k, k): v for k, v in keywords.items()}
-    )
+    spelled = {convention["keywords"].get(k, k): v for k, v in keywords.items()}
+    result = function(*operands, **spelled, **convention["tuning"])
 
     parts = result if isinstance(result, tuple | list) and len(result) <= 3 else [result]
     return dict(zip(("y", "h_n", "c_n"), (*parts, None, None, None), strict=False))

@@ -45,6 +45,7 @@ OPERATOR = Operator(
     size_values=sizes.size_values,
     sweeps=sizes.sweeps,
     variants=VARIANTS,
+    tuned=("?long+?lengths", "?large-hidden"),
     run_bytes=sizes.run_bytes,
     sample=sizes.sample,
     call=inputs.call,

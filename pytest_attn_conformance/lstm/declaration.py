@@ -19,3 +19,4 @@ class LstmDeclaration(Declaration):
         "bidirectional": "stacked-bidi|stacked-both",
     }
     IMPLICIT = tuple(KEYWORDS)
+    DIFFERENTIABLE = ("x", "h0", "c0", "kernel", "recurrent_kernel", "bias")

@@ -24,7 +24,7 @@ def affordable(row: Mapping[str, str]) -> bool:
     return T * H * (I + H) <= 130_000 and B * T * (I + H) <= 1_000_000
 
 
-def size_values(size: Sizes) -> dict[str, str]:
+def size_values(size: Sizes, declaration: object) -> dict[str, str]:
     T, I, H = (size[letter] for letter in "TIH")
     family = "one-step" if T == 1 else "long" if T > 100 else "large-hidden" if H > 6 else "short"
     batch = "batched" if size["B"] > 1 else "batch-of-one"

@@ -11,6 +11,8 @@ GROUPS = ("core", "masks", "transforms", "edges", "pairs")
 LEVELS = ("smoke", "standard", "thorough")
 INPUT = "data"
 """The axis whose values change only what the arrays hold."""
+REFUSED = "refused"
+"""On that axis, it marks a call that has to raise."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Axis:
     """One option. Its first value is the default, which case ids leave out.
 
     `values` each run alone, in `group`, and in every pair. `rare` ones run only in named cases
-    or as hard inputs, and `sized` ones only in the cases about sizes.
+    or as hard inputs, and `sized` ones only in cases that choose sizes of their own.
     """
 
     name: str
@@ -76,6 +78,8 @@ class Space:
     """A value is also left out wherever the value that it is like would be."""
     harder_than: Mapping[str, str] = field(default_factory=dict)
     """An added input is left out, or excused, wherever the one that it outdoes is."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """For a value that a recipe names, the declared one that takes its place."""
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:

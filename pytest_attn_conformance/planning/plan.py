@@ -123,7 +123,7 @@ def from_recipe(space: Space, recipe: str) -> Row | None:
     """The row of a named case, or None if it needs something unclaimed."""
     fixed: Row = {}
     for part in sorted(filter(None, recipe.split("+")), key=lambda part: part.startswith("?")):
-        for value in part.removeprefix("?").split("|"):
+        for value in (space.stand_ins.get(v, v) for v in part.removeprefix("?").split("|")):
             if value in space.axis_of and nearest(space, {**fixed, space.axis_of[value]: value}):
                 fixed[space.axis_of[value]] = value
                 break

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..checking.checker import Checker, Verdict
 from ..known.entry import KINDS, KnownFailure
-from ..planning.axes import Case
+from ..planning.axes import REFUSED, Case
 
 
 def in_force(checker: Checker, known: Sequence[KnownFailure]) -> list[KnownFailure]:
@@ -23,14 +23,15 @@ def expecting_failure(
 ) -> list[KnownFailure]:
     """The entries that are stale if every input of this test passes.
 
-    A pattern says nothing of sizes that it does not know, or of an input that was left out.
+    A pattern says nothing of sizes that it does not know, and no entry of what a flag left out.
     """
-    about_sizes = checker.suite.space.is_about_sizes(case)
+    about_sizes = checker.suite.space.is_about_sizes(case) or case.has(REFUSED)
+    in_part = checker.settings.input or checker.settings.forward_only
     return [
         entry
         for entry in in_force(checker, known)
         if entry.matches(case) or entry.names(test)
-        if not (checker.settings.input or (entry.when and about_sizes))
+        if not (in_part or (entry.when and about_sizes))
     ]
 
 

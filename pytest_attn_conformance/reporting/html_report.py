@@ -7,7 +7,7 @@ from ..markup import html_table
 from ..planning.axes import GROUPS
 from . import keys_picture, summary
 from .heatmap import LEGEND, figure
-from .record import OUTCOMES, CaseResult, Run, SuiteResult
+from .record import CaseResult, Run, SuiteResult
 
 STYLE = """
 :root { color-scheme: light dark; --accent: #2563b0; --line: #8885; }
@@ -60,7 +60,7 @@ def _matrix(run: Run) -> str:
     head = "".join(f"<th>{name}</th>" for name in ("implementation", "evidence", *GROUPS))
     rows = "".join(
         f'<tr><th><a href="#suite-{number}">{escape(suite.info.label)}</a></th>'
-        f"<td>{escape(suite.info.evidence_description)}</td>"
+        f"<td>{escape(suite.evidence_description)}</td>"
         f"{''.join(map(cell, summary.by_group(suite)))}</tr>"
         for number, suite in enumerate(run.suites)
     )
@@ -78,7 +78,7 @@ def _suite(number: int, suite: SuiteResult) -> str:
     for cause, cases in suite.causes.items():
         parts.append(f"<h3>{len(cases)} failed: {escape(cause)}</h3>")
         for index, case in enumerate(sorted(cases, key=lambda case: len(case.case))):
-            text = case.failure_text(suite.info.evidence_description, drawn=False)
+            text = case.failure_text(suite.info.evidence_of(case), drawn=False)
             parts.append(
                 f"<details{'' if index else ' open'}><summary>{escape(case.case)}</summary>"
                 f"<pre>{escape(text)}</pre>"
@@ -88,7 +88,7 @@ def _suite(number: int, suite: SuiteResult) -> str:
     rows = [
         (
             c.case,
-            OUTCOMES[c.outcome],
+            summary.ending(c),
             c.inputs_checked,
             "" if c.ratio is None else c.ratio,
             c.reason or "",

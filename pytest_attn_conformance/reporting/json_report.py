@@ -12,6 +12,8 @@ def render(run: Run) -> str:
     suites = [
         {
             **asdict(suite.info),
+            "evidence": suite.evidence,
+            "evidence_description": suite.evidence_description,
             "counts": {outcome: suite.counts[outcome] for outcome in OUTCOMES},
             "pairs_passed": suite.pairs_passed,
             "inputs_checked": suite.inputs_checked,

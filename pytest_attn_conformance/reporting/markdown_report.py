@@ -18,7 +18,7 @@ def render(run: Run) -> str:
         rows = [
             [
                 suite.info.label,
-                suite.info.evidence_description,
+                suite.evidence_description,
                 *map(summary.counts, summary.by_group(suite)),
             ]
             for suite in run.suites
@@ -36,7 +36,7 @@ def render(run: Run) -> str:
         causes = list(suite.causes.items())
         for cause, cases in causes[:SHOWN_CAUSES]:
             example = min(cases, key=lambda case: len(case.case))
-            text = f"{example.id}\n{example.failure_text(suite.info.evidence_description)}"
+            text = f"{example.id}\n{example.failure_text(suite.info.evidence_of(example))}"
             parts.append(f"### {len(cases)} failed: {escape_markdown(cause[:SHOWN_CHARACTERS])}")
             parts.append(markdown_code(text[:SHOWN_CHARACTERS]))
         if len(causes) > SHOWN_CAUSES:

@@ -11,6 +11,7 @@ from ..contract.findings import KeysSeen
 from ..errors import unknown
 from ..known.entry import KINDS, KnownFailure
 from ..planning.axes import INPUT, Case
+from ..targets import LOWERED
 from ..versions import untested_jax
 from . import excuses
 from .record import CaseResult, FailedInput, SuiteInfo
@@ -20,7 +21,7 @@ def suite_info(
     checker: Checker, known: Sequence[KnownFailure], tests: Sequence[str] = ()
 ) -> SuiteInfo:
     """`known` holds the user's entries for this suite, and `tests` the names of its items."""
-    suite = checker.suite
+    suite, declared = checker.suite, checker.suite.declaration
     runs = (
         [run for case in suite.plan.cases for run in suite.space.on_each_input(case)]
         if known
@@ -45,6 +46,9 @@ def suite_info(
         notes=list(advice.notes(suite)),
         hard_inputs=[name for name in suite.space.inputs if name in suite.space.axis_of],
         input_pairs=suite.plan.input_pairs,
+        gradients=None if declared.gradients is True else list(declared.with_gradients),
+        when_lowered=checker.evidence.when_only_lowered,
+        accepts_lowered=checker.settings.require == LOWERED,
     )
 
 
@@ -74,10 +78,11 @@ def conclude(
     excused = {run.input: reason for (run, _), reason in zip(runs, reasons, strict=True) if reason}
     passing = [(run, v) for run, v in runs if not v.findings and v.unsupported is None]
     checked = [verdict.fused for _, verdict in runs if verdict.fused is not None]
-    refused = [run.at for run, verdict in runs if run.at and verdict.unsupported]
+    refused = [run.at for run, v in runs if run.at and v.unsupported and not v.lowered]
     result = replace(
         result,
         fused=all(checked) if checked else None,
+        lowered=any(verdict.lowered for _, verdict in runs),
         passed_inputs=[run.input for run, _ in passing],
         excused_inputs=excused,
         failed_inputs=[_failed_input(*run) for run in failing],
@@ -177,9 +182,8 @@ def _failed(
             # The fewer the options, the plainer the pattern.
             keys_seen=_titled(there.keys_seen, smallest) or _titled(here.keys_seen, run),
         )
-    hint = (
-        None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, result.message)
-    )
+    said = "\n".join([result.message, *result.statements])
+    hint = None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, said)
     return replace(result, hint=hint), smallest
 
 

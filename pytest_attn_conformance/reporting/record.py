@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from ..contract.findings import PLUGIN_ERROR, KeysSeen, Picture
-from ..planning.axes import INPUT
+from ..planning.axes import INPUT, REFUSED
 from ..planning.plan import indexed, input_pairs
 from ..planning.verify import coverage
 from ..registry import ID_PREFIX
+from ..targets import LOWERED
 from . import keys_picture
 
 OUTCOMES = {
@@ -25,6 +26,7 @@ FAILURES = {
     "shape": "wrong shape",
     "dtype": "wrong dtype",
     "not-finite": "values that are not finite",
+    "not-refused": "it does not refuse the call",
     "fell-back": "the fused kernel does not do the work",
     "memory": "memory grows faster than the sequence",
     "now-passes": "listed as a known failure, but passes",
@@ -73,6 +75,8 @@ class CaseResult:
     keys_seen: KeysSeen | None = None
     thresholds: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    lowered: bool = False
+    """Whether a program of it could not run here, so that its values went unchecked."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "CaseResult":
@@ -91,6 +95,11 @@ class CaseResult:
         if self.reduced is None:
             return what
         return f"{'the default call' if self.reduced == 'default' else self.reduced}: {what}"
+
+    @property
+    def vouches(self) -> bool:
+        """Whether it shows results to be right, which a refusal does not."""
+        return self.outcome == "passed" and self.values.get(INPUT) != REFUSED
 
     @property
     def inputs_checked(self) -> int:
@@ -134,6 +143,14 @@ class SuiteInfo:
     notes: list[str] = field(default_factory=list)
     hard_inputs: list[str] = field(default_factory=list)
     input_pairs: int = 0
+    gradients: list[str] | None = None
+    """The arrays whose gradients are checked, unless those of all are."""
+    when_lowered: str = ""
+    """What describes the evidence of a case that only lowers."""
+    accepts_lowered: bool = False
+
+    def evidence_of(self, case: CaseResult) -> str:
+        return self.when_lowered if case.lowered else self.evidence_description
 
     @property
     def header(self) -> str:
@@ -156,11 +173,27 @@ class SuiteResult:
         return _planned([c for c in self.cases if c.outcome not in ("unsupported", "skipped")])
 
     @property
+    def lowered(self) -> list[CaseResult]:
+        return [case for case in self.cases if case.lowered]
+
+    @property
+    def evidence(self) -> str:
+        """The weakest that any case has."""
+        return LOWERED if self.lowered else self.info.evidence
+
+    @property
+    def evidence_description(self) -> str:
+        info, count = self.info, len(self.lowered)
+        if count and any(case.ratio is not None for case in self.cases):
+            return f"in {count} cases {info.when_lowered}; else {info.evidence_description}"
+        return info.when_lowered if count else info.evidence_description
+
+    @property
     def pairs_passed(self) -> int:
         """Only a passing case vouches for its pairs: any other may hide a fault in them."""
         if not self.info.pairs:
             return 0
-        rows = indexed(self.info.axes, [c.values for c in self.cases if c.outcome == "passed"])
+        rows = indexed(self.info.axes, [c.values for c in self.cases if c.vouches])
         return coverage([len(values) for values in self.info.axes.values()], 2, rows).covered
 
     @property
@@ -188,9 +221,12 @@ class SuiteResult:
     def checked_nothing(self) -> str | None:
         """Why this suite must not count as green although no case failed."""
         whole = _planned(self.cases) == self.info.planned
-        if self.cases and not self.executed and (whole or not self.shard):
+        if self.lowered and not self.info.accepts_lowered:
+            return f"checked no value in {len(self.lowered)} of its cases"
+        lowers = any(case.outcome == "unsupported" for case in self.lowered)
+        if self.cases and not (self.executed or lowers) and (whole or not self.shard):
             return "executed no case"
-        if whole and not self.counts["passed"] and not self.counts["failed"]:
+        if whole and not (lowers or any(c.vouches for c in self.cases) or self.counts["failed"]):
             return "passed no case"
         unchecked = self.info.backend and all(case.fused is None for case in self.cases)
         if whole and unchecked and not self.counts["failed"]:

@@ -3,27 +3,38 @@
 from collections import Counter
 
 from ..planning.axes import GROUPS, INPUT
-from .record import OUTCOMES, CaseResult, Run, SuiteInfo, SuiteResult
+from .record import OUTCOMES, CaseResult, Run, SuiteResult
 
 INCOMPLETE = "incomplete: the run stopped before all of its cases had run"
+_ONLY_LOWERED = "only lowered"
+_ACCEPT = ". Run it on the chip, or accept that it only lowers with --attn-require=lowered"
 
 
 def counts(cases: list[CaseResult]) -> str:
-    counted = Counter(case.outcome for case in cases)
-    return ", ".join(f"{counted[key]} {text}" for key, text in OUTCOMES.items() if counted[key])
+    counted = Counter(map(ending, cases))
+    texts = (*OUTCOMES.values(), _ONLY_LOWERED)
+    return ", ".join(f"{counted[text]} {text}" for text in texts if counted[text])
 
 
-def evidence(info: SuiteInfo) -> str:
-    if info.evidence == "device":
-        return f"device: {info.evidence_description}"
-    return f"{info.evidence_description} (no accelerator ran this)"
+def ending(case: CaseResult) -> str:
+    only_lowered = case.lowered and case.outcome == "unsupported"
+    return _ONLY_LOWERED if only_lowered else OUTCOMES[case.outcome]
+
+
+def evidence(suite: SuiteResult) -> str:
+    if suite.evidence == "device":
+        return f"device: {suite.evidence_description}"
+    return f"{suite.evidence_description} (no accelerator ran this)"
 
 
 def alert(suite: SuiteResult) -> str | None:
     """For a suite that shows nothing about its function, although no case of it failed."""
     label, counts = suite.info.label, suite.counts
     if suite.checked_nothing:
-        return f"ERROR: {label} {suite.checked_nothing}, so the run fails"
+        remedy = _ACCEPT * bool(suite.lowered and not suite.info.accepts_lowered)
+        return f"ERROR: {label} {suite.checked_nothing}, so the run fails{remedy}"
+    if suite.lowered:
+        return f"WARNING: {label} checked no value in {len(suite.lowered)} of its cases"
     if suite.cases and not counts["passed"] and not counts["failed"]:
         return f"WARNING: no case passed in this part of {label}, so it shows nothing to be right"
     return None
@@ -31,17 +42,22 @@ def alert(suite: SuiteResult) -> str | None:
 
 def facts(suite: SuiteResult) -> list[str]:
     info, cases = suite.info, suite.cases
-    lines = [f"evidence: {evidence(info)}"]
+    lines = [f"evidence: {evidence(suite)}"]
     checked = [case.fused for case in cases if case.fused is not None]
     if info.backend and not checked:
         lines.append(f"kernel: {info.backend} is promised, but no case checked it")
     elif info.backend:
+        does = "is called" if suite.lowered else "did the work"
+        ways = "forward" if info.gradients == [] else "forward and backward"
         lines.append(
-            f"kernel: {info.backend} did the work, forward and backward, in {sum(checked)} "
+            f"kernel: {info.backend} {does}, {ways}, in {sum(checked)} "
             f"of the {len(checked)} cases checked"
         )
     else:
         lines.append("kernel: none promised, so none checked")
+    if info.gradients is not None:
+        some = f"checked only for {', '.join(info.gradients)}"
+        lines.append(f"gradients: {some if info.gradients else 'not checked'}")
     share = 100 * suite.pairs_passed // max(info.pairs, 1)
     pairs = f"passing cases cover {share}% of {info.pairs:,} pairs" if info.pairs else "no pairs"
     lines.append(
@@ -68,9 +84,9 @@ def facts(suite: SuiteResult) -> list[str]:
 
 def reasons(suite: SuiteResult) -> list[str]:
     """Why cases did not count, the commonest reason first."""
-    counted = Counter((c.outcome, c.reason) for c in suite.cases if c.reason)
+    counted = Counter((ending(c), c.reason) for c in suite.cases if c.reason)
     ordered = sorted(counted.items(), key=lambda item: (item[0][0], -item[1], item[0][1]))
-    lines = [f"{count} {OUTCOMES[outcome]}: {reason}" for (outcome, reason), count in ordered]
+    lines = [f"{count} {outcome}: {reason}" for (outcome, reason), count in ordered]
     passed = [case for case in suite.cases if case.outcome == "passed"]
     inputs = Counter(reason for case in passed for reason in case.excused_inputs.values())
     for reason, count in sorted(inputs.items(), key=lambda item: (-item[1], item[0])):

@@ -21,12 +21,11 @@ from pytest_attn_conformance.backends.private import private
 from pytest_attn_conformance.backends.simulation import attention_model, rules
 from pytest_attn_conformance.backends.simulation.custom_call import (
     CustomCall,
-    NotModelled,
     Refused,
     Tensor,
 )
 from pytest_attn_conformance.backends.simulation.disguise import CUDNN_ATTENTION
-from pytest_attn_conformance.errors import SetupError
+from pytest_attn_conformance.errors import NotModelled, SetupError
 
 pytestmark = pytest.mark.jax_version
 

@@ -24,6 +24,7 @@ class NumpyExecutor:
     function: object
     backward: object = None
     evidence: Evidence = CPU
+    rounds_operands = False
 
     @property
     def differentiates(self):

@@ -48,7 +48,7 @@ class Scripted:
 
     evidence: object
     events: dict
-    differentiates = False
+    differentiates = rounds_operands = False
 
     def prepare(self, workload, check_kernel, keep):
         return self

@@ -7,7 +7,6 @@ import jax
 from jaxlib.mlir import ir
 
 from ...errors import own_work
-from .sites import FusedCall
 
 PARTITIONED = "CustomSPMDPartitioning"
 
@@ -40,10 +39,21 @@ def compiled_calls(text: str) -> list[str]:
     return _INSTRUCTION.findall(text)
 
 
-def matches(target: str, call: FusedCall) -> bool:
-    """Whether this is the kind of custom call that `call` lowers to."""
+def is_named(target: str, backend: str) -> bool:
+    """By its start, so that `mha` names both `mha_fwd` and `mha_bwd`."""
+    return target.startswith(tuple(backend.split("|")))
+
+
+def is_pallas(target: str) -> bool:
+    return bool(_PALLAS.match(target))
+
+
+def matches(target: str, call: Any) -> bool:
+    """Whether this is the kind of custom call that the `FusedCall` lowers to."""
+    if call.backend in ("splash", "pallas"):
+        return is_pallas(target)
     if call.backend != "cudnn":
-        return bool(_PALLAS.match(target))
+        return is_named(target, call.backend)
     found = _CUDNN[call.kernel].fullmatch(target)
     return found is not None and bool(found[1]) == (call.direction == "backward")
 

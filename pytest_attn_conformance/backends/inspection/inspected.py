@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...targets import KERNEL_LABELS, Evidence
+from ...targets import Evidence, is_custom, kernel_label
 from .. import compilers
 from ..jaxprs import as_function
 from ..simulation import questions, rules
 from . import hlo, probes
+from .foreign import Foreign
 from .sites import NOT_IN_HLO, NOT_RUN, UNUSED, FusedCall, instrument
 from .swallowed import swallowed_exceptions
 
@@ -67,7 +68,8 @@ class Inspected:
     ) -> None:
         self.fn, self.args, self.traced, self.evidence = fn, args, traced, evidence
         # A device takes its values from a program with no probes.
-        self.jaxpr, found = instrument(traced.jaxpr, for_values and evidence.level != "device")
+        dropout = for_values and evidence.level != "device"
+        self.jaxpr, found = instrument(traced.jaxpr, evidence, dropout)
         self.sites = tuple(site for site in found if site.call.belongs_to(evidence.backend))
         self.probed = jit(as_function(self.jaxpr, traced))
         self._custom_calls: list[str] = []
@@ -86,6 +88,15 @@ class Inspected:
             lowered = self.probed.lower(*self.args)
             self._custom_calls = _target_calls(self.traced, self.args, self.evidence)
         return lowered
+
+    def stand_in(self) -> None:
+        """In place of `lower`, where that raised `CannotRun`. Then the values mean nothing.
+
+        This raises what the target's lowering or its compiler refuses.
+        """
+        self._custom_calls = _target_calls(self.traced, self.args, self.evidence)
+        runnable = Foreign(self.evidence.target).replaced(self.jaxpr)
+        self.probed = jit(as_function(runnable, self.traced))
 
     def _in_hlo(self, call: FusedCall) -> bool:
         # Until XLA partitions a sharded call, the HLO holds only a placeholder for it.
@@ -112,6 +123,8 @@ class Inspected:
         lines = list(dict.fromkeys(map(str, worst_first)))
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES - 1 :] = [f"and {len(lines) - _MOST_LINES + 1} more call sites"]
+        if not ok and is_custom(self.evidence.backend):
+            lines.append(self._other_custom_calls())
         if not ok:
             asked = questions.count()
             swallowed = swallowed_exceptions(self.fn, self.args)
@@ -120,6 +133,11 @@ class Inspected:
             if disguised and not (calls or swallowed) and questions.count() == asked:
                 lines.append(questions.NOT_ASKED)
         return KernelReport(ok, "\n".join([*summary, *(f"  {line}" for line in lines)]), calls)
+
+    def _other_custom_calls(self) -> str:
+        platforms = (self.evidence.target.lowering_platform,)
+        names = dict.fromkeys(hlo.lowered_calls(self.traced.lower(lowering_platforms=platforms)))
+        return f"its custom calls: {', '.join(names) or 'none'}. backend= takes the start of a name"
 
     def check(
         self,
@@ -139,7 +157,7 @@ class Inspected:
             args: What `run` passes, if not the traced arguments. A device runs the probes in a
                 program of their own, and needs them for that.
         """
-        kernel = KERNEL_LABELS[self.evidence.backend or "pallas"]
+        kernel = kernel_label(self.evidence.backend)
         if self.evidence.level == "device":
             run = functools.partial(self.probed, *(args or self.args))
         outputs, runs = probes.run_with(run) if self.sites else ((), {})
@@ -170,8 +188,8 @@ class Inspected:
         return self.explain(not faults, summary, self.calls(runs, used))
 
     def _executes_kernel(self, eager: Callable[[], Any]) -> bool:
-        if self.evidence.level == "device":
-            return True  # A device does not report which kernels an eager call launched.
+        if self.evidence.level == "device" or is_custom(self.evidence.backend):
+            return True  # Only a model or an interpreter reports that it ran.
         kind = "forward" if self.evidence.backend == "cudnn" else "pallas"
         before = rules.executions[kind]
         jax.block_until_ready(eager())

@@ -3,14 +3,18 @@
 import itertools
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 
 from ...frames import PACKAGE, is_ours
+from ...targets import Evidence, is_custom
 from ..jaxprs import equations, map_nested, with_equations, within
-from . import probes
+from ..simulation.interpreters import kernel_name
+from . import hlo, probes
+from .foreign import PALLAS, Foreign, as_one_call
 
 USED = "used"
 UNUSED = "computed, but no result depends on it"
@@ -29,8 +33,8 @@ class FusedCall:
     """One place in a program that calls a fused kernel.
 
     Attributes:
-        backend: "cudnn", "splash" or "pallas".
-        kernel: "cuDNN attention", "cuDNN LSTM", or the name of the Pallas kernel.
+        backend: "cudnn", "splash", "pallas", or the custom call's name that was asked for.
+        kernel: "cuDNN attention", "cuDNN LSTM", or the name of the Pallas kernel or custom call.
         direction: "forward" or "backward".
         source: The user's line that led to the call.
         control_flow: What encloses it, outermost first, such as ("scan of 12", "remat").
@@ -100,30 +104,36 @@ def is_differentiated(jaxpr: Any) -> bool:
     return any("transpose" in _transforms(stack) for stack in stacks)
 
 
-def _pallas_name(eqn: Any) -> str:
-    return str(eqn.params.get("name") or eqn.params["jaxpr"].debug_info.func_name)
+def _finder(evidence: Evidence) -> Callable[[Any], tuple[str, str] | None]:
+    """For an equation that calls a kernel, the backend and the kernel's name."""
+    backend, foreign = evidence.backend or "", Foreign(evidence.target)
+
+    def built_in(eqn: Any) -> tuple[str, str] | None:
+        if cudnn := _CUDNN.fullmatch(eqn.primitive.name):
+            return "cudnn", "cuDNN LSTM" if cudnn[1] == "rnn" else "cuDNN attention"
+        if eqn.primitive.name not in PALLAS:
+            return None
+        name = kernel_name(eqn.params)
+        return "splash" if name.startswith("splash_") else "pallas", name
+
+    def custom(eqn: Any) -> tuple[str, str] | None:
+        if eqn.primitive.name in PALLAS and any(map(hlo.is_pallas, backend.split("|"))):
+            return backend, kernel_name(eqn.params)
+        named = (name for name in foreign.custom_calls(eqn) if hlo.is_named(name, backend))
+        return next(((backend, name) for name in named), None)
+
+    return custom if is_custom(evidence.backend) else built_in
 
 
-def _is_kernel(eqn: Any) -> bool:
-    return eqn.primitive.name == "pallas_call" or bool(_CUDNN.fullmatch(eqn.primitive.name))
-
-
-def _kernel_of(eqn: Any) -> Any:
-    """XLA may swap the body of a `custom_partitioning`, so a probe has to go behind all of it."""
-    inside = within(eqn) if eqn.primitive.name == "custom_partitioning" else [eqn]
-    return next(filter(_is_kernel, inside), None)
-
-
-def _describe(kernel: Any, place: _Place) -> FusedCall:
+def _describe(kernel: Any, backend: str, name: str, place: _Place) -> FusedCall:
     transposed = "transpose" in _transforms(place.names)
     rematerialised = any(entry.name == "rematted_computation" for entry in place.names)
-    if cudnn := _CUDNN.fullmatch(kernel.primitive.name):
-        backend, backward = "cudnn", cudnn[2] == "bwd"
-        name = "cuDNN LSTM" if cudnn[1] == "rnn" else "cuDNN attention"
-    elif (name := _pallas_name(kernel)).startswith("splash_"):
-        backend, backward = "splash", "_fwd" not in name
+    if backend == "cudnn":
+        backward = "_bwd" in kernel.primitive.name
+    elif backend == "splash":
+        backward = "_fwd" not in name
     else:
-        backend, backward = "pallas", transposed and not rematerialised
+        backward = transposed and not rematerialised
     return FusedCall(
         backend,
         name,
@@ -151,22 +161,24 @@ def _enter(place: _Place, eqn: Any, number: int, branch: int) -> _Place:
     return replace(place, control_flow=(*place.control_flow, name))
 
 
-def instrument(jaxpr: Any, dropout: bool = True) -> tuple[Any, list[Site]]:
+def instrument(jaxpr: Any, evidence: Evidence, dropout: bool = True) -> tuple[Any, list[Site]]:
     """The jaxpr with a probe behind each kernel call, and those calls.
 
     cuDNN draws a new dropout mask on every run, which would pass for a probe's doing. So turn
     `dropout` off, unless the values are needed.
     """
     sites: list[Site] = []
-    numbers = itertools.count()
+    numbers, find = itertools.count(), _finder(evidence)
 
     def visit_equation(eqn: Any, outer: _Place) -> list[Any]:
-        if not any(map(_is_kernel, within(eqn))):
+        if not any(map(find, within(eqn))):
             return [eqn]
         names = outer.names + tuple(eqn.source_info.name_stack.stack)
         place = replace(outer, source=_source(eqn, outer.source), names=names)
-        if kernel := _kernel_of(eqn):
-            call = _describe(kernel, place)
+        for kernel in as_one_call(eqn):
+            if not (found := find(kernel)):
+                continue
+            call = _describe(kernel, *found, place)
             sites.append(Site(len(sites), call, place.branches))
             if not dropout and eqn.params.get("dropout_rate"):
                 eqn = eqn.replace(params={**eqn.params, "dropout_rate": 0.0})

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from ...targets import KERNEL_LABELS
+from ...targets import kernel_label
 from . import probes
 from .dataflow import Dataflow
 from .inspected import Inspected, distances
@@ -127,7 +127,7 @@ class Work:
 
     def verdict(self, layers: int | None, backward: bool | None) -> tuple[bool, str, list[str]]:
         """Whether the kernels do the work, a sentence on that, and what may mend a failure."""
-        kernel = KERNEL_LABELS[self._inspected.evidence.backend or "pallas"]
+        kernel = kernel_label(backend := self._inspected.evidence.backend)
         pairs = zip(self._inspected.sites, self.calls, strict=True)
         used = [(site.index, call) for site, call in pairs if call.used]
         ahead = [(site, call) for site, call in used if call.direction == "forward"]
@@ -136,7 +136,8 @@ class Work:
         # Splash's backward pass is one or two kernels, of which one always computes dk and dv.
         backwards = self._layers(p for p in used if p not in ahead and "_dq_" not in p[1].kernel)
         # A gradient may need nothing of a layer's first forward call, so the other calls count too.
-        count = max(forwards, again, backwards if kernel != "Pallas" else min(backwards, 1))
+        one_each = backend in ("cudnn", "splash")  # Of other kernels, a layer may have several.
+        count = max(forwards, again, backwards if one_each else min(backwards, 1))
 
         guessed = backward is None and is_differentiated(self._inspected.traced.jaxpr)
         frozen = [pair for pair in ahead if guessed and self._flow.is_frozen(pair[0])]

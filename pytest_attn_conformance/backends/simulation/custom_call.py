@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import Unsupported
+from ...errors import NotModelled
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,6 @@ class CustomCall:
 
 class Refused(ValueError):
     """cuDNN would not take this call."""
-
-
-class NotModelled(Unsupported):
-    """cuDNN may take this call, but only a GPU can say what it returns."""
 
 
 def require(condition: object, why: str) -> None:

@@ -6,24 +6,29 @@ and only for callers outside JAX's core, which has to keep compiling for the CPU
 
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import jax
 
+from ...errors import NotModelled
 from ...frames import is_ours
-from ...targets import Target
+from ...targets import TARGETS, Target
 from ..private import private
 from . import questions
 from .state import simulated
 
+CUDA_VERSION = 13000
 CUDNN_VERSION = 92600
 CUDNN_ATTENTION = "jax._src.cudnn.fused_attention_stablehlo"
 
 Patch = tuple[Any, str, Any]
 
 # Kernel libraries inside JAX ask about the chip for the same reasons as a user's code does.
-_KERNEL_CODE = ("jax.experimental.pallas", "jax._src.pallas", "jax._src.tpu_info")
+_KERNEL_CODE = (
+    *("jax.experimental.pallas", "jax.experimental.mosaic"),
+    *("jax._src.pallas", "jax._src.tpu_info"),
+)
 _CORE_CODE = ("jax.", "jaxlib.")
 _PUBLIC_QUERIES = {
     "default_backend",
@@ -50,18 +55,75 @@ def _seen_from(frame: FrameType | None) -> Target | None:
     return None
 
 
+class UnknownQuestion(AttributeError, NotModelled):
+    """The real device may have the attribute, so asking for it is no fault."""
+
+
 def _attribute(owner: type, name: str, answer: Callable[[Target], str]) -> Patch:
-    real = vars(owner).get(name)
+    real = vars(owner)[name]
 
     def read(self: Any) -> Any:
         chip = _seen_from(sys._getframe(1))
-        if chip and answer(chip):
-            return answer(chip)
-        if real is None:
-            raise AttributeError(name)
-        return real.__get__(self)
+        return answer(chip) if chip else real.__get__(self)
 
     return owner, name, property(read)
+
+
+def _figures(chip: Target, number: int) -> dict[str, Any]:
+    """The attributes that only one platform's devices have. A TPU slice is two chips wide."""
+    if chip.platform == "tpu":
+        return {"num_cores": chip.cores, "core_on_chip": 0, "coords": [number % 2, number // 2, 0]}
+    return {
+        "compute_capability": chip.compute_capability,
+        "core_count": chip.cores,
+        "device_vendor": "NVIDIA Corporation",
+        "shared_memory_per_block_optin": chip.shared_memory,
+    }
+
+
+def _platform_attributes() -> Patch:
+    real = vars(jax.Device)["__getattr__"]
+
+    def read(self: Any, name: str) -> Any:
+        chip = None if name.startswith("_") else _seen_from(sys._getframe(1))
+        if chip is None or chip.platform == "cpu":
+            return real(self, name)
+        if name in (figures := _figures(chip, self.id)):
+            return figures[name]
+        if any(name in _figures(other, 0) for other in TARGETS.values()):
+            raise AttributeError(f"a {chip.platform.upper()} device has no attribute {name!r}")
+        raise UnknownQuestion(f"the simulated {chip.label} has no figure for device.{name}")
+
+    return jax.Device, "__getattr__", read
+
+
+def _mesh_attributes() -> Iterator[Patch]:
+    """Under a mesh, Pallas asks the mesh's own record of the device. Old versions have none."""
+    owner = getattr(jax.sharding, "AbstractDevice", None)
+
+    def patch(name: str, answer: Callable[[Target], Any]) -> Patch:
+        real, kind = vars(owner)[name], vars(owner)["device_kind"]
+
+        def read(self: Any) -> Any:
+            chip = _seen_from(sys._getframe(1)) if kind.__get__(self) == "cpu" else None
+            return answer(chip) if chip else real.__get__(self)
+
+        return owner, name, property(read, real.__set__)
+
+    if owner and "device_kind" in vars(owner):
+        yield patch("device_kind", lambda chip: chip.device_kind)
+        yield patch("num_cores", lambda chip: chip.cores)
+
+
+def _cuda_versions() -> Iterator[Patch]:
+    """Without the CUDA plugin this is None, and kernels bind it when they are imported."""
+    versions = SimpleNamespace(
+        cuda_runtime_get_version=lambda: CUDA_VERSION, cudnn_get_version=lambda: CUDNN_VERSION
+    )
+    for name, module in list(sys.modules.items()):
+        asks = name == "jax._src.lib" or name.startswith(_KERNEL_CODE)
+        if asks and vars(module).get("cuda_versions", versions) is None:
+            yield module, "cuda_versions", versions
 
 
 def _function(module: str, name: str, answer: Callable[..., Any]) -> Patch:
@@ -126,7 +188,9 @@ def patches() -> Iterator[Patch]:
     client = private("jax._src.lib", "xla_client").Client
     yield _attribute(jax.Device, "platform", lambda chip: chip.platform)
     yield _attribute(jax.Device, "device_kind", lambda chip: chip.device_kind)
-    yield _attribute(jax.Device, "compute_capability", lambda chip: chip.compute_capability)
+    yield _platform_attributes()
+    yield from _mesh_attributes()
+    yield from _cuda_versions()
     yield _attribute(client, "platform", lambda chip: chip.platform)
     yield _attribute(client, "platform_version", lambda chip: f"simulated {chip.lowering_platform}")
     yield _get_backend()

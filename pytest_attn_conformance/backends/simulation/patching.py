@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from ...targets import Target
-from . import disguise, rules
+from . import disguise, dots, interpreters, rules
 from .state import simulating
 
 _ABSENT = object()
@@ -24,6 +24,8 @@ def _once_and_for_good() -> None:
     queries that a cuDNN call makes, to explain one that comes after the block."""
     patches = [disguise.cudnn_version(), *rules.lstm_patches()]
     rules.register()
+    interpreters.register()
+    dots.register()
     for owner, name, replacement in patches:
         setattr(owner, name, replacement)
 
@@ -34,7 +36,8 @@ def _patched(chip: Target) -> Iterator[None]:
     with _lock:
         if not _users:
             _once_and_for_good()
-            for owner, name, replacement in [*disguise.patches(), rules.callback_patch()]:
+            patches = [*disguise.patches(), rules.callback_patch(), interpreters.retrying_patch()]
+            for owner, name, replacement in patches:
                 _originals.append((owner, name, vars(owner).get(name, _ABSENT)))
                 setattr(owner, name, replacement)
         _users.append(chip)

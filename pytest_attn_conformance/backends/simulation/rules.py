@@ -1,4 +1,4 @@
-"""CPU lowering rules for the kernels: a model for each cuDNN call, the interpreter for Pallas.
+"""CPU lowering rules that put a model in the place of each cuDNN call.
 
 A cuDNN rule runs JAX's own CUDA rule and redirects the custom call that it emitted. The model thus
 sees what cuDNN would see, faults in JAX's lowering included.
@@ -18,11 +18,11 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from ...errors import PluginError, own_work
+from ...errors import NotModelled, PluginError, own_work
 from .. import host_call
 from ..private import moved, private
 from . import attention_model, lstm_model, questions
-from .custom_call import CustomCall, NotModelled, Refused, Tensor, not_modelled
+from .custom_call import CustomCall, Refused, Tensor, not_modelled
 from .disguise import CUDNN_ATTENTION, Patch
 from .state import simulated
 
@@ -42,7 +42,7 @@ _DESCRIPTOR = (
 )
 
 
-def _rule_of(primitive: Any, platform: str | None) -> Rule | None:
+def rule_of(primitive: Any, platform: str | None) -> Rule | None:
     home = "jax._src.interpreters.mlir"
     if platform is None:
         entry = private(home, "_lowerings").get(primitive)
@@ -57,9 +57,9 @@ def _in_partitioner() -> bool:
     return any(frame.f_code.co_name == "_custom_partitioning_partition" for frame, _ in frames)
 
 
-def _override(primitive: Any, platform: str, rule: Rule, chips: tuple[str, ...]) -> None:
+def override(primitive: Any, platform: str, rule: Rule, chips: tuple[str, ...]) -> None:
     """Use `rule` while one of `chips` is simulated, and otherwise behave as before."""
-    before = _rule_of(primitive, platform) or _rule_of(primitive, None)
+    before = rule_of(primitive, platform) or rule_of(primitive, None)
 
     def lower(ctx: Any, *args: Any, **params: Any) -> Any:
         chip = simulated()
@@ -98,7 +98,7 @@ def _read(call: Any) -> CustomCall:
 
 
 def _model(primitive: Any, model: ModuleType) -> None:
-    cuda_rule = _rule_of(primitive, "cuda")
+    cuda_rule = rule_of(primitive, "cuda")
     if cuda_rule is None:
         raise moved(f"{primitive}'s CUDA lowering rule")
     routine = model.__name__.rpartition(".")[2]
@@ -118,7 +118,7 @@ def _model(primitive: Any, model: ModuleType) -> None:
         return results
 
     host_call.ROUTINES[routine] = execute
-    _override(primitive, "cpu", lower, ("gpu",))
+    override(primitive, "cpu", lower, ("gpu",))
 
 
 def _lstm_rules() -> None:
@@ -131,7 +131,7 @@ def _lstm_rules() -> None:
         primitive = private(rnn.__name__, f"rnn_{way}_p")
         if not hasattr(rnn, f"_rnn_{way}_gpu_lowering"):
             rule = private("jaxlib.gpu_rnn", f"_rnn_{way}_lowering")
-            _override(primitive, "cuda", functools.partial(rule, library, "cu"), ("gpu",))
+            override(primitive, "cuda", functools.partial(rule, library, "cu"), ("gpu",))
         _model(primitive, lstm_model)
 
 
@@ -186,33 +186,7 @@ def callback_patch() -> Patch:
     return private("jax._src.callback"), "emit_python_callback", emit
 
 
-def _pallas_rule() -> None:
-    primitive = private("jax._src.pallas.pallas_call", "pallas_call_p")
-    jax_rule = _rule_of(primitive, None)
-    if jax_rule is None:
-        raise moved("pallas_call's lowering rule")
-
-    def count(spec: dict[str, Any], operands: list[np.ndarray], shapes: Any) -> Any:
-        executions["pallas"] += 1
-        return operands
-
-    def lower(ctx: Any, *args: Any, interpret: Any, **params: Any) -> Any:
-        results = list(jax_rule(ctx, *args, interpret=interpret or True, **params))
-        # Behind every result, since XLA drops the count with one that goes unused, such as scratch.
-        for index, aval in enumerate(ctx.avals_out):
-            if not interpret and host_call.can_pass(aval.dtype):
-                result = results[index]
-                counter = ir.Operation.create("stablehlo.custom_call", [result.type], [result])
-                host_call.redirect(counter, "count_pallas", {})
-                results[index] = counter.results[0]
-        return results
-
-    host_call.ROUTINES["count_pallas"] = count
-    _override(primitive, "cpu", lower, ("gpu", "tpu"))
-
-
 def register() -> None:
     host_call.register()
     for way in ("fwd", "bwd", "fp8_fwd", "fp8_bwd"):
         _model(private(CUDNN_ATTENTION, f"_dot_product_attention_{way}_p"), attention_model)
-    _pallas_rule()

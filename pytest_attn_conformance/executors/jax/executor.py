@@ -1,7 +1,7 @@
 """Traces and compiles each distinct program of a JAX function once, and runs it."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,18 +11,18 @@ import jax
 import numpy as np
 
 from ...backends import compilers
-from ...backends.devices import sharding_devices
-from ...backends.evidence import active
 from ...backends.inspection.inspected import Inspected, jit
 from ...backends.jaxprs import equations
 from ...backends.private import has_own_rule, is_plumbing
+from ...backends.simulation import dots
+from ...backends.simulation.stand_ins import own_limits
 from ...contract.executor import Branches, KernelUse, Observation, blaming_the_function
 from ...contract.operator import Expected
-from ...contract.workload import SHARDED_LETTERS, Workload
+from ...contract.workload import Workload
 from ...targets import Evidence
 from .. import branches
 from . import cache, script, transforms
-from .isolation import isolated, restoring_config
+from .setting import Setting
 
 # A program takes 100 to 200 times the size of its lowered text in memory.
 KEPT = 3_000_000
@@ -33,16 +33,17 @@ CLEAR_AFTER = 1_500_000
 
 @dataclass(frozen=True)
 class JaxProgram:
-    evidence: Evidence
+    setting: Setting
     eager: Callable[..., Any] | None
     """For an eager case, what gives the values."""
     executable: Any = None
     inspected: Inspected | None = None
     text_size: int = 0
+    rounds_operands: bool = False
 
     def run(self, workload: Workload) -> Observation:
-        with _environment(self.evidence):
-            outputs = _call(self.eager or self.executable, workload)
+        with self.setting.entered(workload):
+            outputs = self._call(self.eager or self.executable, workload)
         return Observation(*jax.tree.map(np.asarray, outputs))
 
     def kernel_use(self, workload: Workload) -> KernelUse:
@@ -50,24 +51,34 @@ class JaxProgram:
         forward, backward = {"the plain call": 0}, {}
         if workload.differentiable:
             forward["the differentiated call"], backward["the gradients"] = 1, 2
-        with _environment(self.evidence):
+        with self.setting.entered(workload):
             report = self.inspected.check(
-                partial(_call, self.executable, workload),
+                partial(self._call, self.executable, workload),
                 forward,
                 backward,
-                eager=partial(_call, self.eager, workload) if self.eager else None,
-                args=arguments(workload),
+                eager=partial(self._call, self.eager, workload) if self.eager else None,
+                args=self.setting.arguments(workload),
             )
         return KernelUse(report.ok, report.explanation)
+
+    def _call(self, function: Callable[..., Any], workload: Workload) -> Any:
+        args = self.setting.arguments(workload)
+        with blaming_the_function("running"), own_limits():
+            return jax.block_until_ready(function(*args))
 
 
 class JaxExecutor:
     differentiates = True
 
     def __init__(
-        self, function: Callable[..., Any], evidence: Evidence, cache_folder: Path | None = None
+        self,
+        function: Callable[..., Any],
+        evidence: Evidence,
+        cache_folder: Path | None = None,
+        all_devices: bool = False,
     ) -> None:
         self.evidence = evidence
+        self._setting = Setting(evidence, all_devices)
         self._function = function
         self._cache_folder = cache_folder
         self._kept: dict[tuple[str, bool], JaxProgram] = {}
@@ -84,6 +95,18 @@ class JaxExecutor:
             del self._kept[next(iter(self._kept))]
         return program
 
+    def lower(self, workload: Workload, check_kernel: bool) -> KernelUse | None:
+        function = transformed(self._function, workload)
+        with self._setting.entered(workload):
+            args = self._setting.arguments(workload)
+            with blaming_the_function("tracing"):
+                traced = jit(function).trace(*args)
+            inspected = Inspected(function, args, traced, self.evidence)
+            with blaming_the_function("compiling"):
+                inspected.stand_in()
+        program = JaxProgram(self._setting, None, inspected.probed, inspected)
+        return program.kernel_use(workload) if check_kernel else None
+
     def branches(self, workload: Workload) -> Branches | None:
         def jaxpr(workload: Workload) -> Any:
             return jit(transformed(self._function, workload)).trace(*_shapes(workload)).jaxpr
@@ -96,7 +119,7 @@ class JaxExecutor:
             if self._has_rules:
                 jaxpr(workload)
 
-        with _environment(self.evidence):
+        with self._setting.entered(workload):
             return branches.record(trace, is_plumbing)
 
     def forget_traces(self) -> None:
@@ -104,17 +127,20 @@ class JaxExecutor:
         self._uncleared = 0
 
     def temporary_bytes(self, workload: Workload) -> int:
-        with _environment(self.evidence), blaming_the_function("compiling"):
+        with self._setting.entered(workload), blaming_the_function("compiling"):
             return compilers.temporary_bytes(
                 transformed(self._function, workload), _shapes(workload), self.evidence
             )
 
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
-        return script.write(workload, expected, function, self.evidence)
+        with self._setting.entered(workload):
+            devices = jax.local_device_count() if self._setting.all_devices else 1
+            devices = len(self._setting.devices(workload) or ()) or devices
+        return script.write(workload, expected, function, self.evidence, devices)
 
     def device_works(self) -> bool:
         try:
-            with _environment(self.evidence):
+            with self._setting.entered():
                 return bool(jax.device_put(np.float32(1)) + 1 == 2)
         except RuntimeError:
             return False
@@ -126,36 +152,32 @@ class JaxExecutor:
         function = transformed(self._function, workload)
         eager = function if workload.transform == "eager" else None
         if eager and not check_kernel:
-            return JaxProgram(self.evidence, eager)
+            return JaxProgram(self._setting, eager, rounds_operands=self._rounds_eagerly(workload))
         if self._uncleared > CLEAR_AFTER:
             self.forget_traces()
-        with _environment(self.evidence):
-            args = arguments(workload)
+        with self._setting.entered(workload):
+            args = self._setting.arguments(workload)
             with blaming_the_function("tracing"):
                 traced = jit(function).trace(*args)
             inspected = Inspected(function, args, traced, self.evidence) if check_kernel else None
-            with blaming_the_function("compiling"):
+            with blaming_the_function("compiling"), own_limits():
                 lowered = (inspected or traced).lower()
             text = lowered.as_text()
             self._uncleared += len(text)
             entry = cache.entry(self._cache_folder, lowered, text, workload.signature)
-            devices = _devices(workload) or list(jax.tree.leaves(args)[0].devices())
-            with blaming_the_function("compiling"):
+            devices = self._setting.devices(workload) or list(jax.tree.leaves(args)[0].devices())
+            with blaming_the_function("compiling"), own_limits():
                 executable = cache.compiled(lowered, entry, devices)
-        return JaxProgram(self.evidence, eager, executable, inspected, len(text))
+        rounds = self.evidence.level != "device" and dots.rounds_operands(traced.jaxpr)
+        return JaxProgram(self._setting, eager, executable, inspected, len(text), rounds)
 
-
-@contextmanager
-def _environment(evidence: Evidence) -> Iterator[None]:
-    """The function is only ever traced or run inside this."""
-    with restoring_config(), isolated(), active(evidence):
-        yield
-
-
-def _call(function: Callable[..., Any], workload: Workload) -> Any:
-    args = arguments(workload)
-    with blaming_the_function("running"):
-        return jax.block_until_ready(function(*args))
+    def _rounds_eagerly(self, workload: Workload) -> bool:
+        if self.evidence.level == "device":
+            return False
+        function = transformed(self._function, replace(workload, transform="jit"))
+        with self._setting.entered(workload), suppress(Exception):  # It need not be traceable.
+            return dots.rounds_operands(jit(function).trace(*_shapes(workload)).jaxpr)
+        return False
 
 
 def transformed(function: Callable[..., Any], workload: Workload) -> Callable[..., Any]:
@@ -165,15 +187,6 @@ def transformed(function: Callable[..., Any], workload: Workload) -> Callable[..
     return transforms.transformed(call, workload.transform_spec)
 
 
-def arguments(workload: Workload) -> tuple[Any, ...]:
-    spec, devices = workload.transform_spec, _devices(workload)
-    return tuple(transforms.place(x, spec, devices) for x in (workload.arrays, workload.cotangents))
-
-
 def _shapes(workload: Workload) -> tuple[Any, ...]:
     arrays = (workload.arrays, workload.cotangents)
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays)
-
-
-def _devices(workload: Workload) -> list[Any] | None:
-    return sharding_devices(2) if workload.transform in SHARDED_LETTERS else None

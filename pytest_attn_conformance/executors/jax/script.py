@@ -34,7 +34,7 @@ def main():
     data = np.load(io.BytesIO(base64.b64decode(DATA)))
     arrays = {name: data[name].astype(jnp.dtype(dtype)) for name, dtype in DTYPES.items()}
     cotangents = {n: data[f"cotangent {n}"].astype(jnp.dtype(t)) for n, t in COTANGENTS.items()}
-    devices = jax.devices()[:2] if SPEC["sharded"] else None
+    devices = jax.devices()[:DEVICES] if SPEC["sharded"] else None
     run = transformed(lambda arrays: invoke(FUNCTION, arrays, OPTIONS, CONVENTION), SPEC)
     run = run if SPEC["transform"] == "eager" else jax.jit(run)
     placed = [place(group, SPEC, devices) for group in (arrays, cotangents)]
@@ -64,9 +64,14 @@ _ON_TARGET = """\
 
 
 def write(
-    workload: Workload, expected: Mapping[str, Expected], function: str, evidence: Evidence
+    workload: Workload,
+    expected: Mapping[str, Expected],
+    function: str,
+    evidence: Evidence,
+    devices: int,
 ) -> str:
     constants = {
+        "DEVICES": devices,
         "OPTIONS": dict(workload.calls[0].options),
         "DTYPES": {name: array.dtype.name for name, array in workload.arrays.items()},
         "COTANGENTS": {name: array.dtype.name for name, array in workload.cotangents.items()},
@@ -85,11 +90,10 @@ def write(
     finish, target = "    sys.exit(main())\n", evidence.target
     if evidence.level != "device":
         finish = _ON_TARGET.format(platform=target.platform, label=target.label, name=target.name)
-    two_devices = 'jax.config.update("jax_num_cpu_devices", 2)\n'
     pasted = (sys.modules[workload.operator.invoke.__module__], result_types, transforms)
     parts = [
         "import base64, importlib, io, sys, types\n\nimport jax\n",
-        two_devices * bool(workload.transform_spec["sharded"]) + _STAND_IN,
+        f'jax.config.update("jax_num_cpu_devices", {devices})\n' * (devices > 1) + _STAND_IN,
         function,
         *(f"{k} = {pprint.pformat(v, width=90, sort_dicts=False)}" for k, v in constants.items()),
         *map(_source, pasted),

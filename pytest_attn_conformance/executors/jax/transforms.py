@@ -70,7 +70,8 @@ def place(arrays: Mapping[str, np.ndarray], spec: Mapping[str, Any], devices: An
             axes: list[str | None] = [None] * array.ndim
             if name in spec["sharded"]:
                 axes[spec["sharded"][name]] = "devices"
-            mesh = jax.sharding.Mesh(np.array(devices), ("devices",))
+            grid = np.array(devices).reshape(spec["parts"], -1).squeeze()
+            mesh = jax.sharding.Mesh(grid, ("devices", "copies")[: grid.ndim])
             sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
         placed[name] = jax.device_put(array.copy(), sharding)
         if name in spec["weak"]:
