@@ -34,6 +34,7 @@ _thread_pools = cache(ThreadpoolController)
 # What the oracle of one input may take, in bytes. Past that it is given a sample of the rows.
 EXTRA_INPUT_BYTES = 32e6
 SIZED_CASE_BYTES = 256e6
+SLOW_SHARE = 64  # Of the default limit, that is a call of about a minute.
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ class Verdict:
     """None if none was asked for."""
     lowered: bool = False
     """Whether the program could not run here, so that no value was checked."""
+    slow: bool = False
 
     @property
     def kinds(self) -> list[str]:
@@ -198,6 +200,8 @@ class Checker:
             # A compiler frees the interpreter, so the oracle can run meanwhile.
             early = None if read_back else pool.submit(expected_of, workload, precision)
             program = self.executor.prepare(workload, promised, keep)
+            if program.slow:
+                self._require_small(case, workload)
             if program.rounds_operands and workload.signature not in self._rounding:
                 self._rounding.add(workload.signature)
                 precision, early = self.precision(case, workload), None
@@ -219,7 +223,16 @@ class Checker:
         found = Diagnosis() if explain else None
         if explain and judged.findings:
             found = diagnosis.explain(workload, observation, expected, precision, run)
-        return Verdict(findings, None, judged.ratio, fused, judged.pictures, diagnosis=found)
+        verdict = Verdict(findings, None, judged.ratio, fused, judged.pictures, diagnosis=found)
+        return replace(verdict, slow=program.slow)
+
+    def _require_small(self, case: Case, workload: Workload) -> None:
+        size = self.suite.operator.run_bytes(self.suite.sizes(case)) * len(workload.calls)
+        if size > self.settings.memory_limit * 1e9 / SLOW_SHARE:
+            raise NotModelled(
+                f"too large for the chip's own interpreter, which gets 1/{SLOW_SHARE} of "
+                f"--attn-memory-limit={self.settings.memory_limit:g}"
+            )
 
     def _explain_raising(self, case: Case) -> Diagnosis:
         def plain_call_works() -> bool:

@@ -6,6 +6,8 @@ from ..planning.axes import INPUT, Case
 from . import paths
 from .checker import Checker, Verdict
 
+_SLOW = "the chip's own interpreter is slow, so hard inputs run only at --attn-level=thorough"
+
 
 @dataclass(frozen=True)
 class Examination:
@@ -34,6 +36,9 @@ def examine(checker: Checker, case: Case) -> Examination:
             verdict = checker.verdict(run, explain=False)
             runs.append((run, verdict))
             refused = verdict.unsupported and not run.extra
+            if verdict.slow and not only and checker.settings.level != "thorough":
+                found.notes += [_SLOW] * (len(inputs) > 1 and _SLOW not in found.notes)
+                break
             if refused or verdict.holds_for_every_input or checker.device_lost:
                 break
         if checker.device_lost:

@@ -70,6 +70,10 @@ class Program(Protocol):
     def rounds_operands(self) -> bool:
         """Whether it asks a simulated chip for a matmul that is coarser than its operands."""
 
+    @property
+    def slow(self) -> bool:
+        """Whether even a small call takes seconds, as in a chip's own interpreter."""
+
     def run(self, workload: Workload) -> Observation: ...
 
     def kernel_use(self, workload: Workload) -> KernelUse:

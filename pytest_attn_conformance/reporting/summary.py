@@ -1,6 +1,7 @@
 """The sentences that the terminal, Markdown and HTML all say about a run."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from ..planning.axes import GROUPS, INPUT
 from .record import OUTCOMES, CaseResult, Run, SuiteResult
@@ -73,13 +74,22 @@ def facts(suite: SuiteResult) -> list[str]:
     if any(case.values[INPUT].startswith("paths") and case.inputs_checked for case in cases):
         found = dict.fromkeys(threshold for case in cases for threshold in case.thresholds)
         lines.append(f"thresholds: {'; '.join(found) or 'none found'}")
-    lines += dict.fromkeys(f"{case.case}: {note}" for case in cases for note in case.notes)
+    lines += _notes(cases)
     ratios = [c.ratio for c in cases if c.outcome == "passed" and c.ratio is not None]
     if ratios:
         lines.append(f"largest passing error: {max(ratios):.2g} of its bound")
     lines.append(f"unclaimed: {', '.join(info.unclaimed) or 'nothing'}")
     lines += [f"known failure matches no case: {text}" for text in info.unmatched_known_failures]
     return lines + info.notes
+
+
+def _notes(cases: list[CaseResult]) -> Iterable[str]:
+    counted = Counter(note for case in cases for note in case.notes)
+    return dict.fromkeys(
+        f"{case.case if counted[note] <= 2 else f'{counted[note]} cases'}: {note}"
+        for case in cases
+        for note in case.notes
+    )
 
 
 def reasons(suite: SuiteResult) -> list[str]:

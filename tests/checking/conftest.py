@@ -24,7 +24,7 @@ class NumpyExecutor:
     function: object
     backward: object = None
     evidence: Evidence = CPU
-    rounds_operands = False
+    rounds_operands = slow = False
 
     @property
     def differentiates(self):

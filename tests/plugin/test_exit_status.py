@@ -48,7 +48,7 @@ class Scripted:
 
     evidence: object
     events: dict
-    differentiates = rounds_operands = False
+    differentiates = rounds_operands = slow = False
 
     def prepare(self, workload, check_kernel, keep):
         return self

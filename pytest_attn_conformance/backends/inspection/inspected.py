@@ -90,11 +90,12 @@ class Inspected:
         return lowered
 
     def stand_in(self) -> None:
-        """In place of `lower`, where that raised `CannotRun`. Then the values mean nothing.
+        """For kernels that cannot run here, or only slowly. Then `probed` gives no real values.
 
         This raises what the target's lowering or its compiler refuses.
         """
-        self._custom_calls = _target_calls(self.traced, self.args, self.evidence)
+        if not self._custom_calls:
+            self._custom_calls = _target_calls(self.traced, self.args, self.evidence)
         runnable = Foreign(self.evidence.target).replaced(self.jaxpr)
         self.probed = jit(as_function(runnable, self.traced))
 

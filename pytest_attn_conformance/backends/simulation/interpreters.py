@@ -88,6 +88,11 @@ def _is_ours(interpret: Any) -> bool:
     return any(interpret is settings for settings in _ours.values())
 
 
+def is_slow(jaxpr: Any, lowered_text: str) -> bool:
+    """Whether it was lowered with a chip's own interpreter, whose effects it did not have."""
+    return "jax.token" in lowered_text and not jaxpr.effects
+
+
 def recover(error: str) -> None:
     """Reset a chip's interpreter after an error in it, and raise `CannotRun` for a gap of its own.
 

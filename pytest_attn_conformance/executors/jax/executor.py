@@ -14,7 +14,7 @@ from ...backends import compilers
 from ...backends.inspection.inspected import Inspected, jit
 from ...backends.jaxprs import equations
 from ...backends.private import has_own_rule, is_plumbing
-from ...backends.simulation import dots
+from ...backends.simulation import dots, interpreters
 from ...backends.simulation.stand_ins import own_limits
 from ...contract.executor import Branches, KernelUse, Observation, blaming_the_function
 from ...contract.operator import Expected
@@ -40,6 +40,7 @@ class JaxProgram:
     inspected: Inspected | None = None
     text_size: int = 0
     rounds_operands: bool = False
+    slow: bool = False
 
     def run(self, workload: Workload) -> Observation:
         with self.setting.entered(workload):
@@ -51,12 +52,16 @@ class JaxProgram:
         forward, backward = {"the plain call": 0}, {}
         if workload.differentiable:
             forward["the differentiated call"], backward["the gradients"] = 1, 2
+        executable, eager = self.executable, self.eager
         with self.setting.entered(workload):
+            if self.slow:  # The probes would run it three more times.
+                self.inspected.stand_in()
+                executable, eager = self.inspected.probed, None
             report = self.inspected.check(
-                partial(self._call, self.executable, workload),
+                partial(self._call, executable, workload),
                 forward,
                 backward,
-                eager=partial(self._call, self.eager, workload) if self.eager else None,
+                eager=partial(self._call, eager, workload) if eager else None,
                 args=self.setting.arguments(workload),
             )
         return KernelUse(report.ok, report.explanation)
@@ -169,7 +174,8 @@ class JaxExecutor:
             with blaming_the_function("compiling"), own_limits():
                 executable = cache.compiled(lowered, entry, devices)
         rounds = self.evidence.level != "device" and dots.rounds_operands(traced.jaxpr)
-        return JaxProgram(self._setting, eager, executable, inspected, len(text), rounds)
+        slow = interpreters.is_slow(traced.jaxpr, text)
+        return JaxProgram(self._setting, eager, executable, inspected, len(text), rounds, slow)
 
     def _rounds_eagerly(self, workload: Workload) -> bool:
         if self.evidence.level == "device":
