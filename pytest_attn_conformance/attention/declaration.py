@@ -53,6 +53,8 @@ class AttentionDeclaration(Declaration):
             require_positive("head_dims", head_dim)
         if self.heads is not None:
             self._require_list("heads", tuple | list, "[(8, 8), (8, 2)]")
+        if self.heads == ():
+            raise SetupError("heads takes at least one pair, such as [(8, 8)]")
         for pair in self.heads or ():
             _require_heads(pair)
         require_among("layout", [self.layout], ("BTNH", "BNTH"))

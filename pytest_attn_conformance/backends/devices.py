@@ -36,7 +36,7 @@ def sharding_devices(n: int, all_of_them: bool = False) -> list[Any]:
     platform = "cpu" if simulated() else attached_platform()
     if platform == "cpu" and not all_of_them:
         return list(_virtual_devices(n))
-    devices = jax.local_devices(backend=platform)
+    devices = jax.local_devices(backend="cpu" if simulated() else None)
     if len(devices) < n:
         raise Unsupported(f"needs {n} {platform.upper()}s, and this machine has {len(devices)}")
     return devices[: len(devices) // n * n if all_of_them else n]

@@ -162,13 +162,8 @@ class Checker:
         except CannotRun as reason:
             return self._lowering(workload, promised, str(reason))
         except Raised as error:
-            # To take a split sequence is a claim that a function has to make.
-            if case.has("sharded-sequence") and not self.suite.splits_sequences:
-                raise Unsupported(f"{_NO_SPLIT}: {str(error).splitlines()[0][:200]}") from None
-            if case.has("sharded+wide-decode") and "does not evenly divide 1\n" in str(error):
-                raise Unsupported(
-                    "its own mesh splits the sequence, which one query cannot be"
-                ) from None
+            if reason := _excuse_for_sharding(self.suite, case, str(error)):
+                raise Unsupported(reason) from None
             raise
 
     def _refusal(self, workload: Workload) -> Verdict:
@@ -248,6 +243,16 @@ class Checker:
         if only_backward and self.guarded(plain_call_works)[0]:
             return Diagnosis(statements=[IN_THE_BACKWARD_PASS])
         return Diagnosis()
+
+
+def _excuse_for_sharding(suite: Suite, case: Case, raised: str) -> str | None:
+    """Most kernels need whole sequences, and may say so. A mesh on other devices is no refusal."""
+    if case.has("sharded+wide-decode") and "does not evenly divide 1\n" in raised:
+        return "its own mesh splits the sequence, which a single query does not allow"
+    unclaimed = case.has("sharded-sequence") and not suite.splits_sequences
+    if unclaimed and "incompatible devices" not in raised:
+        return f"{_NO_SPLIT}: {raised.splitlines()[0][:200]}"
+    return None
 
 
 def _stopped_by(error: Exception) -> Verdict:

@@ -8,7 +8,7 @@ from typing import Any
 from ..contract.declaration import DTYPES, Declaration, require_among, require_positive
 from ..contract.operator import Operator
 from ..errors import SetupError
-from ..planning.axes import Axis, Space, Tier
+from ..planning.axes import INPUT, REFUSED, Axis, Space, Tier
 from ..planning.plan import from_recipe
 
 
@@ -30,7 +30,10 @@ def offered(operator: Operator, declaration: Declaration) -> Space:
     space = operator.narrow(declaration)
     if not declaration.axes:
         return space
-    taken = {*space.defaults, *(value.split("-")[0] for value in operator.space.axis_of)}
+    # A pattern with one of these words would take the keyword's values for the suite's own.
+    options = [value for value, axis in operator.space.axis_of.items() if axis != INPUT]
+    taken = {*space.defaults, *operator.space.axis_of, *(value.split("-")[0] for value in options)}
+    taken |= {"paths", "weak", REFUSED}
     taken |= {*declaration.KEYWORDS, *declaration.keywords.values(), *operator.positional}
     for keyword in declaration.axes:
         if {keyword, keyword.lower()} & taken:

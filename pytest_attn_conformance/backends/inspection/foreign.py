@@ -47,8 +47,12 @@ class Foreign:
 
     def _lowered_alone(self, eqn: Any) -> list[str]:
         shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in eqn.invars]
-        traced = jax.jit(functools.partial(eqn.primitive.bind, **eqn.params)).trace(*shapes)
-        return hlo.lowered_calls(traced.lower(lowering_platforms=(self._platform,)))
+        try:
+            traced = jax.jit(functools.partial(eqn.primitive.bind, **eqn.params)).trace(*shapes)
+            lowered = traced.lower(lowering_platforms=(self._platform,))
+        except Exception:  # Lowering the whole program says what is wrong, if anything is.
+            return []
+        return hlo.lowered_calls(lowered)
 
     def replaced(self, jaxpr: Any) -> Any:
         """The jaxpr with a stand-in for each of them."""
