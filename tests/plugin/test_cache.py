@@ -80,6 +80,17 @@ def test_a_cached_kernel_is_still_checked(tmp_path, compiles):
     assert len(compiles) == 1
 
 
+def test_a_host_with_jaxs_own_cache_gets_no_entry(tmp_path):
+    """Stored again, what JAX loads from there lacks its code, and the next run would raise."""
+    lowered = jax.jit(abs).lower(1.0)
+    assert cache.entry(tmp_path, lowered, lowered.as_text(), "")
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path / "jax"))
+    try:
+        assert cache.entry(tmp_path, lowered, lowered.as_text(), "") is None
+    finally:
+        jax.config.update("jax_compilation_cache_dir", None)
+
+
 def test_a_corrupt_entry_is_rebuilt(tmp_path, compiles):
     assert kinds(scaled_by(1.0), tmp_path) == []
     (entry,) = tmp_path.iterdir()

@@ -35,6 +35,11 @@ def entry(
     """Where this program is kept, or None if it must be compiled afresh."""
     if folder is None or any(mark in text for mark in _NOT_IN_THE_TEXT):
         return None
+    # An executable that came from JAX's own cache would be stored without its code.
+    if all(
+        map(jax.config.values.get, ("jax_compilation_cache_dir", "jax_enable_compilation_cache"))
+    ):
+        return None
     try:
         # A stored executable carries these with it.
         constants = [np.asarray(x).tobytes() for x in hlo.hoisted_constants(lowered, text)]
