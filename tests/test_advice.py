@@ -91,3 +91,13 @@ def test_a_kernel_promised_only_on_a_gpu_is_not_passed_over_in_silence():
     with pytest.raises(SetupError, match="no accelerator is attached"):
         build(function, require="device")
     assert not list(advice.notes(build(function, require="device", target="cpu")))
+
+
+def test_an_exception_is_not_reduced_to_a_case_that_raises_another():
+    def picky(q, k, v, *, is_causal=False):
+        if k.shape != q.shape[:1] + k.shape[1:2] + q.shape[2:]:
+            raise ValueError(f"head count mismatch: {k.shape[2]}")
+        raise ValueError(f"kv_seq_len={k.shape[1]} should be divisible by 128")
+
+    assert "smallest failing case: gqa: raised ValueError: head" in failure(picky, "causal+gqa")
+    assert "seq_multiple=128" in failure(picky, "causal")

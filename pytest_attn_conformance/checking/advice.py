@@ -18,6 +18,9 @@ _FOR_A_CHIP = 'if it is made for a chip, declare its name as backend="...", or t
 _REFUSALS = {
     "must be fp16/bf16": 'if it takes only these, declare dtypes=["bfloat16", "float16"]',
     "Unsupported sequence length": "if it takes only even lengths, declare seq_multiple=2",
+    r"seq_len\S* (should|must) be (divisible|a multiple)|block_\w+=\d+ should": (
+        "if it takes only whole blocks, declare their size, as in seq_multiple=128"
+    ),
     "head dim must be": "declare the ones that it takes, as in head_dims=[64, 128]",
     "cuDNN is not detected": "--attn-backend=cudnn simulates cuDNN where there is no GPU",
     "(?i)incompatible devices|number of devices": _OWN_MESH,

@@ -1,5 +1,6 @@
 """Has an executor run one case, and judges what it observed."""
 
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -145,8 +146,8 @@ class Checker:
             # This runs under the failed case's fixtures, so no other case may get its program.
             return self._verdicts.get((case.at, case.name)) or self.verdict(case, keep=False)
 
-        kind = verdict.findings[0].kind
-        smallest = diagnosis.reduce(case, self.suite, lambda c: kind in known(c).kinds)
+        way = _way(verdict.findings[0])
+        smallest = diagnosis.reduce(case, self.suite, lambda c: way in map(_way, known(c).findings))
         if smallest is case:
             return case, verdict
         return smallest, self.explained(smallest, known(smallest), keep=False)
@@ -243,6 +244,13 @@ class Checker:
         if only_backward and self.guarded(plain_call_works)[0]:
             return Diagnosis(statements=[IN_THE_BACKWARD_PASS])
         return Diagnosis()
+
+
+def _way(finding: Finding) -> str:
+    """How a case fails. Another exception is another way, but not one with other figures."""
+    if finding.kind != "raised":
+        return finding.kind
+    return " ".join(re.findall(r"\b[A-Za-z_]+\b", finding.text.partition("\n")[0])[:6])
 
 
 def _excuse_for_sharding(suite: Suite, case: Case, raised: str) -> str | None:

@@ -125,7 +125,7 @@ def test_the_smoke_level_catches_a_decode_path_that_reads_few_keys(checked):
     run = checked(short_sighted, level="smoke", input="ordinary")
     (name,) = run.named("wide-decode-long")
     assert run[name].outcome == "failed"
-    standard = checked(short_sighted, diagnose=True)
+    standard = checked(attention_impl(short_sighted, heads=[(4, 2)]), diagnose=True)
     assert "rounded" not in standard["bfloat16+wide-decode-long+high-logits"].failure_text("")
 
 
