@@ -1,0 +1,296 @@
+"""Write the tables of docs/scoreboard.md from reports of the kernels in examples/kernels.
+
+    .ci/scoreboard                                   # installs the libraries, then does the next
+    python benchmarks/scoreboard.py --run VENVS DIR  # runs each kernel, with its reports in DIR
+    python benchmarks/scoreboard.py DIR              # only reads the reports that are there
+
+A report is named after its row, as in `levanter.smoke.json`, and a row may have several. The exit
+status is 1 if a case fails that no known failure explains.
+"""
+
+import argparse
+import json
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from report_tables import (
+    FAILING,
+    Case,
+    Suite,
+    cell,
+    feature_name,
+    markdown,
+    plainest,
+    with_feature,
+    written_parts,
+)
+
+ROOT = Path(__file__).resolve().parent.parent
+KERNELS = ROOT / "examples" / "kernels"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    package: str
+    spec: str
+    jax: str = "0.12.1"
+    """It names the venv, and the list of its packages in examples/kernels/requirements."""
+    flags: str = ""
+    also: str = ""
+    """More cases to run, as an expression for `-k`."""
+
+
+LOWERS = "--attn-require=lowered"
+A100 = f"{LOWERS} --attn-target=a100"
+ROWS = [
+    Row("jax-splash", "jax", "jax_splash.py:attention"),
+    Row("jax-tpu-flash", "jax", "jax_tpu_flash.py:attention"),
+    Row("jax-tpu-paged", "jax", "jax_tpu_paged.py:attention"),
+    Row("jax-ragged-paged", "jax", "jax_ragged_paged.py:attention", flags=LOWERS),
+    Row("jax-mosaic-gpu", "jax", "jax_mosaic_gpu.py:attention", also="[mqa-2x1]"),
+    Row("jax-mosaic-gpu-fwd", "jax", "jax_mosaic_gpu.py:forward", also="[mqa-2x1]"),
+    Row("jax-triton-mha", "jax", "jax_triton_mha.py:attention", "0.10.2"),
+    Row("jax-gpu-decode", "jax", "jax_gpu_decode.py:attention", "0.10.2"),
+    Row("tokamax-xla", "tokamax", "tokamax_attention.py:xla"),
+    Row("tokamax-xla-chunked", "tokamax", "tokamax_attention.py:xla_chunked"),
+    Row("tokamax-cudnn", "tokamax", "tokamax_attention.py:cudnn"),
+    Row("tokamax-triton", "tokamax", "tokamax_triton.py:attention", "0.10.2", LOWERS),
+    Row("tokamax-mosaic-tpu", "tokamax", "tokamax_attention.py:mosaic_tpu"),
+    Row("tokamax-mosaic-h100", "tokamax", "tokamax_attention.py:mosaic_gpu", flags=LOWERS),
+    Row("tokamax-mosaic-a100", "tokamax", "tokamax_attention.py:mosaic_gpu", flags=A100),
+    Row("tokamax-splash", "tokamax", "tokamax_splash.py:attention"),
+    Row("tokamax-ring", "tokamax", "tokamax_ring.py:attention", also="base2 and sharded-sequence"),
+    Row("levanter-flash", "marin-levanter", "levanter_flash.py:attention", "0.10.2"),
+    Row("ejkernel-flash-xla", "ejkernel", "ejkernel_flash.py:xla", "0.10.0"),
+    Row("ejkernel-flash-tpu", "ejkernel", "ejkernel_flash.py:tpu", "0.10.0"),
+    Row("ejkernel-ring", "ejkernel", "ejkernel_ring.py:attention", "0.10.0"),
+    Row("flywheel-flash", "flywheel-tpu", "flywheel_flash.py:attention"),
+    Row("ringattention", "ringattention", "ringattention_blockwise.py:attention", "0.7.1"),
+    Row("flash-attention-jax", "flash-attention-jax", "chunked_flash.py:attention", "0.10.2"),
+    Row("flash-attn-jax", "flash-attn-jax", "flash_attn_jax_cuda.py:attention", "0.7.1", LOWERS),
+]
+
+# Each column is a pattern over the values of a case, and names the case that has it alone.
+FEATURES = {
+    "float32": "default",
+    "bfloat16": "bfloat16",
+    "float16": "float16",
+    "wide-decode": "wide-decode",
+    "scale": "scale-custom",
+    "bias": "bias-full",
+    "mask": "mask-per-example",
+    "causal": "causal",
+    "kv-lengths": "kv-lengths",
+    "window": "window-both",
+    "segments": "segments",
+    "softcap": "softcap",
+    "sinks": "sinks",
+    "gqa|mqa": "gqa",
+    "vmap": "vmap-all",
+    "sharded-sequence": "square+sharded-sequence",
+}
+
+EXAMPLE = "Smallest input:"
+"""In the reason of a known failure, this comes before the direct call that shows it."""
+
+
+def selections(row: Row) -> dict[str, list[str]]:
+    """The smoke level combines options, so alone it could not say which of them fails."""
+    wanted = [*(f"[{name}]" for name in FEATURES.values()), row.also]
+    return {"smoke": ["--attn-level=smoke"], "features": ["-k", " or ".join(filter(None, wanted))]}
+
+
+def run(row: Row, venvs: Path, folder: Path) -> None:
+    python = [ROOT / ".ci" / "offline", venvs / f"jax-{row.jax}" / "bin" / "python"]
+    ask = f"from importlib.metadata import version; print(version({row.package!r}))"
+    version = subprocess.check_output([*python, "-c", ask], text=True).strip()
+    for old in reports_of(row, folder):
+        old.unlink()
+    for name, selection in selections(row).items():
+        path = folder / f"{row.name}.{name}.json"
+        options = [f"--attn-impl={row.spec}", *row.flags.split(), f"--attn-report={path}"]
+        options += ["--attn-no-diagnose", "-o", f"cache_dir={venvs / 'cache' / row.name}"]
+        command = [*python, "-m", "pytest", "-q", *options, *selection]
+        if subprocess.run(command, cwd=KERNELS, check=False).returncode not in (0, 1):
+            raise SystemExit(f"{row.name} did not run")
+        report = json.loads(path.read_text(encoding="utf-8"))
+        path.write_text(json.dumps(report | {"library_version": version}), encoding="utf-8")
+
+
+def reports_of(row: Row, folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{row.name}.*json"))
+
+
+@dataclass(frozen=True)
+class Result:
+    row: Row
+    suite: Suite
+    library: str
+    levels: list[str]
+    """The levels that were run whole."""
+    cases: list[Case]
+
+    @property
+    def lowered(self) -> bool:
+        return self.suite["evidence"] == "lowered"
+
+    @property
+    def judged(self) -> list[Case]:
+        """A case that only lowers is reported as unsupported, but it could have failed."""
+        return [c for c in self.cases if c["outcome"] in ("passed", *FAILING) or c.get("lowered")]
+
+    @property
+    def link(self) -> str:
+        return f"[`{self.row.name}`](../examples/kernels/{self.row.spec.partition(':')[0]})"
+
+
+def read(row: Row, folder: Path) -> Result:
+    suites, levels, versions = [], [], set()
+    for path in reports_of(row, folder):
+        report = json.loads(path.read_text(encoding="utf-8"))
+        own = [suite for suite in report["suites"] if suite["label"].endswith(f"{row.spec}]")]
+        if not (report["complete"] and own):
+            raise SystemExit(f"{path} is not a finished run of {row.spec}")
+        suites += own
+        versions.add(report.get("library_version", ""))
+        if len(own[0]["cases"]) == own[0]["planned"]:
+            levels.append(report["level"])
+    if len(versions) > 1:
+        raise SystemExit(f"the reports of {row.name} are of different versions of {row.package}")
+    cases = {case["case"]: case for suite in suites for case in suite["cases"]}
+    weakest = min(suites, key=lambda suite: suite["evidence"] != "lowered")
+    library = f"{row.package} {versions.pop()}".strip()
+    return Result(row, weakest, library, levels, list(cases.values()))
+
+
+def causes(case: Case) -> Iterator[tuple[str, str | None]]:
+    """Each reason for which a case fails, with the hard input if it is not the case's own."""
+    if case["outcome"] == "failed":
+        yield f"**Unexplained:** {case['message'].splitlines()[0]}", case["input"]
+    if case["outcome"] == "known-failure":
+        yield case["reason"], None
+    yield from ((reason, name) for name, reason in case["excused_inputs"].items())
+
+
+@dataclass(frozen=True)
+class Fault:
+    result: Result
+    reason: str
+    first: str
+    """The plainest case that shows it."""
+
+
+def faults(result: Result) -> Iterator[Fault]:
+    shown: dict[str, dict[str, str | None]] = {}
+    for case in result.cases:
+        for reason, name in causes(case):
+            shown.setdefault(reason, {}).setdefault(case["case"], name)
+    for reason, inputs in shown.items():
+        first = plainest(result.suite, [c for c in result.cases if c["case"] in inputs])["case"]
+        hard = f" on `{inputs[first]}`" if inputs[first] else ""
+        yield Fault(result, reason, f"`{first}`{hard}")
+
+
+def inputs_checked(case: Case) -> int:
+    return sum(len(case[f"{how}_inputs"]) for how in ("passed", "failed", "excused"))
+
+
+def overview(results: list[Result], found: list[Fault]) -> str:
+    def line(result: Result) -> list[str]:
+        judged, gradients = result.judged, result.suite.get("gradients")
+        failing = sum(case["outcome"] in FAILING for case in judged)
+        lowered = sum(bool(c.get("lowered")) and c["outcome"] not in FAILING for c in judged)
+        counts = {
+            "passed": len(judged) - failing - lowered,
+            "only lowered": lowered,
+            "failing": failing,
+            "declined": len(result.cases) - len(judged),
+        }
+        every = "lowered" if result.lowered else "all"
+        return [
+            result.link,
+            result.library,
+            result.suite["evidence_description"],
+            every if gradients is None else ", ".join(gradients) or "none",
+            ", ".join([str(len(result.cases)), *(f"with all of `{x}`" for x in result.levels)]),
+            str(sum(map(inputs_checked, result.cases))),
+            ", ".join(f"{count} {word}" for word, count in counts.items() if count),
+            ", ".join(str(n) for n, fault in enumerate(found, 1) if fault.result is result),
+        ]
+
+    header = ["Kernel", "Library", "Evidence", "Gradients", "Cases", "Inputs", "Result", "Faults"]
+    return markdown(header, map(line, results))
+
+
+def by_feature(results: list[Result], good: str) -> str:
+    columns = {
+        feature: [cell(r.suite, with_feature(r.judged, feature), good) for r in results]
+        for feature in FEATURES
+    }
+    columns = {feature: cells for feature, cells in columns.items() if any(cells)}
+    names = [f"`{result.row.name}`" for result in results]
+    header = ["Kernel", *map(feature_name, columns)]
+    return markdown(header, zip(names, *columns.values(), strict=True))
+
+
+def fault_table(found: list[Fault]) -> str:
+    def line(number: int, fault: Fault) -> list[str]:
+        what, _, example = " ".join(fault.reason.split()).replace("|", r"\|").partition(EXAMPLE)
+        result = fault.result
+        seen = f"{result.library}; {result.suite['evidence_description']}"
+        name = f"`{result.row.name}`"
+        return [str(number), name, what.strip(), example.strip(), fault.first, seen]
+
+    header = ["", "Kernel", "What happens", "Smallest input", "Plainest case", "Seen on"]
+    return markdown(header, (line(*numbered) for numbered in enumerate(found, 1)))
+
+
+def sections(results: list[Result]) -> Iterator[str]:
+    found = [fault for result in results for fault in faults(result)]
+    yield from ("## Kernels", overview(results, found))
+    if checked := [result for result in results if not result.lowered]:
+        yield from ("## Values checked", by_feature(checked, "yes"))
+    if lowered := [result for result in results if result.lowered]:
+        yield from ("## Only lowered: no value checked", by_feature(lowered, "lowers"))
+    if found:
+        yield from ("## Faults", fault_table(found))
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("reports", type=Path, help="the folder of JSON reports")
+    parser.add_argument("--run", type=Path, metavar="VENVS", help="run the kernels first")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=[row.name for row in ROWS],
+        metavar="ROW",
+        help="run only these rows; the others keep their reports",
+    )
+    parser.add_argument("--page", type=Path, default=ROOT / "docs" / "scoreboard.md")
+    arguments = parser.parse_args(argv)
+
+    before, after = written_parts(arguments.page, "scoreboard.py")
+    folder = arguments.reports.resolve()
+    for row in ROWS:
+        if arguments.run and row.name in (arguments.only or [row.name]):
+            folder.mkdir(parents=True, exist_ok=True)
+            run(row, arguments.run.resolve(), folder)
+    results = [read(row, folder) for row in ROWS if reports_of(row, folder)]
+    if not results:
+        raise SystemExit(f"{folder} has no report that is named after a row")
+    if missing := [row.name for row in ROWS if not reports_of(row, folder)]:
+        print(f"left off the page, for want of a report: {', '.join(missing)}")
+    arguments.page.write_text("\n\n".join([before, *sections(results), after]), encoding="utf-8")
+
+    failed = [(r.row.name, c["case"]) for r in results for c in r.cases if c["outcome"] == "failed"]
+    for name, case in failed:
+        print(f"unexplained: {name} {case}")
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
