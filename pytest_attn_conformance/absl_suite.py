@@ -69,7 +69,8 @@ def conformance_test_case(
             result, _ = outcome.conclude(checker(), case, known)
             results.append(result)
             if result.outcome == "failed":
-                self.fail(f"{result.id}\n{result.failure_text(checker().evidence.description)}")
+                evidence = outcome.suite_info(checker(), []).evidence_of(result)
+                self.fail(f"{result.id}\n{result.failure_text(evidence)}")
             if result.outcome != "passed":
                 self.skipTest(f"{result.outcome}: {result.reason}")
 
@@ -83,7 +84,8 @@ def conformance_test_case(
         print(f"\n{built.label}: evidence: {suite.evidence_description}", file=sys.stderr)
         # One shard may rightly hold only unsupported cases; the whole class may not.
         if suite.checked_nothing and (len(results) == len(cases) or suite.lowered):
-            raise AssertionError(f"{built.label} {suite.checked_nothing}")
+            remedy = '; require="lowered" accepts that' if suite.lowered else ""
+            raise AssertionError(f"{built.label} {suite.checked_nothing}{remedy}")
 
     members: dict[str, Any] = {
         "test_" + re.sub(r"\W", "_", f"{case.group}_{case.name}".replace("+", "__")): method(case)

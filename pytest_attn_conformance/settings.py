@@ -46,6 +46,8 @@ class Settings:
                 if name is not None and name not in known:
                     raise unknown(what, name, known)
         require_backend(self.backend)
+        if self.devices % 4:
+            raise SetupError(f"--attn-devices takes a multiple of 4, not {self.devices}")
         if self.target is not None:
             find_target(self.target)
 

@@ -24,6 +24,7 @@ class Target:
     """A GPU's multiprocessors, or the TensorCores of a TPU device."""
     shared_memory: int = 0
     """The most bytes that one block of a GPU kernel may ask for."""
+    memory_gib: int = 0
 
     @property
     def lowering_platform(self) -> str:
@@ -33,10 +34,10 @@ class Target:
 TARGETS = {
     chip.name: chip
     for chip in (
-        Target("h100", "gpu", "H100", "NVIDIA H100 80GB HBM3", "9.0", 132, 232_448),
-        Target("a100", "gpu", "A100", "NVIDIA A100-SXM4-80GB", "8.0", 108, 166_912),
-        Target("tpu-v5e", "tpu", "TPU v5e", "TPU v5 lite", cores=1),
-        Target("tpu-v6e", "tpu", "TPU v6e", "TPU v6 lite", cores=1),
+        Target("h100", "gpu", "H100", "NVIDIA H100 80GB HBM3", "9.0", 132, 232_448, 80),
+        Target("a100", "gpu", "A100", "NVIDIA A100-SXM4-80GB", "8.0", 108, 166_912, 80),
+        Target("tpu-v5e", "tpu", "TPU v5e", "TPU v5 lite", cores=1, memory_gib=16),
+        Target("tpu-v6e", "tpu", "TPU v6e", "TPU v6 lite", cores=1, memory_gib=32),
         Target("cpu", "cpu", "CPU", "cpu"),
     )
 }
@@ -61,6 +62,8 @@ def require_backend(backend: object) -> None:
     """Any other name is a custom call's, unless it looks like a slip."""
     if backend in (None, "none", *BACKENDS):
         return
+    if str(backend).startswith(("__cudnn", "cudnn_rnn")):
+        raise SetupError(f'{backend} is one of JAX\'s own cuDNN calls; say backend="cudnn"')
     slip = difflib.get_close_matches(str(backend).lower(), (*BACKENDS, "none"), cutoff=0.8)
     if slip or not isinstance(backend, str) or not re.fullmatch(r"[^\s|]+(\|[^\s|]+)*", backend):
         raise SetupError(f"{unknown('backend', backend, BACKENDS)} Or name a custom call.")

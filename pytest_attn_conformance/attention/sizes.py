@@ -16,15 +16,15 @@ HUNDREDS = 320  # Of heads times examples: more than any GPU has multiprocessors
 PAST_16_BITS = 2**16 + 2**10
 LONGEST_SQUARE = 9216  # Tracing may build a T x S mask in NumPy.
 LEAST_ROWS = 32
+UNEVEN = (
+    "wide-odd|tall-one-key|square-192|wide-under-block|wide-over-block|tall-over-block"
+    "|square-over-block"
+)
 
 
 def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[str, int]:
     """All different where the case allows, since equal sizes hide swapped axes."""
-    multiple = declaration.seq_multiple
-    if case.has("sharded-sequence"):  # Each device's share is a length that it takes, and even.
-        multiple = SHARDINGS["sharded-sequence"][1] * lcm(multiple, 2)
-    if case.has("refused+wide-odd|tall-one-key|wide-under-block|square-192"):
-        multiple = 1  # It is these lengths that the function is to refuse.
+    multiple = _multiple(case, declaration)
     nominal = (SHAPES | SIZED_SHAPES).get(case["shape"], SHAPES["wide"])
     T, S = (-(-n // multiple) * multiple for n in nominal)
     if case.has("wide-under-block"):
@@ -46,6 +46,16 @@ def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[s
         case["value_dim"], H
     )
     return {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
+
+
+def _multiple(case: Case, declaration: AttentionDeclaration) -> int:
+    if case.has(f"refused+{UNEVEN}"):
+        return 1  # It is these lengths that the function is to refuse.
+    is_ring = "sharded-sequence" in declaration.strict  # It splits them in any sharded case.
+    if case.has("sharded" if is_ring else "sharded-sequence"):
+        # Each device's share is a length that the function takes, and even.
+        return SHARDINGS[case["transform"]][1] * lcm(declaration.seq_multiple, 2)
+    return declaration.seq_multiple
 
 
 def head_counts(declaration: AttentionDeclaration) -> dict[str, tuple[int, int]]:
@@ -92,7 +102,7 @@ def sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
     def with_heads(usual: Sizes, K: int, G: int) -> Sizes:
         return _few(usual) | {"K": K, "N": K * G}
 
-    if letter in "NG" * bool(declaration.heads) + "T" * declaration.decode_only:
+    if (letter in "NG" and declaration.heads) or (letter == "T" and declaration.decode_only):
         return []
     lengths = range(step, PAST_16_BITS + 1, step)
     return {

@@ -21,6 +21,7 @@ _REFUSALS = {
     r"seq_len\S* (should|must) be (divisible|a multiple)|block_\w+=\d+ should": (
         "if it takes only whole blocks, declare their size, as in seq_multiple=128"
     ),
+    r"\d+ does not evenly divide": "if it splits sequences N ways, declare seq_multiple=N",
     "head dim must be": "declare the ones that it takes, as in head_dims=[64, 128]",
     "cuDNN is not detected": "--attn-backend=cudnn simulates cuDNN where there is no GPU",
     "(?i)incompatible devices|number of devices": _OWN_MESH,

@@ -1,33 +1,31 @@
 """Has an executor run one case, and judges what it observed."""
 
-import re
-import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from ..contract.executor import Executor, Observation, Phase, Program, Raised
-from ..contract.findings import CRASHED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
+from ..contract.executor import Executor, Observation, Program, Raised
+from ..contract.findings import CRASHED, PLUGIN_ERROR, Finding
 from ..contract.operator import Arrays, Call
 from ..contract.precision import FLOAT32, MATMULS, TF32, Precision
 from ..contract.result_types import WrongResult
 from ..contract.workload import Workload
-from ..errors import CannotRun, NotModelled, PluginError, SetupError, Unsupported
+from ..errors import CannotRun, NotModelled, Unsupported
 from ..planning.axes import REFUSED, Case
 from ..settings import Settings
 from . import diagnosis, judge, memory
 from .diagnosis import Diagnosis
 from .expected import expected_of
 from .suite import Suite
+from .verdict import Verdict, encodable, stopped_by, way_of
 
-_OUR_ERROR = "this is an error in pytest-attn-conformance, and says nothing about your function:"
 _DEVICE_LOST = "the device answers no call after this case, as after an illegal memory access"
 _NOT_REFUSED = "it returns a result, although refuses= says that this call raises"
-_NO_SPLIT = 'it refuses a split sequence, which only strict=["sharded-sequence"] makes a failure'
+_NO_SPLIT = 'it raises on a split sequence. For a ring, declare strict=["sharded-sequence"]'
 IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call works"
 _thread_pools = cache(ThreadpoolController)
 
@@ -40,38 +38,6 @@ SLOW_SHARE = 64  # Of the default limit, that is a call of about a minute.
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """On one input."""
-
-    findings: Sequence[Finding] = ()
-    unsupported: str | None = None
-    ratio: float | None = None
-    fused: bool | None = None
-    """None if the kernel was not checked."""
-    pictures: list[Picture] = field(default_factory=list)
-    raised_while: Phase | None = None
-    diagnosis: Diagnosis | None = None
-    """None if none was asked for."""
-    lowered: bool = False
-    """Whether the program could not run here, so that no value was checked."""
-    slow: bool = False
-
-    @property
-    def kinds(self) -> list[str]:
-        return list(dict.fromkeys(finding.kind for finding in self.findings))
-
-    @property
-    def misreading(self) -> str | None:
-        return self.diagnosis.misreading if self.diagnosis else None
-
-    @property
-    def holds_for_every_input(self) -> bool:
-        """Whether it came from the program, before any input's values could matter."""
-        unprepared = self.lowered or self.raised_while in ("tracing", "compiling")
-        return unprepared or bool({"shape", "dtype", HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
-
-
 class Checker:
     def __init__(self, suite: Suite, executor: Executor, settings: Settings) -> None:
         self.suite = suite
@@ -80,14 +46,14 @@ class Checker:
         self.evidence = executor.evidence
         self.device_lost = False
         self._verdicts: dict[tuple[str, str], Verdict] = {}
-        self._rounding: set[str] = set()
-        """The signatures of the programs that ask for the chip's own matmul."""
+        self._roundoffs: dict[str, float] = {}
+        """Of the matmuls that each program asks for, by its signature."""
 
     def forget(self) -> None:
         """Drop the programs and verdicts that later cases would share."""
         self.executor.release()
         self._verdicts.clear()
-        self._rounding.clear()
+        self._roundoffs.clear()
 
     def workload(self, case: Case) -> Workload:
         suite, limit = self.suite, self.settings.memory_limit * 1e9
@@ -98,11 +64,10 @@ class Checker:
         return workload if self.executor.differentiates else replace(workload, differentiable=())
 
     def precision(self, case: Case, workload: Workload | None = None) -> Precision:
-        as_on_the_chip = workload is not None and workload.signature in self._rounding
-        evidence = self.evidence
-        matmul = MATMULS[evidence.target.platform if as_on_the_chip else evidence.computed_on]
+        asked = self._roundoffs.get(workload.signature, 0.0) if workload else 0.0
+        matmul = MATMULS[self.evidence.computed_on]
         declared = TF32 if "tf32" in self.suite.declaration.loose else FLOAT32
-        return Precision.of(case["dtype"], max(matmul, declared))
+        return Precision.of(case["dtype"], max(matmul, declared, asked))
 
     def verdict(self, case: Case, keep: bool = True, explain: bool = True) -> Verdict:
         """`keep` lets later cases share the program that is prepared for this one."""
@@ -110,7 +75,7 @@ class Checker:
         verdict, stopped = self.guarded(partial(self._check, case, keep, explain))
         if explain and stopped.raised_while and not self.device_lost:
             stopped = replace(stopped, diagnosis=self._explain_raising(case))
-        self._verdicts[case.at, case.name] = verdict = _encodable(verdict or stopped)
+        self._verdicts[case.at, case.name] = verdict = encodable(verdict or stopped)
         return verdict
 
     def guarded(self, work: Callable[[], T]) -> tuple[T | None, Verdict]:
@@ -120,7 +85,7 @@ class Checker:
             with _thread_pools().limit(limits=1, user_api="blas"):
                 return work(), Verdict()
         except Exception as error:
-            verdict = _stopped_by(error)
+            verdict = stopped_by(error)
         if {"raised", PLUGIN_ERROR} & set(verdict.kinds) and not self.executor.device_works():
             self.device_lost = True
             verdict = Verdict([Finding(CRASHED, _DEVICE_LOST), *verdict.findings])
@@ -146,8 +111,10 @@ class Checker:
             # This runs under the failed case's fixtures, so no other case may get its program.
             return self._verdicts.get((case.at, case.name)) or self.verdict(case, keep=False)
 
-        way = _way(verdict.findings[0])
-        smallest = diagnosis.reduce(case, self.suite, lambda c: way in map(_way, known(c).findings))
+        way = way_of(verdict.findings[0])
+        smallest = diagnosis.reduce(
+            case, self.suite, lambda c: way in map(way_of, known(c).findings)
+        )
         if smallest is case:
             return case, verdict
         return smallest, self.explained(smallest, known(smallest), keep=False)
@@ -157,14 +124,16 @@ class Checker:
         if case.has("memory"):
             return Verdict(memory.check(workload, self.executor, promised))
         if case.has(REFUSED):
-            return self._refusal(replace(workload, differentiable=()))
+            # A forward call that runs is not made good by a backward pass that raises.
+            plain = workload if case.has("jvp") else replace(workload, differentiable=())
+            return self._refusal(plain)
         try:
             return self._values(case, workload, promised, keep, explain)
         except CannotRun as reason:
             return self._lowering(workload, promised, str(reason))
         except Raised as error:
-            if reason := _excuse_for_sharding(self.suite, case, str(error)):
-                raise Unsupported(reason) from None
+            if excuse := _excuse_for_sharding(self.suite, case, str(error)):
+                raise Unsupported(excuse) from None
             raise
 
     def _refusal(self, workload: Workload) -> Verdict:
@@ -198,8 +167,8 @@ class Checker:
             program = self.executor.prepare(workload, promised, keep)
             if program.slow:
                 self._require_small(case, workload)
-            if program.rounds_operands and workload.signature not in self._rounding:
-                self._rounding.add(workload.signature)
+            if program.matmul_roundoff and workload.signature not in self._roundoffs:
+                self._roundoffs[workload.signature] = program.matmul_roundoff
                 precision, early = self.precision(case, workload), None
             run = partial(_answers, program, workload)
             findings: list[Finding] = []
@@ -246,45 +215,15 @@ class Checker:
         return Diagnosis()
 
 
-def _way(finding: Finding) -> str:
-    """How a case fails. Another exception is another way, but not one with other figures."""
-    if finding.kind != "raised":
-        return finding.kind
-    return " ".join(re.findall(r"\b[A-Za-z_]+\b", finding.text.partition("\n")[0])[:6])
-
-
 def _excuse_for_sharding(suite: Suite, case: Case, raised: str) -> str | None:
-    """Most kernels need whole sequences, and may say so. A mesh on other devices is no refusal."""
+    """Most kernels need whole sequences, and may say so."""
     if case.has("sharded+wide-decode") and "does not evenly divide 1\n" in raised:
         return "its own mesh splits the sequence, which a single query does not allow"
-    unclaimed = case.has("sharded-sequence") and not suite.splits_sequences
-    if unclaimed and "incompatible devices" not in raised:
+    if case.has("sharded-sequence") and not suite.splits_sequences:
+        if "incompatible devices" in raised:
+            return "its mesh lies on other devices. If it is built on import, pass --attn-devices=4"
         return f"{_NO_SPLIT}: {raised.splitlines()[0][:200]}"
     return None
-
-
-def _stopped_by(error: Exception) -> Verdict:
-    if isinstance(error, Unsupported):
-        return Verdict(unsupported=str(error) or "no reason given")
-    if isinstance(error, WrongResult):
-        return Verdict([Finding(*error.args)])
-    if isinstance(error, Raised):
-        return Verdict([Finding("raised", f"raised {error}")], raised_while=error.phase)
-    if isinstance(error, SetupError) and not isinstance(error, PluginError):
-        return Verdict([Finding(HOST_ERROR, str(error))])
-    text = f"{_OUR_ERROR}\n{''.join(traceback.format_exception(error)).rstrip()}"
-    return Verdict([Finding(PLUGIN_ERROR, text)])
-
-
-def _encodable(verdict: Verdict) -> Verdict:
-    """An exception's text may hold a lone surrogate, which neither xdist nor TOML can carry."""
-
-    def escaped(text: str) -> str:
-        return text.encode(errors="backslashreplace").decode()
-
-    findings = [replace(finding, text=escaped(finding.text)) for finding in verdict.findings]
-    unsupported = verdict.unsupported and escaped(verdict.unsupported)
-    return replace(verdict, findings=findings, unsupported=unsupported)
 
 
 def _observe(program: Program, workload: Workload) -> Observation:

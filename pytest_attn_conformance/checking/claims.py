@@ -20,6 +20,9 @@ def claimed(
     unclaimed += [dtype for dtype in DTYPES if dtype not in declaration.dtypes]
     unclaimed += ["jvp"] * ("jvp" not in declaration.strict or not declaration.gradients)
     unclaimed += ["memory"] * (backend is None)
+    for name in () if declaration.gradients is True else declaration.with_gradients:
+        if name in declaration.KEYWORDS and name not in keywords:
+            raise SetupError(f"gradients names {name}, which the function does not take")
     space = offered(operator, declaration)
     _require_own_keywords(declaration, function)
     return space.without([*unclaimed, *declaration.unsupported, *declaration.refuses])
@@ -45,7 +48,8 @@ def offered(operator: Operator, declaration: Declaration) -> Space:
     recipes = [f"{v}+{recipe}" for vs in own.values() for v in vs for recipe in operator.tuned]
     axes = tuple(Axis(keyword, "core", values) for keyword, values in own.items())
     grid = replace(space.grid, values={**space.grid.values, **own})
-    return replace(space, tiers=(*space.tiers, Tier(axes, {"edges": tuple(recipes)})), grid=grid)
+    tiers = (*space.tiers, Tier(axes, {"edges": tuple(recipes)}))
+    return replace(space, tiers=tiers, grid=grid, always=tuple(recipes[:: len(operator.tuned)]))
 
 
 def _require_own_keywords(declaration: Declaration, function: Callable[..., Any]) -> None:
@@ -72,7 +76,10 @@ def with_shapes(
             family, *implied = operator.shape_values(sizes)
             name = "-".join([family, *(f"{letter.lower()}{n}" for letter, n in sizes.items())])
             options = [o.strip() for o in str(given.get("options", "")).split("+") if o.strip()]
-            require_among("claimed value", [*implied, *options], [*space.axis_of, *space.stand_ins])
+            values = [*space.axis_of, *space.stand_ins]
+            for value in (value for value in implied if value not in values):
+                raise SetupError(f"these sizes are {value}, which the declaration leaves out")
+            require_among("claimed value", options, values)
             if name not in shapes:
                 rare = next(axis.rare for axis in space.axes if axis.name == "shape")
                 space = space.with_axis("shape", rare=(*rare, name))

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from ..planning.axes import INPUT, Case
 from . import paths
-from .checker import Checker, Verdict
+from .checker import Checker
+from .verdict import Verdict
 
 _SLOW = "the chip's own interpreter is slow, so hard inputs run only at --attn-level=thorough"
 

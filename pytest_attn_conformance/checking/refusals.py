@@ -11,7 +11,7 @@ from ..planning.plan import nearest
 
 
 def cases(patterns: Sequence[str], claimed: Space, contract: Space, own: Space) -> list[Case]:
-    """For each pattern, and each of its alternatives, the plainest call that matches it.
+    """For each pattern, and each value that it names, the plainest call that matches it.
 
     `own` is the space before any pattern narrowed it, which holds the declared sizes.
     """
@@ -32,10 +32,12 @@ def _rows(text: str, claimed: Space, contract: Space, own: Space) -> Iterator[di
     # If it can be, the call is otherwise one that the function takes, or it might raise for that.
     others = [other for other in claimed.forbidden if other != text]
     spaces = [replace(claimed, forbidden=(*f, *absent)) for f in (others, contract.forbidden)]
-    for words in product(*(term.words for term in terms if not term.negated)):
-        values = [next((v for v in axis_of if in_family(v, word)), "") for word in words]
-        if not all(values):
-            continue
+    choices = [
+        [value for word in term.words for value in _family(word, own, contract)]
+        for term in terms
+        if not term.negated
+    ]
+    for values in product(*choices):
         fixed = {axis_of[value]: value for value in values}
         if INPUT in fixed:
             raise SetupError(
@@ -45,3 +47,12 @@ def _rows(text: str, claimed: Space, contract: Space, own: Space) -> Iterator[di
         row = next(filter(None, (nearest(space, fixed) for space in spaces)), None)
         if row and parse(text).matches(row.values()):
             yield row
+
+
+def _family(word: str, *spaces: Space) -> list[str]:
+    """Its paired values, or else one other, from the first space that has any."""
+    for space in spaces:
+        paired = [v for axis in space.axes for v in axis.values if in_family(v, word)]
+        if found := paired or [v for v in space.axis_of if in_family(v, word)][:1]:
+            return found
+    return []

@@ -110,8 +110,7 @@ class Declaration:
 
     @property
     def with_gradients(self) -> tuple[str, ...]:
-        given = self.gradients
-        return self.DIFFERENTIABLE * given if isinstance(given, bool) else tuple(given)
+        return self.DIFFERENTIABLE if self.gradients is True else tuple(self.gradients or ())
 
     @cached_property
     def tunings(self) -> dict[str, dict[str, Any]]:

@@ -67,8 +67,8 @@ class Program(Protocol):
     """The function, ready for any workload with the signature that it was prepared for."""
 
     @property
-    def rounds_operands(self) -> bool:
-        """Whether it asks a simulated chip for a matmul that is coarser than its operands."""
+    def matmul_roundoff(self) -> float:
+        """Not 0 if it asks an accelerator for a matmul that is coarser than its operands."""
 
     @property
     def slow(self) -> bool:

@@ -57,12 +57,9 @@ class Workload:
         }
         tuning = {keyword: values[case[keyword]] for keyword, values in declared.tunings.items()}
         convention = {**operator.convention(declared), "tuning": tuning}
-        differentiable = tuple(
-            name
-            for name in calls[0].differentiable
-            if re.sub(r"_\d+$", "", name)
-            in declared.with_gradients  # Layers' weights are numbered.
-        )
+        # A stacked LSTM's weights are numbered by layer.
+        unnumbered = {name: re.sub(r"_\d+$", "", name) for name in calls[0].differentiable}
+        differentiable = tuple(n for n in unnumbered if unnumbered[n] in declared.with_gradients)
         return cls(operator, transform, calls, shape, in_axes, differentiable, convention)
 
     def resized(self, sizes: Mapping[str, int]) -> "Workload":

@@ -69,6 +69,8 @@ class Space:
     """Patterns that no planned case matches."""
     leading: tuple[str, ...] = ()
     """Recipes, all in the plan, that run first."""
+    always: tuple[str, ...] = ()
+    """Recipes, all in the plan, that the smoke level runs beside its first cases."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The hard inputs, each with the pattern of the cases that it applies to; "" is all."""
     grid: Grid = field(default_factory=Grid)

@@ -76,7 +76,10 @@ def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> P
     levels, constraints = _model(space, varied)
     pairs = coverage(levels, 2, [], constraints).required if len(varied) > 1 else 0
     ordered = _ordered(space, cases)
-    chosen = ordered[:SMOKE_CASES] if level == "smoke" else ordered
+    chosen = ordered
+    if level == "smoke":
+        always = [from_recipe(space, recipe) for recipe in space.always]
+        chosen = tuple(c for n, c in enumerate(ordered) if n < SMOKE_CASES or c.values in always)
     values = {axis.name: axis.values for axis in varied}
     runs = [run.values for case in ordered for run in space.on_each_input(case)]
     held = input_pairs(values, [row for row in runs if row[INPUT] in space.inputs])

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..checking.checker import Checker, Verdict
+from ..checking.checker import Checker
+from ..checking.verdict import Verdict
 from ..known.entry import KINDS, KnownFailure
 from ..planning.axes import REFUSED, Case
 

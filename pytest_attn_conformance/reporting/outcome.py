@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..checking import advice
-from ..checking.checker import Checker, Verdict
+from ..checking.checker import Checker
 from ..checking.diagnosis import Diagnosis
 from ..checking.examination import examine
+from ..checking.verdict import Verdict
 from ..contract.findings import KeysSeen
 from ..errors import unknown
 from ..known.entry import KINDS, KnownFailure

@@ -24,7 +24,8 @@ class NumpyExecutor:
     function: object
     backward: object = None
     evidence: Evidence = CPU
-    rounds_operands = slow = False
+    slow = False
+    matmul_roundoff = 0.0
 
     @property
     def differentiates(self):

@@ -27,6 +27,7 @@ TF32 = jax.lax.DotAlgorithmPreset.TF32_TF32_F32
 )
 def test_figures(chip, figures):
     with target(chip):
+        assert jax.devices()[0].memory_stats()["bytes_limit"] >= 2**35
         assert {name: getattr(jax.devices()[0], name) for name in figures} == figures
     assert not any(hasattr(jax.devices()[0], name) for name in figures)
 
@@ -65,11 +66,13 @@ def test_a_pl_kernel_runs_and_is_found():
         assert [call.used for call in fused_calls(lambda x: x + 0 * copy(x), x)] == [False]
 
 
-def with_algorithm(algorithm):
+def with_algorithm(algorithm, factor=1.0):
     @attention_impl(target="h100", dtypes=["float32"])
     def function(q, k, v):
         logits = jnp.einsum("btnh,bsnh->bnts", q, k, precision=algorithm) * q.shape[-1] ** -0.5
-        return jnp.einsum("bnts,bsnh->btnh", jax.nn.softmax(logits), v, precision=algorithm)
+        return jnp.einsum(
+            "bnts,bsnh->btnh", jax.nn.softmax(logits), v * factor, precision=algorithm
+        )
 
     return function
 
@@ -82,12 +85,14 @@ def test_tf32_is_emulated():
         jnp.dot(x, jnp.ones(1), precision=TF32)
 
 
-def test_only_a_program_that_asks_for_it_gets_the_chips_bounds(checked):
+def test_only_a_program_that_asks_for_an_algorithm_gets_its_bounds(checked):
     run = checked(with_algorithm(TF32))
     assert (run["default"].outcome, run["eager"].outcome) == ("passed", "passed")
-    slightly_off = with_algorithm(None)
-    run = checked(lambda q, k, v: slightly_off(q, k, v) * (1 + 2**-12), target="h100")
-    assert run["default"].outcome == "failed"
+    presets = jax.lax.DotAlgorithmPreset
+    assert checked(with_algorithm(presets.BF16_BF16_F32))["default"].outcome == "passed"
+    for algorithm, error in ((None, 2**-12), (presets.BF16_BF16_F32_X3, 2**-7)):
+        run = checked(with_algorithm(algorithm, 1 + error), target="tpu-v5e", input="ordinary")
+        assert run["default"].outcome == "failed"
 
 
 @needs_new_jax

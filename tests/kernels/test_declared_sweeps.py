@@ -1,5 +1,6 @@
 """Head counts, a function's own keywords, refusals and single queries."""
 
+import jax
 import jax.numpy as jnp
 import pytest
 from jax.nn import dot_product_attention as right
@@ -71,6 +72,30 @@ def test_own_values_meet_every_other_value(checked):
         }
 
 
+def test_the_smoke_level_and_the_search_for_thresholds_try_each_own_value(checked):
+    @attention_impl(axes={"splits": [1, 4]}, dtypes=["float32"], heads=[(1, 1)])
+    def function(q, k, v, *, splits):
+        if splits > 1 and q.shape[-1] > 200:
+            return 2 * right(q, k, v)
+        return right(q, k, v)
+
+    assert "square-blocks+splits-4" in checked(function, level="smoke").cases
+    result = checked(function)["paths-H"]
+    assert result.outcome == "failed" and "splits-4" in result.thresholds[0]
+
+
+def test_refused_lengths_are_not_rounded_and_a_refused_jvp_is_taken(checked):
+    @jax.custom_vjp
+    def whole_blocks(q, k, v):
+        assert q.shape[1] % 128 == 0
+        return right(q, k, v)
+
+    whole_blocks.defvjp(lambda *x: (whole_blocks(*x), x), lambda x, g: jax.vjp(right, *x)[1](g))
+    refuses = ["wide-over-block", "jvp"]
+    run = checked(attention_impl(whole_blocks, seq_multiple=128, refuses=refuses))
+    assert [run[name].outcome for name in run.named("refused")] == ["passed", "passed"]
+
+
 def test_a_refusal_passes_only_if_the_function_raises(checked):
     def picky(q, k, v, *, mask=None, is_causal=False):
         if mask is not None or k.shape[-2] == 1 or q.shape[-3] % 2:
@@ -80,7 +105,7 @@ def test_a_refusal_passes_only_if_the_function_raises(checked):
     refuses = ["mask", "causal", "gqa|mqa", "wide-odd"]
     run = checked(attention_impl(picky, refuses=refuses, seq_multiple=2))
     assert {name: run[name].kinds for name in run.named("mask|causal|gqa|mqa|wide-odd")} == {
-        "mask-full+refused": [],
+        **{f"mask-{form}+refused": [] for form in ("full", "per-example", "keys", "2d")},
         "causal+refused": ["not-refused"],
         "gqa+refused": ["not-refused"],
         "mqa+refused": [],
@@ -90,7 +115,7 @@ def test_a_refusal_passes_only_if_the_function_raises(checked):
 
 
 def test_a_refused_call_is_otherwise_one_that_the_function_takes(checked):
-    declared = attention_impl(right, refuses=["float32", "window+!causal"], heads=[(4, 4)])
+    declared = attention_impl(right, refuses=["float32", "window-both+!causal"], heads=[(4, 4)])
     run = checked(declared, level="smoke")
     assert run.named("refused") == ["float32+refused", "window-both+refused"]
     assert run.cases["window-both+refused"]["dtype"] == "bfloat16"
@@ -140,6 +165,9 @@ def test_the_smoke_level_catches_a_decode_path_that_reads_few_keys(checked):
         ({"axes": {"block": [object()]}}, "Give each such value a name"),
         ({"axes": {"block": [1]}}, "keyword that the function lacks"),
         ({"axes": {"is_causal": [True]}}, "already uses the word"),
+        ({"gradients": ["sinks"]}, "which the function does not take"),
+        ({"heads": [(8, 8)], "shapes": [dict(B=1, T=8, S=8, N=8, K=2, H=8)]}, "sizes are gqa"),
+        ({"backend": "__cudnn$fmha"}, 'say backend="cudnn"'),
         ({"refuses": ["cuasal"]}, "Did you mean 'causal'"),
         ({"refuses": ["low-logits"]}, "cannot see"),
         ({"refuses": ["gqa+mqa"]}, "no such call"),

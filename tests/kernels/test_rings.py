@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.sharding import AxisType
 
 from pytest_attn_conformance import attention_impl
 
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.jax_version
 CAUSAL, SEGMENTS = "square+causal+sharded-sequence", "square+causal+sharded-sequence+segments"
 
 
-def ring(fault=None, **declared):
+def ring(fault=None, axis_type=AxisType.Auto, **declared):
     def on_one_device(q, k, v, q_ids, kv_ids, is_causal, count):
         here, logits, values = lax.axis_index("ring"), [], []
         rows = here * q.shape[1] + jnp.arange(q.shape[1])[:, None]
@@ -38,9 +39,10 @@ def ring(fault=None, **declared):
         ids = query_segment_ids, key_value_segment_ids
         if query_segment_ids is None:
             ids = jnp.zeros(q.shape[:2]), jnp.zeros(k.shape[:2])
-        auto = (jax.sharding.AxisType.Auto,)
-        mesh = jax.make_mesh((jax.device_count(),), ("ring",), axis_types=auto)
+        mesh = jax.make_mesh((jax.device_count(),), ("ring",), axis_types=(axis_type,))
         split = jax.sharding.PartitionSpec(None, "ring")
+        if axis_type == AxisType.Explicit:
+            q, k, v, *ids = jax.sharding.reshard((q, k, v, *ids), jax.NamedSharding(mesh, split))
         return jax.shard_map(
             lambda *x: on_one_device(*x, is_causal, mesh.size),
             mesh=mesh,
@@ -57,6 +59,11 @@ def test_a_right_ring_passes_and_leaves_the_devices_as_they_were(checked):
         assert run[name].outcome == "passed", run.results[-1].message
     assert "single query" in run[run.named("sharded+wide-decode")[0]].reason
     assert jax.devices() == jax.local_devices() == before
+
+
+def test_a_mesh_with_explicit_axes(checked):
+    run = checked(ring(axis_type=AxisType.Explicit), input="ordinary")
+    assert [run[name].outcome for name in ("vmap-grad", CAUSAL)] == ["passed", "passed"]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +95,7 @@ def test_a_claim_pairs_it_with_every_option_in_whole_blocks(checked):
     assert run.named("sharded-sequence+tall") and run.named("sharded-sequence+head-dim-24")
     sizes = [run.suite.sizes(run.cases[name]) for name in run.named("sharded-sequence")]
     assert {size[letter] % 64 for size in sizes for letter in "TS"} == {0}
+    assert run.suite.sizes(run.cases["sharded-batch"])["T"] == 2 * 16
 
 
 ON_IMPORT = """
@@ -112,5 +120,5 @@ def test_a_mesh_that_is_built_on_import_gets_its_devices_from_the_flag(tmp_path)
         subprocess.run([*command, *more], cwd=tmp_path, capture_output=True, text=True)
         for more in ([], ["--attn-devices=4"])
     )
-    assert "1 failed" in without.stdout and "--attn-devices=4" in without.stdout
+    assert without.returncode == 1 and "--attn-devices=4" in without.stdout
     assert given.returncode == 0, given.stdout

@@ -48,7 +48,8 @@ class Scripted:
 
     evidence: object
     events: dict
-    differentiates = rounds_operands = slow = False
+    differentiates = slow = False
+    matmul_roundoff = 0.0
 
     def prepare(self, workload, check_kernel, keep):
         return self

@@ -6,6 +6,7 @@ and only for callers outside JAX's core, which has to keep compiling for the CPU
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FrameType, SimpleNamespace
 from typing import Any
 
@@ -59,7 +60,7 @@ class UnknownQuestion(AttributeError, NotModelled):
     """The real device may have the attribute, so asking for it is no fault."""
 
 
-def _attribute(owner: type, name: str, answer: Callable[[Target], str]) -> Patch:
+def _attribute(owner: type, name: str, answer: Callable[[Target], Any]) -> Patch:
     real = vars(owner)[name]
 
     def read(self: Any) -> Any:
@@ -79,6 +80,11 @@ def _figures(chip: Target, number: int) -> dict[str, Any]:
         "device_vendor": "NVIDIA Corporation",
         "shared_memory_per_block_optin": chip.shared_memory,
     }
+
+
+def _memory_stats(chip: Target) -> dict[str, int] | None:
+    unused = dict.fromkeys(("bytes_in_use", "peak_bytes_in_use"), 0)
+    return {"bytes_limit": chip.memory_gib * 2**30, **unused} if chip.memory_gib else None
 
 
 def _platform_attributes() -> Patch:
@@ -188,6 +194,7 @@ def patches() -> Iterator[Patch]:
     client = private("jax._src.lib", "xla_client").Client
     yield _attribute(jax.Device, "platform", lambda chip: chip.platform)
     yield _attribute(jax.Device, "device_kind", lambda chip: chip.device_kind)
+    yield _attribute(jax.Device, "memory_stats", lambda chip: partial(_memory_stats, chip))
     yield _platform_attributes()
     yield from _mesh_attributes()
     yield from _cuda_versions()

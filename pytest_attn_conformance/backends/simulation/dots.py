@@ -29,15 +29,16 @@ def _bits(precision: Any) -> tuple[int, int] | None:
     return _OPERANDS.get(precision.name) if isinstance(precision, lax.DotAlgorithmPreset) else None
 
 
-def rounds_operands(jaxpr: Any) -> bool:
-    """Whether the program asks for an algorithm that drops digits of an operand."""
-    return any(
-        jnp.finfo(operand.aval.dtype).nmant > bits[1]
+def matmul_roundoff(jaxpr: Any) -> float:
+    """Of the coarsest algorithm in the program that drops digits of an operand; else 0."""
+    roundoffs = (
+        2.0 ** -(bits[1] + 1)
         for eqn in equations(jaxpr)
         if eqn.primitive is lax.dot_general_p and (bits := _bits(eqn.params["precision"]))
-        for operand in eqn.invars
-        if jnp.issubdtype(operand.aval.dtype, jnp.floating)
+        for dtype in (operand.aval.dtype for operand in eqn.invars)
+        if jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).nmant > bits[1]
     )
+    return max(roundoffs, default=0.0)
 
 
 def register() -> None:

@@ -5,6 +5,7 @@ which models memory spaces, barriers and copies through callbacks into Python, a
 """
 
 import contextlib
+import functools
 import re
 import sys
 from importlib import import_module
@@ -62,7 +63,7 @@ def _interpret(primitive: Any) -> None:
         raise moved(f"{primitive}'s lowering rule")
 
     def lower(ctx: Any, *args: Any, interpret: Any, **params: Any) -> Any:
-        if interpret and not _is_ours(interpret):
+        if interpret and interpret is not _chips_own():
             return jax_rule(ctx, *args, interpret=interpret, **params)
         try:
             results = list(jax_rule(ctx, *args, interpret=interpret or True, **params))
@@ -81,11 +82,18 @@ def _interpret(primitive: Any) -> None:
     override(primitive, "cpu", lower, ("gpu", "tpu"))
 
 
-_ours: dict[str, Any] = {}
+def _chips_own() -> Any:
+    chip = simulated()
+    return _settings(chip.platform) if chip else None
 
 
-def _is_ours(interpret: Any) -> bool:
-    return any(interpret is settings for settings in _ours.values())
+@functools.cache
+def _settings(platform: str) -> Any:
+    """What selects the platform's own interpreter, or None if this jax has none."""
+    module, name = _CHIPS_OWN[platform]
+    with contextlib.suppress(ImportError, AttributeError):
+        return getattr(import_module(module), name)()
+    return None
 
 
 def is_slow(jaxpr: Any, lowered_text: str) -> bool:
@@ -115,14 +123,10 @@ def retrying_patch() -> Patch:
     def lower(jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             return real(jaxpr, *args, **kwargs)
-        except _TurnedDown as error:
-            chip = simulated()
-            module, name = _CHIPS_OWN[chip.platform if chip else "tpu"]
-            try:
-                settings = _ours.setdefault(name, getattr(import_module(module), name)())
-            except (ImportError, AttributeError):
-                raise error from None
-        return real(_interpreted(jaxpr, settings), *args, **kwargs)
+        except _TurnedDown:
+            if (settings := _chips_own()) is None:
+                raise
+            return real(_interpreted(jaxpr, settings), *args, **kwargs)
 
     return private(home), "lower_sharding_computation", lower
 

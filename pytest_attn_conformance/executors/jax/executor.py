@@ -39,7 +39,7 @@ class JaxProgram:
     executable: Any = None
     inspected: Inspected | None = None
     text_size: int = 0
-    rounds_operands: bool = False
+    matmul_roundoff: float = 0.0
     slow: bool = False
 
     def run(self, workload: Workload) -> Observation:
@@ -157,7 +157,7 @@ class JaxExecutor:
         function = transformed(self._function, workload)
         eager = function if workload.transform == "eager" else None
         if eager and not check_kernel:
-            return JaxProgram(self._setting, eager, rounds_operands=self._rounds_eagerly(workload))
+            return JaxProgram(self._setting, eager, matmul_roundoff=self._eager_roundoff(workload))
         if self._uncleared > CLEAR_AFTER:
             self.forget_traces()
         with self._setting.entered(workload):
@@ -173,17 +173,18 @@ class JaxExecutor:
             devices = self._setting.devices(workload) or list(jax.tree.leaves(args)[0].devices())
             with blaming_the_function("compiling"), own_limits():
                 executable = cache.compiled(lowered, entry, devices)
-        rounds = self.evidence.level != "device" and dots.rounds_operands(traced.jaxpr)
+        on_the_cpu = self.evidence.target.platform == "cpu"
+        roundoff = 0.0 if on_the_cpu else dots.matmul_roundoff(traced.jaxpr)
         slow = interpreters.is_slow(traced.jaxpr, text)
-        return JaxProgram(self._setting, eager, executable, inspected, len(text), rounds, slow)
+        return JaxProgram(self._setting, eager, executable, inspected, len(text), roundoff, slow)
 
-    def _rounds_eagerly(self, workload: Workload) -> bool:
-        if self.evidence.level == "device":
-            return False
+    def _eager_roundoff(self, workload: Workload) -> float:
+        if self.evidence.target.platform == "cpu":
+            return 0.0
         function = transformed(self._function, replace(workload, transform="jit"))
         with self._setting.entered(workload), suppress(Exception):  # It need not be traceable.
-            return dots.rounds_operands(jit(function).trace(*_shapes(workload)).jaxpr)
-        return False
+            return dots.matmul_roundoff(jit(function).trace(*_shapes(workload)).jaxpr)
+        return 0.0
 
 
 def transformed(function: Callable[..., Any], workload: Workload) -> Callable[..., Any]:

@@ -45,7 +45,7 @@ def transformed(
         if not floats:
             return plain, {}, {}
         _, backward, differentiated = jax.vjp(split, floats, has_aux=True)
-        (gradients,) = backward(cotangents)
+        (gradients,) = backward({n: _like(differentiated[n], x) for n, x in cotangents.items()})
         derivatives = {f"d{name}": gradient for name, gradient in gradients.items()}
         for name, x in floats.items():
             require_type(f"d{name}", gradients[name], x.shape, (x.dtype.name,))
@@ -59,6 +59,12 @@ def transformed(
         return plain, differentiated, derivatives
 
     return jax.vmap(both_ways, in_axes=(in_axes, 0)) if transform == "vmap-grad" else both_ways
+
+
+def _like(result: Any, cotangent: Any) -> Any:
+    """On a mesh with explicit axes, how a result is split is part of its type."""
+    sharding = jax.typeof(result).sharding
+    return jax.sharding.reshard(cotangent, sharding) if sharding.mesh.explicit_axes else cotangent
 
 
 def place(arrays: Mapping[str, np.ndarray], spec: Mapping[str, Any], devices: Any = None) -> Tree:
