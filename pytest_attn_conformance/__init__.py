@@ -1,4 +1,4 @@
-"""Conformance suites for attention and LSTM kernels in JAX.
+"""Conformance suites for attention, paged attention and LSTM kernels in JAX.
 
 pytest imports this package on every start, so the public names load on first use.
 PYTEST_DONT_REWRITE
@@ -6,6 +6,8 @@ PYTEST_DONT_REWRITE
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from .registry import REGISTRATIONS as _REGISTRATIONS
 
 if TYPE_CHECKING:
     from .absl_suite import conformance_test_case as conformance_test_case
@@ -19,19 +21,19 @@ if TYPE_CHECKING:
     from .grouping.decorator import grouped as grouped
     from .known.entry import KnownFailure as KnownFailure
     from .lstm.contract import lstm_impl as lstm_impl
+    from .paged.contract import paged_attention_impl as paged_attention_impl
 
 _HOMES = {
     "FusedCall": "backends.check",
     "KnownFailure": "known.entry",
     "Unsupported": "errors",
     "assert_fused": "backends.check",
-    "attention_impl": "attention.contract",
     "conformance_test_case": "absl_suite",
     "fused_calls": "backends.check",
     "grouped": "grouping.decorator",
-    "lstm_impl": "lstm.contract",
     "target": "backends.target_block",
     "uses_cudnn_backend": "backends.check",
+    **{operator.decorator: f"{operator.name}.contract" for operator in _REGISTRATIONS},
 }
 __all__ = list(_HOMES)
 

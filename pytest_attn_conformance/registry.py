@@ -11,6 +11,8 @@ class Registration(NamedTuple):
     name: str
     option: str
     """The ini option and, with dashes, the flag that names an implementation."""
+    decorator: str
+    """The public name under which `module` declares an implementation."""
     built_ins: Mapping[str, str]
     """Names, and the `module:attr` under `implementations/` that each stands for."""
 
@@ -32,11 +34,14 @@ REGISTRATIONS = (
     Registration(
         "attention",
         "attn_impl",
+        "attention_impl",
         {
             "reference": "reference:attention",
+            "reference-packed": "packed_reference:attention",
             "blockwise": "blockwise:attention",
             "xla": "jax_nn:xla",
             "cudnn": "jax_nn:cudnn",
+            "cudnn-packed": "packed_cudnn:attention",
             "splash": "splash:attention",
             "tpu-flash": "tpu_flash:attention",
             "triton": "triton:attention",
@@ -51,6 +56,7 @@ REGISTRATIONS = (
     Registration(
         "lstm",
         "lstm_impl",
+        "lstm_impl",
         {
             "reference": "lstm_reference:lstm",
             "cudnn": "lstm_cudnn:lstm",
@@ -59,6 +65,20 @@ REGISTRATIONS = (
             "flax": "flax_adapters:lstm",
             "equinox": "equinox_adapters:lstm",
             "lstm_ref": "lstm_ref_adapter:lstm",
+        },
+    ),
+    Registration(
+        "paged",
+        "paged_impl",
+        "paged_attention_impl",
+        {
+            "reference": "paged_reference:paged_attention",
+            "tpu-paged": "paged_tpu:paged_attention",
+            "tpu-ragged": "paged_tpu_ragged:paged_attention",
+            "gpu-paged": "paged_gpu:paged_attention",
+            "gpu-decode": "paged_gpu:decode_attention",
+            "tokamax": "paged_tokamax:paged_attention",
+            "cudnn": "paged_cudnn:paged_attention",
         },
     ),
 )

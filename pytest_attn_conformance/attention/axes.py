@@ -102,6 +102,9 @@ SCALES = {"scale-custom": 0.37, "scale-one": 1.0, "scale-zero": 0.0, "scale-nega
 # A case for each size, which looks for the function's own thresholds. G is the group size N / K.
 SWEPT = tuple(f"paths-{letter}" for letter in "BTSNGH")
 
+# Ways to share the rows of the packed layout among its sequences.
+PACKINGS = ("unpadded", "longest-first", "longest-last", "equal-sequences", "one-token-sequences")
+
 BASE = Tier(
     axes=(
         Axis("dtype", "core", ("float32", "bfloat16", "float16")),
@@ -165,6 +168,7 @@ BASE = Tier(
                 *("high-logits-extreme", "peaked-logits-few", "peaked-logits-few-extreme"),
                 *("huge-logits", "huge-logits-extreme", "lowest-bias", "right-padding"),
                 *SWEPT,
+                *PACKINGS,
             ),
         ),
     ),

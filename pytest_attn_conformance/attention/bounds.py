@@ -15,22 +15,31 @@ import numpy as np
 
 from ..contract.operator import Arrays, Call, Expected
 from ..contract.precision import FLOAT32, SAFETY, Precision
+from . import packing
 from .calls import batched, lacks_batch, sampled
 from .oracle import Solution, answers, gather, solve
 from .visibility import padded_rows
 
 
 def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
+    """With the gradients, if the call has a cotangent."""
+    if "query_starts" in call.arrays:
+        return packing.without_padding(call, _bounded(call, precision))
+    return _bounded(call, precision)
+
+
+def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
     if call.sample:
         # Outside the sample an output need only be finite, unless it may be a padded row's.
         outside = {"output": np.nan if "padded-rows" in call.reading["loose"] else np.inf}
-        parts = bounded_answers(sampled(call), precision).items()
+        parts = _bounded(sampled(call), precision).items()
         return {name: call.whole(name, part, outside.get(name, np.nan)) for name, part in parts}
 
     arrays, cotangent = batched(call)
     options = {**call.reading, **call.options}
     s = solve(arrays, options, cotangent)
-    want = answers(s, arrays)
+    backward = bool(call.cotangents)
+    want = answers(s, arrays, backward)
 
     # Each row's largest logit, with nothing cancelling; only keys that carry weight count.
     # Each of a dot product's H additions rounds the running sum, which may be that large.
@@ -43,8 +52,8 @@ def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
     growth: np.ndarray | float = 1.0
     if "logits" in options["loose"] or precision.coarse_matmul:
         growth = 1 + _rounded_logit_error(s, arrays)
-    independent = _root_sum_square(s, arrays, growth)
-    accumulated = _absolute(s, arrays, 1 + magnitude, precision.underflow / FLOAT32)
+    independent = _root_sum_square(s, arrays, growth, backward)
+    accumulated = _absolute(s, arrays, 1 + magnitude, precision.underflow / FLOAT32, backward)
     bounds = {
         name: SAFETY
         * (precision.storage * (independent[name] + abs(x)) + FLOAT32 * accumulated[name])
@@ -82,10 +91,15 @@ def _rounded_logit_error(s: Solution, arrays: Arrays) -> np.ndarray:
     return np.sqrt((s.probs * square).sum(-1, keepdims=True)) / 2
 
 
-def _root_sum_square(s: Solution, arrays: Arrays, growth: np.ndarray | float) -> Arrays:
+def _root_sum_square(
+    s: Solution, arrays: Arrays, growth: np.ndarray | float, backward: bool
+) -> Arrays:
     """The spread of each answer, in roundoffs, when every term is rounded independently."""
     probs = (s.probs * growth) ** 2
     out = (probs * s.keep**2) @ s.v**2
+    forward = {"output": out, "residual": np.ones_like(s.lse) * growth**2}
+    if not backward:
+        return _roots(gather(arrays, **forward))
     # Flash kernels take delta from the rounded output; others sum rounded products.
     delta = (s.d_out**2 * (out + s.out**2)).sum(-1, keepdims=True)
     delta += (probs * s.d_probs**2).sum(-1, keepdims=True) + s.delta**2
@@ -95,24 +109,32 @@ def _root_sum_square(s: Solution, arrays: Arrays, growth: np.ndarray | float) ->
     shared = s.scale**2 * delta * ((s.probs * s.softcap_slope) @ s.k) ** 2
     squares = gather(
         arrays,
-        output=out,
-        residual=np.ones_like(s.lse) * growth**2,
+        **forward,
         dquery=d_scores @ s.k**2 + shared,
         dkey=d_scores.swapaxes(2, 3) @ s.q**2,
         dvalue=(probs * s.keep**2).swapaxes(2, 3) @ s.d_out**2,
         dbias=d_logits,
         dsinks=(s.sink_probs * growth) ** 2 * delta,
     )
+    return _roots(squares)
+
+
+def _roots(squares: Arrays) -> Arrays:
     return {name: np.sqrt(square) for name, square in squares.items()}
 
 
-def _absolute(s: Solution, arrays: Arrays, growth: np.ndarray, underflow: float) -> Arrays:
+def _absolute(
+    s: Solution, arrays: Arrays, growth: np.ndarray, underflow: float, backward: bool
+) -> Arrays:
     """The same computation on absolute values, in float32 roundoffs.
 
     A probability or its gradient that underflows the dtype is off by `underflow` whatever its size.
     """
     lost = s.seen * underflow / SAFETY
     probs = s.probs * growth + lost
+    forward = {"output": (probs * s.keep) @ abs(s.v), "residual": growth + abs(s.lse)}
+    if not backward:
+        return gather(arrays, **forward)
     d_probs = s.keep * (abs(s.d_out) @ abs(s.v).swapaxes(2, 3))
     delta = (s.probs * d_probs).sum(-1, keepdims=True)
     # A softmax may be differentiated through its row maximum, or a running one. That gradient is
@@ -123,8 +145,7 @@ def _absolute(s: Solution, arrays: Arrays, growth: np.ndarray, underflow: float)
     d_scores = abs(s.scale) * d_logits + lost
     return gather(
         arrays,
-        output=(probs * s.keep) @ abs(s.v),
-        residual=growth + abs(s.lse),
+        **forward,
         dquery=d_scores @ abs(s.k),
         dkey=d_scores.swapaxes(2, 3) @ abs(s.q),
         dvalue=(probs * s.keep).swapaxes(2, 3) @ abs(s.d_out),

@@ -1,5 +1,6 @@
 """Calls an attention function in its own layout and keyword names."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,11 @@ def invoke(
 ) -> dict[str, Any]:
     heads_first = convention["layout"] == "BNTH"
     keywords = {**arrays, **options}
-    operands = [keywords.pop(name) for name in ("query", "key", "value")]
+    positional = ("query", "key", "value", "query_starts", "key_value_starts")
+    operands = [keywords.pop(name) for name in positional if name in keywords]
+    for name in {"max_query_length", "max_key_value_length"} & keywords.keys():
+        if name not in (*convention["keywords"], *inspect.signature(function).parameters):
+            del keywords[name]
     if heads_first:
         operands = [operand.swapaxes(-3, -2) for operand in operands]
 

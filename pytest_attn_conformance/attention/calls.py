@@ -12,7 +12,7 @@ from .visibility import RESTRICTIONS, visible
 def batched(call: Call) -> tuple[Arrays, np.ndarray]:
     """The arrays and the cotangent, with a batch of one if the call has none."""
     arrays = {n: a[None] if lacks_batch(call, n) else a for n, a in call.arrays.items()}
-    cotangent = call.cotangents["output"]
+    cotangent = call.cotangents.get("output", call.arrays["query"])  # Unused if it has none.
     return arrays, cotangent[None] if lacks_batch(call, "output") else cotangent
 
 

@@ -1,12 +1,13 @@
 """The attention operator, and the decorator that declares an implementation of it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, overload
 
 from ..contract.declaration import F
 from ..contract.operator import Operator
 from ..errors import SetupError
-from . import bounds, calling, dropout, inputs, keys_seen, misreadings, sizes
+from . import bounds, calling, dropout, inputs, keys_seen, misreadings, packing, sizes
 from .axes import SPACE, TUNED, VARIANTS
 from .declaration import AttentionDeclaration
 from .narrowing import narrow
@@ -39,6 +40,18 @@ def _shape_values(size: Mapping[str, int]) -> list[str]:
     ]
 
 
+def _in_its_layout(operator: Operator, declaration: AttentionDeclaration) -> Operator:
+    if not declaration.packed:
+        return operator
+    return replace(
+        operator,
+        positional=(*operator.positional, "query_starts", "key_value_starts"),
+        derived=lambda size: {**size, **packing.longest(size)},
+        describe=packing.describe,
+        misreadings=lambda call: (*misreadings.misreadings(call), *packing.misreadings(call)),
+    )
+
+
 OPERATOR = Operator(
     declaration=AttentionDeclaration,
     positional=("query", "key", "value"),
@@ -65,6 +78,7 @@ OPERATOR = Operator(
     misreadings=misreadings.misreadings,
     read_back=lambda call: dropout.read_back if call.options.get("dropout_rate") else None,
     keys_seen=keys_seen.read,
+    as_declared=_in_its_layout,
     sequence_letters="TS",
     nouns={
         "B": "example",

@@ -1,20 +1,45 @@
 """What an attention function can declare."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ..contract.declaration import Declaration, require_among, require_positive
 from ..errors import SetupError
 
+NOT_PACKED = (
+    *("bias", "mask", "query_seq_lengths", "key_value_seq_lengths"),
+    *("query_segment_ids", "key_value_segment_ids"),
+)
+ONLY_PACKED = ("max_query_length", "max_key_value_length")
+
 
 @dataclass(frozen=True, kw_only=True)
-class AttentionDeclaration(Declaration):
-    seq_multiple: int = 1
+class HeadsDeclaration(Declaration):
+    """What dense and paged attention both declare."""
+
     head_dims: Sequence[int] | None = None
     heads: Sequence[tuple[int, int]] | None = None
-    single_query: bool = False
     decode_only: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.head_dims is not None:
+            self._require_list("head_dims", int, "[64, 128]")
+        for head_dim in self.head_dims or ():
+            require_positive("head_dims", head_dim)
+        if self.heads is not None:
+            self._require_list("heads", tuple | list, "[(8, 8), (8, 2)]")
+        if self.heads == ():
+            raise SetupError("heads takes at least one pair, such as [(8, 8)]")
+        for pair in self.heads or ():
+            _require_heads(pair)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionDeclaration(HeadsDeclaration):
+    seq_multiple: int = 1
+    single_query: bool = False
     value_dim: bool = False
     layout: str = "BTNH"
     causal_alignment: str = "top-left"
@@ -38,7 +63,9 @@ class AttentionDeclaration(Declaration):
         "sinks": "sinks",
         "dropout_rate": "dropout",
         "dropout_rng": "dropout",
+        **dict.fromkeys(ONLY_PACKED, ""),
     }
+    MAY_REQUIRE = ONLY_PACKED
     IMPLICIT = tuple(KEYWORDS)[:7]
     DIFFERENTIABLE = ("query", "key", "value", "bias", "sinks")
     STRICT = ("jvp", "empty-rows", "nan-padding", "huge-logits", "sharded-sequence")
@@ -46,19 +73,16 @@ class AttentionDeclaration(Declaration):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.head_dims is not None:
-            self._require_list("head_dims", int, "[64, 128]")
         require_positive("seq_multiple", self.seq_multiple)
-        for head_dim in self.head_dims or ():
-            require_positive("head_dims", head_dim)
-        if self.heads is not None:
-            self._require_list("heads", tuple | list, "[(8, 8), (8, 2)]")
-        if self.heads == ():
-            raise SetupError("heads takes at least one pair, such as [(8, 8)]")
-        for pair in self.heads or ():
-            _require_heads(pair)
-        require_among("layout", [self.layout], ("BTNH", "BNTH"))
+        require_among("layout", [self.layout], ("BTNH", "BNTH", "packed"))
         require_among("causal_alignment", [self.causal_alignment], ("top-left", "bottom-right"))
+
+    @property
+    def packed(self) -> bool:
+        return self.layout == "packed"
+
+    def claimed_keywords(self, function: Callable[..., Any]) -> set[str]:
+        return super().claimed_keywords(function) - {*(NOT_PACKED if self.packed else ONLY_PACKED)}
 
     @property
     def takes_one_query(self) -> bool:

@@ -12,6 +12,7 @@ from ..contract.operator import Call, Sizes
 from ..contract.sampling import Sample, spread, take
 from ..contract.workload import mapped_shape
 from ..planning.axes import Case
+from . import packing
 from .axes import FORMS, SCALES, WINDOWS
 from .declaration import AttentionDeclaration
 from .visibility import padded_rows, visible
@@ -56,6 +57,8 @@ AXES = {
     "key_value_seq_lengths": "B",
     "query_segment_ids": "BT",
     "key_value_segment_ids": "BS",
+    "query_starts": "BC",
+    "key_value_starts": "BC",
     "sinks": "N",
     "dropout_rng": "",
 }
@@ -72,8 +75,8 @@ def call(
         if case.has(name):
             axes[name] = FORMS[case[name].partition("-")[2]]
     shapes = {name: tuple(size.get(a, 1) for a in letters) for name, letters in axes.items()}
-    options = _options(case)
-    reading = {
+    options = options_of(case)
+    reading: dict[str, Any] = {
         "causal_alignment": declaration.causal_alignment,
         "softcap_after_bias": declaration.softcap_after_bias,
         "strict": declaration.strict,
@@ -82,8 +85,12 @@ def call(
     }
 
     scale = options.get("scale", size["H"] ** -0.5)
-    arrays = _operands(case, shapes, scale, draws, rounded_logits="logits" in declaration.loose)
+    arrays = operands(case, shapes, scale, draws, rounded_logits="logits" in declaration.loose)
     arrays |= _restrictions(case, size, shapes, draws)
+    if declaration.packed:
+        arrays |= packing.starts(case, size, draws)
+        options |= packing.longest(size)
+        reading["loose"] = (*declaration.loose, "padded-rows")
     _fill_padding(arrays, np.nan if case.has("nan-padding") else PADDING)
     if case.has("bias"):
         sharing = draws.sharing("bias", prod(mapped_shape(case)))
@@ -104,7 +111,7 @@ def call(
     defined = np.asarray(visible(arrays, reading | options, rows.get("T")).swapaxes(1, 2).any(-1))
     if case.has("lowest-bias") and "T" in axes["bias"] and size["T"] > ODD_ROW:
         defined[:, rows.get("T", np.arange(size["T"])) == ODD_ROW] = False
-    if "padded-rows" not in declaration.loose:
+    if "padded-rows" not in reading["loose"]:
         defined = defined | take(padded_rows(arrays), "BT1", rows)
     defined = take(defined, "B-N", sample)[..., None]
     cotangent = draws.cotangent("output", (*defined.shape[:3], size["V"])) + case.has("same-sign")
@@ -113,7 +120,7 @@ def call(
     cotangent = rounded(cotangent * defined, case["dtype"])
     cotangents = {"output": spread(cotangent, "BTNV", sample, shapes["output"], 0.0)}
 
-    if case.has("unbatched"):
+    if case.has("unbatched") or declaration.packed:
         for group in (arrays, cotangents):
             group.update({n: a[0] for n, a in group.items() if axes[n][:1] in ("B", "1")})
         axes = {
@@ -127,7 +134,7 @@ def call(
     return Call(arrays, options, cotangents, results, axes, weak, reading, seeds, sample)
 
 
-def _options(case: Case) -> dict[str, Any]:
+def options_of(case: Case) -> dict[str, Any]:
     by_value: dict[str, tuple[str, Any]] = {
         **{name: ("scale", scale) for name, scale in SCALES.items()},
         **{name: ("local_window_size", window) for name, window in WINDOWS.items()},
@@ -146,7 +153,7 @@ def _options(case: Case) -> dict[str, Any]:
     return dict(by_value[value] for value in case.values.values() if value in by_value)
 
 
-def _operands(
+def operands(
     case: Case,
     shapes: Mapping[str, tuple[int, ...]],
     scale: float,
@@ -276,12 +283,15 @@ def _bias(
 
 
 def _fill_padding(arrays: Mutable, factor: float) -> None:
-    for name, lengths in (
-        ("query", "query_seq_lengths"),
-        ("key", "key_value_seq_lengths"),
-        ("value", "key_value_seq_lengths"),
-    ):
-        for example, length in zip(arrays[name], arrays.get(lengths, ()), strict=False):
-            real = example[length:].astype(float)
-            largest = np.maximum(abs(real), 8 * PADDING)  # What a hard input made large stays so.
-            example[length:] = (real * factor).clip(-largest, largest)
+    for name, side in (("query", "query"), ("key", "key_value"), ("value", "key_value")):
+        lengths = arrays.get(f"{side}_seq_lengths", ())
+        if f"{side}_starts" in arrays:
+            lengths = arrays[f"{side}_starts"][:, -1]
+        for example, length in zip(arrays[name], lengths, strict=False):
+            example[length:] = as_padding(example[length:], factor)
+
+
+def as_padding(x: np.ndarray, factor: float = PADDING) -> np.ndarray:
+    real = x.astype(np.float32)
+    largest = np.maximum(abs(real), 8 * PADDING)  # What a hard input made large stays so.
+    return (real * factor).clip(-largest, largest).astype(x.dtype)

@@ -13,6 +13,17 @@ from .visibility import visible
 FAR = 10**6
 
 
+def of_the_scale(call: Call) -> Iterator[tuple[str, Call]]:
+    default = call.arrays["query"].shape[-1] ** -0.5
+    scale = call.options.get("scale", default)
+    wrong = {"the logits are not scaled": 1.0, "the scale is applied twice": scale**2}
+    if "scale" in call.options:
+        wrong["scale multiplies the default scale"] = scale * default
+        wrong |= {"the logits are divided by scale": 1 / scale} if scale else {}
+    for text, value in wrong.items():
+        yield text, replace(call, options={**call.options, "scale": value})
+
+
 def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     """Each description completes "matches the oracle when ..."."""
     arrays, options = call.arrays, call.options
@@ -43,20 +54,16 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     yield from call.ignoring(("scale", "is_causal", "local_window_size", "causal_alignment"))
     yield from call.ignoring(("query_offset", "logit_softcap", "query_segment_ids"))
 
-    yield "the logits are not scaled", with_options(scale=1.0)
-    yield "the scale is applied twice", with_options(scale=scale**2)
-    if "scale" in options:
-        yield "scale multiplies the default scale", with_options(scale=scale * H**-0.5)
-        if scale:
-            yield "the logits are divided by scale", with_options(scale=1 / scale)
+    yield from of_the_scale(call)
 
     offset = options.get("query_offset", 0)
     alignment = {**call.reading, **options}["causal_alignment"]
+    packed = "query_starts" in arrays
     if options.get("is_causal"):
-        if alignment == "top-left":
+        if alignment == "top-left" and not packed:
             yield "causal is aligned bottom-right", with_options(query_offset=offset + S - T)
         shifts = {"hides the diagonal": -1, "shows one future key": 1}
-        if "local_window_size" in options and alignment == "top-left":
+        if "local_window_size" in options and alignment == "top-left" and not packed:
             shifts["is aligned bottom-right and the window is not"] = S - T
         for text, shift in shifts.items() if masks_fit else ():
             past = seen(is_causal=True, causal_alignment=alignment, query_offset=offset + shift)

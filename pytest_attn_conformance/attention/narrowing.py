@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from ..planning.axes import Space
-from .axes import CLASSES, GRID, HEADS, INPUTS, SIZED_SHAPES, SPACE, SPLIT_SEQUENCES
-from .declaration import AttentionDeclaration
+from . import packing
+from .axes import CLASSES, GRID, HEADS, INPUTS, PACKINGS, SIZED_SHAPES, SPACE, SPLIT_SEQUENCES
+from .declaration import AttentionDeclaration, HeadsDeclaration
 from .sizes import affordable, head_counts, head_family
 
 
@@ -22,15 +23,10 @@ def narrow(declaration: AttentionDeclaration) -> Space:
         # Nearly equal rows round their logits alike, which the bounds of dbias do not allow for.
         "bias+same-sign": "logits" in declaration.loose,
         "bottom-right": declaration.causal_alignment == "bottom-right",
+        packing.MEANINGLESS if declaration.packed else "|".join(PACKINGS): True,
     }
-    space, paired = replace(SPACE, inputs=_inputs(declaration)), dict(GRID.values)
-    if declaration.head_dims is not None:
-        head_dims = tuple(f"head-dim-{size}" for size in dict.fromkeys(declaration.head_dims))
-        space = replace(space.with_axis("head_dim", values=head_dims, rare=(), sized=()), like={})
-        paired["head_dim"] = head_dims
-    if declaration.heads is not None:
-        space = _with_heads(space, head_counts(declaration))
-        paired["heads"] = tuple(head_counts(declaration))
+    space = with_declared_heads(replace(SPACE, inputs=_inputs(declaration)), declaration)
+    paired = dict(space.grid.values)
     if declaration.decode_only:
         sized = tuple(shape for shape, (T, _) in SIZED_SHAPES.items() if T == 1)
         shapes = ("wide-decode", "wide-decode-long")
@@ -45,6 +41,19 @@ def narrow(declaration: AttentionDeclaration) -> Space:
         )
     grid = replace(GRID, values=paired, affordable=partial(affordable, declaration))
     return replace(space, grid=grid).without(p for p, applies in unclaimed.items() if applies)
+
+
+def with_declared_heads(space: Space, declaration: HeadsDeclaration) -> Space:
+    """The declared head dims and head counts take the place of the space's own."""
+    paired = dict(space.grid.values)
+    if declaration.head_dims is not None:
+        head_dims = tuple(f"head-dim-{size}" for size in dict.fromkeys(declaration.head_dims))
+        space = replace(space.with_axis("head_dim", values=head_dims, rare=(), sized=()), like={})
+        paired["head_dim"] = head_dims
+    if declaration.heads is not None:
+        space = _with_heads(space, head_counts(declaration))
+        paired["heads"] = tuple(head_counts(declaration))
+    return replace(space, grid=replace(space.grid, values=paired))
 
 
 def _with_heads(space: Space, counts: Mapping[str, tuple[int, int]]) -> Space:
@@ -70,7 +79,7 @@ def _inputs(declaration: AttentionDeclaration) -> dict[str, str]:
         limits += [("huge-bias", "!bfloat16")]
     if declaration.softcap_after_bias:  # Then no bias can hide a key.
         limits += [("infinite-bias", "!softcap"), ("lowest-bias", "!softcap")]
-    inputs = dict(INPUTS)
+    inputs = INPUTS | (packing.INPUTS if declaration.packed else {})
     for name, limit in limits:
         inputs[name] = f"{inputs[name]}+{limit}".lstrip("+")
     return inputs

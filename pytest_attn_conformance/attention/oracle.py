@@ -6,6 +6,7 @@ Inside, heads come first and keys are repeated for each query head: q is [B,N,T,
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,18 @@ class Solution:
     lse: np.ndarray
     out: np.ndarray
     d_out: np.ndarray
-    d_probs: np.ndarray
-    delta: np.ndarray
-    """Each row's sum of probs * d_probs."""
-    d_logits: np.ndarray
+
+    @cached_property
+    def d_probs(self) -> np.ndarray:
+        return self.keep * (self.d_out @ self.v.swapaxes(2, 3))
+
+    @cached_property
+    def delta(self) -> np.ndarray:
+        return (self.probs * self.d_probs).sum(-1, keepdims=True)
+
+    @cached_property
+    def d_logits(self) -> np.ndarray:
+        return self.probs * (self.d_probs - self.delta)
 
 
 def solve(arrays: Arrays, options: Mapping[str, Any], cotangent: np.ndarray) -> Solution:
@@ -73,11 +82,6 @@ def solve(arrays: Arrays, options: Mapping[str, Any], cotangent: np.ndarray) -> 
     total = weights.sum(-1, keepdims=True) + sink_weight
     total = np.where(total > 0, total, 1.0)
     probs = weights / total
-    out = (probs * keep) @ v
-
-    d_out = np.where(padded_rows(arrays)[:, None], 0.0, d_out)
-    d_probs = keep * (d_out @ v.swapaxes(2, 3))
-    delta = (probs * d_probs).sum(-1, keepdims=True)
     return Solution(
         q=q,
         k=k,
@@ -91,21 +95,20 @@ def solve(arrays: Arrays, options: Mapping[str, Any], cotangent: np.ndarray) -> 
         sink_probs=sink_weight / total,
         keep=keep,
         lse=largest + np.log(total),
-        out=out,
-        d_out=d_out,
-        d_probs=d_probs,
-        delta=delta,
-        d_logits=probs * (d_probs - delta),
+        out=(probs * keep) @ v,
+        d_out=np.where(padded_rows(arrays)[:, None], 0.0, d_out),
     )
 
 
-def answers(s: Solution, arrays: Arrays) -> dict[str, np.ndarray]:
-    """The results and gradients, in the contract's layout."""
+def answers(s: Solution, arrays: Arrays, backward: bool = True) -> dict[str, np.ndarray]:
+    """The results, and with `backward` the gradients, in the contract's layout."""
+    forward = {"output": s.out, "residual": s.lse}
+    if not backward:
+        return gather(arrays, **forward)
     d_scores = s.scale * s.softcap_slope * s.d_logits
     return gather(
         arrays,
-        output=s.out,
-        residual=s.lse,
+        **forward,
         dquery=d_scores @ s.k,
         dkey=d_scores.swapaxes(2, 3) @ s.q,
         dvalue=(s.probs * s.keep).swapaxes(2, 3) @ s.d_out,
@@ -117,8 +120,10 @@ def answers(s: Solution, arrays: Arrays) -> dict[str, np.ndarray]:
 def gather(arrays: Arrays, **terms: np.ndarray) -> dict[str, np.ndarray]:
     """Heads-first terms in the contract's layout, summed over whatever shares an input."""
     B, S, K, _ = arrays["key"].shape
-    result = {name: terms[name].swapaxes(1, 2) for name in ("output", "dquery")}
+    result = {name: terms[name].swapaxes(1, 2) for name in ("output", "dquery") if name in terms}
     result["residual"] = terms["residual"][..., 0].swapaxes(1, 2)
+    if "dquery" not in terms:
+        return result
     for name in ("dkey", "dvalue"):
         result[name] = terms[name].reshape(B, K, -1, S, terms[name].shape[-1]).sum(2).swapaxes(1, 2)
     if "bias" in arrays:

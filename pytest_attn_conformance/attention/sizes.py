@@ -9,8 +9,9 @@ from ..contract.operator import Sizes, Sweep
 from ..contract.sampling import Sample, some
 from ..contract.workload import SHARDINGS
 from ..planning.axes import Case
+from . import packing
 from .axes import HEADS, SHAPES, SIZED_SHAPES, shape_name
-from .declaration import AttentionDeclaration
+from .declaration import AttentionDeclaration, HeadsDeclaration
 
 HUNDREDS = 320  # Of heads times examples: more than any GPU has multiprocessors.
 PAST_16_BITS = 2**16 + 2**10
@@ -45,7 +46,8 @@ def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[s
     V = {"value-dim-smaller": max(H // 16 * 8, 1), "value-dim-larger": 2 * H}.get(
         case["value_dim"], H
     )
-    return {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
+    size = {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
+    return packing.packed_sizes(case, size, multiple, bool(given)) if declaration.packed else size
 
 
 def _multiple(case: Case, declaration: AttentionDeclaration) -> int:
@@ -58,7 +60,7 @@ def _multiple(case: Case, declaration: AttentionDeclaration) -> int:
     return declaration.seq_multiple
 
 
-def head_counts(declaration: AttentionDeclaration) -> dict[str, tuple[int, int]]:
+def head_counts(declaration: HeadsDeclaration) -> dict[str, tuple[int, int]]:
     """The declared ones, by their value on the heads axis."""
     return {f"{head_family(N, K)}-{N}x{K}": (N, K) for N, K in declaration.heads or ()}
 
@@ -76,18 +78,22 @@ def affordable(declaration: AttentionDeclaration, row: Mapping[str, str]) -> boo
 
 
 def size_values(size: Sizes, declaration: AttentionDeclaration) -> dict[str, str]:
+    examples = size["C"] - 1 if declaration.packed else size["B"]
+    return {
+        "shape": shape_name(size["T"], size["S"]),
+        "batch": "batched" if examples > 1 else "batch-of-one",
+        **head_values(size, declaration),
+    }
+
+
+def head_values(size: Sizes, declaration: HeadsDeclaration) -> dict[str, str]:
     N, K = size["N"], size["K"]
     heads = head_family(N, K)
     if declaration.heads:
         heads += f"-{N}x{K}"
     elif heads == "gqa" and N > 8 * K:
         heads = "gqa-many"
-    return {
-        "shape": shape_name(size["T"], size["S"]),
-        "head_dim": f"head-dim-{size['H']}",
-        "heads": heads,
-        "batch": "batched" if size["B"] > 1 else "batch-of-one",
-    }
+    return {"head_dim": f"head-dim-{size['H']}", "heads": heads}
 
 
 def sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
@@ -104,6 +110,8 @@ def sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
 
     if (letter in "NG" and declaration.heads) or (letter == "T" and declaration.decode_only):
         return []
+    if letter == "B" and declaration.packed:
+        return [Sweep("B", range(1, PAST_16_BITS + 1), lambda u, B: few(u) | {"C": B + 1})]
     lengths = range(step, PAST_16_BITS + 1, step)
     return {
         "B": [sweep("B", range(1, PAST_16_BITS + 1), "B")],

@@ -10,6 +10,7 @@ from ..contract.operator import Arrays
 RESTRICTIONS = (
     *("is_causal", "local_window_size", "causal_alignment", "query_offset"),
     *("mask", "key_value_seq_lengths", "query_segment_ids", "key_value_segment_ids"),
+    *("query_starts", "key_value_starts"),
 )
 """The arguments that a mask can replace. The queries' lengths also say which rows are zero."""
 
@@ -25,11 +26,17 @@ def visible(
     chosen = slice(None) if rows is None else rows
     row, key = np.arange(T)[chosen, None], np.arange(S)[None, :]
 
+    together: Any = True
+    if "query_starts" in arrays:
+        of_query, row, q_len = in_sequences(arrays["query_starts"][0], row)
+        of_key, key, kv_len = in_sequences(arrays["key_value_starts"][0], key)
+        together = of_query == of_key
+
     position = row + options.get("query_offset", 0)
     if options.get("causal_alignment") == "bottom-right":
         position = position + kv_len - q_len
 
-    seen = (row < q_len) & (key < kv_len)
+    seen = together & (row < q_len) & (key < kv_len)
     if "mask" in arrays:
         mask = arrays["mask"]
         seen = seen & np.broadcast_to(mask, (*mask.shape[:-2], T, S))[..., chosen, :]
@@ -44,8 +51,19 @@ def visible(
     return np.broadcast_to(seen, (B, N, len(row), S))
 
 
+def in_sequences(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For packed rows: each one's sequence, its place in that, and that sequence's length.
+
+    Padding is one more sequence, of length 0.
+    """
+    sequence = np.searchsorted(starts, rows, side="right") - 1
+    return sequence, rows - starts[sequence], np.diff(starts, append=starts[-1])[sequence]
+
+
 def padded_rows(arrays: Arrays) -> np.ndarray:
     """Boolean [B,T,1]: the query rows past their length."""
     B, T = arrays["query"].shape[:2]
     lengths = arrays.get("query_seq_lengths", np.full(B, T))
+    if "query_starts" in arrays:
+        lengths = arrays["query_starts"][:, -1]
     return (np.arange(T) >= lengths[:, None])[:, :, None]

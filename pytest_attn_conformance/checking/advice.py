@@ -76,7 +76,7 @@ def _never_passed(suite: Suite) -> list[str]:
     settled = {
         declaration.keywords.get(word, word)
         for word, pattern in declaration.KEYWORDS.items()
-        if pattern not in halves
+        if (pattern not in halves if pattern else word in claimed)
     }
     settled |= set(declaration.axes)
     bound = inspect.unwrap(function)

@@ -122,7 +122,7 @@ class Checker:
     def _check(self, case: Case, keep: bool, explain: bool) -> Verdict:
         workload, promised = self.workload(case), self.suite.promises(case)
         if case.has("memory"):
-            return Verdict(memory.check(workload, self.executor, promised))
+            return Verdict(memory.check(workload, self.suite.sizes(case), self.executor, promised))
         if case.has(REFUSED):
             # A forward call that runs is not made good by a backward pass that raises.
             plain = workload if case.has("jvp") else replace(workload, differentiable=())
@@ -189,7 +189,11 @@ class Checker:
         if explain and judged.findings:
             found = diagnosis.explain(workload, observation, expected, precision, run)
         verdict = Verdict(findings, None, judged.ratio, fused, judged.pictures, diagnosis=found)
-        return replace(verdict, slow=program.slow)
+        following = workload.operator.next_call(workload.calls[0], observation.results)
+        if findings or following is None:
+            return replace(verdict, slow=program.slow)
+        later = self._values(case, replace(workload, calls=[following]), promised, keep, explain)
+        return replace(later, ratio=max(judged.ratio, later.ratio or 0.0))
 
     def _require_small(self, case: Case, workload: Workload) -> None:
         size = self.suite.operator.run_bytes(self.suite.sizes(case)) * len(workload.calls)

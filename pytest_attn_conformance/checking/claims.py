@@ -16,7 +16,10 @@ def claimed(
     operator: Operator, declaration: Declaration, function: Callable[..., Any], backend: str | None
 ) -> Space:
     keywords = declaration.claimed_keywords(function)
-    unclaimed = [pattern for word, pattern in declaration.KEYWORDS.items() if word not in keywords]
+    patterns = {word: pattern for word, pattern in declaration.KEYWORDS.items() if pattern}
+    required = declaration.required_keywords(function)
+    unclaimed = [pattern for word, pattern in patterns.items() if word not in keywords]
+    unclaimed += [f"!{pattern}" for word, pattern in patterns.items() if word in required]
     unclaimed += [dtype for dtype in DTYPES if dtype not in declaration.dtypes]
     unclaimed += ["jvp"] * ("jvp" not in declaration.strict or not declaration.gradients)
     unclaimed += ["memory"] * (backend is None)

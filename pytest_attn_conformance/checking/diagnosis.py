@@ -45,9 +45,11 @@ def explain(
     read, seen = workload.operator.keys_seen, None
     if read and wrong and (plain or wrong.keys() <= observation.gradients.keys()):
         seen = read(workload.calls, run, workload.unstacked(wrong)[0], precision)
+    misses = {name: ratios(got, expected[name]) > 1 for name, got in observation.results.items()}
+    described = workload.operator.describe(workload.calls[0], observation.results, misses)
     return Diagnosis(
         misreading or statements.multiples(wrong, expected),
-        statements.of(workload, wrong, expected),
+        [*statements.of(workload, wrong, expected), *described],
         seen,
     )
 

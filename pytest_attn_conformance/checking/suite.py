@@ -38,7 +38,9 @@ class Suite:
 
     def sizes(self, case: Case) -> dict[str, int]:
         given = self.shapes.get(case["shape"], {})
-        return dict(case.sizes) or self.operator.sizes(case, self.declaration, given)
+        return self.operator.derived(
+            case.sizes or self.operator.sizes(case, self.declaration, given)
+        )
 
     @property
     def splits_sequences(self) -> bool:
@@ -98,6 +100,7 @@ def build(
     declaration, backend, target = _promise(declared, settings, attached_platform)
     on_the_cpu = declared.on and not (backend or target) and attached_platform() == "cpu"
     elsewhere = _kernels_elsewhere(declared, settings) if on_the_cpu else None
+    operator = operator.as_declared(operator, declaration)
     space = claims.claimed(operator, declaration, function, backend)
     _require_positional(function, operator, declaration)
     space, shapes = claims.with_shapes(operator, declaration, space)
@@ -208,8 +211,9 @@ def _require_positional(
         signature = inspect.signature(function)
     except (TypeError, ValueError):
         return
+    required = (declaration.keywords.get(w, w) for w in declaration.required_keywords(function))
     try:
-        signature.bind(*operator.positional, **declaration.axes)
+        signature.bind(*operator.positional, **declaration.axes, **dict.fromkeys(required))
     except TypeError as error:
         wanted = f"{declaration.OPERATOR}({', '.join(operator.positional)})"
         raise SetupError(f"it cannot be called as {wanted}: {error}") from None

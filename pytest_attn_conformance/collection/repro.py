@@ -17,9 +17,9 @@ from . import loading
 
 
 def can_reproduce(kinds: Sequence[str], case: Case) -> bool:
-    """The kernel check, the memory case and reading back a dropout mask all take the plugin."""
+    """The kernel check, the memory case, a dropout mask and a generation all take the plugin."""
     plain_kinds = set(kinds) & set(KINDS) - {"fell-back", "memory", "not-refused"}
-    return bool(plain_kinds) and not case.has("dropout")
+    return bool(plain_kinds) and not case.has("dropout|generation")
 
 
 def write(

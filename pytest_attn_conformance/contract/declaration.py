@@ -28,7 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
-    """The keywords of `attention_impl` and `lstm_impl`; docs/your-function.md has the table."""
+    """The keywords that every operator's decorator takes; docs/your-function.md has the table."""
 
     backend: str | None = None
     target: str | None = None
@@ -47,7 +47,12 @@ class Declaration:
 
     OPERATOR: ClassVar[str]
     KEYWORDS: ClassVar[Mapping[str, str]]
-    """Each keyword of the contract, and the pattern of the case values that pass it."""
+    """Each keyword of the contract, and the pattern of the case values that pass it.
+
+    The pattern is empty if every case does.
+    """
+    MAY_REQUIRE: ClassVar[tuple[str, ...]] = ()
+    """The keywords that need no default. The cases that do not pass one are then left out."""
     IMPLICIT: ClassVar[tuple[str, ...]]
     """The keywords that `**kwargs` claims."""
     DIFFERENTIABLE: ClassVar[tuple[str, ...]]
@@ -65,7 +70,7 @@ class Declaration:
             ("known_failures", KnownFailure, "[KnownFailure(...)]"),
         ):
             self._require_list(name, kind, example)
-        object.__setattr__(self, "dtypes", tuple(map(_dtype_name, self.dtypes)))
+        object.__setattr__(self, "dtypes", tuple(map(dtype_name, self.dtypes)))
         for name in ("keywords", "on", "axes"):
             if not isinstance(getattr(self, name), Mapping):
                 raise SetupError(f"{name} takes a dict, not {getattr(self, name)!r}")
@@ -146,6 +151,15 @@ class Declaration:
                 f"keywords maps {word!r} to {self.keywords[word]!r}, which the function lacks"
             )
         return claimed
+
+    def required_keywords(self, function: Callable[..., Any]) -> set[str]:
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError):
+            return set()
+        bare = {p.name for p in parameters if p.default is p.empty}
+        claimed = self.claimed_keywords(function) & set(self.MAY_REQUIRE)
+        return {word for word in claimed if self.keywords.get(word, word) in bare}
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> Self:
@@ -228,5 +242,5 @@ def _value_name(keyword: str, value: object) -> str:
     return f"{keyword}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', 'x'.join(map(str, parts)))}".lower()
 
 
-def _dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "__name__", dtype))

@@ -144,5 +144,13 @@ class Operator:
     read_back: Callable[[Call], ReadBack | None] = lambda call: None
     keys_seen: Callable[[Sequence[Call], Run, Arrays, Precision], KeysSeen | None] | None = None
     """Reads back which keys each query saw, given the first call's wrong results or gradients."""
+    describe: Callable[[Call, Arrays, Arrays], list[str]] = lambda call, results, wrong: []
+    """Lines about a failed call, given its results and, for each, which elements are wrong."""
+    next_call: Callable[[Call, Arrays], Call | None] = lambda call, results: None
+    """For a case of several calls, the one that follows from these results."""
+    derived: Callable[[Sizes], dict[str, int]] = dict
+    """The sizes with those that follow from them. One with an option's name is that option."""
+    as_declared: Callable[["Operator", Any], "Operator"] = lambda operator, declaration: operator
+    """This operator in the form that a declaration asks for, such as another layout."""
     least_capability: float = AMPERE
     """Of an NVIDIA GPU that has this operator's fused kernels."""

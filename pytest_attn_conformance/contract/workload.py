@@ -64,7 +64,7 @@ class Workload:
 
     def resized(self, sizes: Mapping[str, int]) -> "Workload":
         """An unmapped workload with other sizes, to be traced. Its arrays take no memory."""
-        (call,) = self.calls
+        (call,), sizes = self.calls, self.operator.derived(sizes)
 
         def shape(name: str, old: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(sizes.get(a, n) for a, n in zip(call.axes[name], old, strict=True))
@@ -76,9 +76,9 @@ class Workload:
             }
 
         results = {name: (shape(name, old), types) for name, (old, types) in call.results.items()}
-        call = replace(
-            call, arrays=hollow(call.arrays), cotangents=hollow(call.cotangents), results=results
-        )
+        options = {name: sizes.get(name, value) for name, value in call.options.items()}
+        arrays, cotangents = hollow(call.arrays), hollow(call.cotangents)
+        call = replace(call, arrays=arrays, options=options, cotangents=cotangents, results=results)
         return replace(self, calls=[call])
 
     @cached_property

@@ -9,6 +9,8 @@ TEXT_ROWS, TEXT_COLUMNS = 6, 48
 
 def text(seen: KeysSeen) -> list[str]:
     """A few rows and keys, from just before the first that is wrong."""
+    if not seen.rows:
+        return []
     row = next(i for i, marks in enumerate(seen.rows) if set(marks) & set("+-"))
     column = next(i for i, mark in enumerate(seen.rows[row]) if mark in "+-")
     top = max(min(row - 1, len(seen.rows) - TEXT_ROWS), 0)
@@ -25,6 +27,8 @@ def text(seen: KeysSeen) -> list[str]:
 
 
 def html(seen: KeysSeen) -> str:
+    if not seen.rows:
+        return ""
     colours = [[COLOURS[mark] for mark in row] for row in seen.rows]
     down = range(seen.first_query, seen.first_query + len(colours))
     across = range(seen.first_key, seen.first_key + len(colours[0]))

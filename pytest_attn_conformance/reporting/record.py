@@ -113,7 +113,10 @@ class CaseResult:
             lines.append(f"smallest failing case: {self.cause}")
         lines += [f"thresholds: {'; '.join(self.thresholds)}"] * bool(self.thresholds)
         if self.keys_seen:
-            lines += [self.keys_seen.sentence, *keys_picture.text(self.keys_seen) * drawn]
+            lines += [
+                self.keys_seen.sentence,
+                *(keys_picture.text(self.keys_seen) if drawn else ()),
+            ]
         lines += [self.hint and f"hint: {self.hint}"]
         lines += [f"evidence: {evidence}", self.again and f"again: {self.again}"]
         return "\n".join(filter(None, lines))

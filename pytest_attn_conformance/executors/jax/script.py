@@ -17,6 +17,7 @@ import numpy as np
 from ...contract import result_types
 from ...contract.operator import Expected
 from ...contract.workload import Workload
+from ...registry import REGISTRATIONS
 from ...targets import Evidence
 from . import transforms
 
@@ -25,8 +26,9 @@ try:
     import pytest_attn_conformance
 except ImportError:  # Declarations mean nothing here, so a stand-in will do.
     stand_in = sys.modules["pytest_attn_conformance"] = types.ModuleType("pytest_attn_conformance")
-    stand_in.attention_impl = stand_in.lstm_impl = lambda f=None, **_: f or (lambda f: f)
     stand_in.KnownFailure, stand_in.Unsupported = dict, NotImplementedError
+    for name in {decorators}:
+        setattr(stand_in, name, lambda f=None, **_: f or (lambda f: f))
 """
 
 _MAIN = """
@@ -79,8 +81,8 @@ def write(
         "SPEC": workload.transform_spec,
     }
     stored = {**workload.arrays, **{f"cotangent {n}": x for n, x in workload.cotangents.items()}}
-    # NumPy's files cannot hold bfloat16, and float32 holds all of its values.
-    stored = {n: x.astype(np.float32) if x.dtype == "bfloat16" else x for n, x in stored.items()}
+    # NumPy's files cannot hold bfloat16 or float8, and float32 holds all of their values.
+    stored = {n: x.astype(np.float32) if x.dtype.kind == "V" else x for n, x in stored.items()}
     for name, wanted in expected.items():
         stored |= {f"want {name}": wanted.want, f"bound {name}": wanted.bound.astype(np.float32)}
     buffer = io.BytesIO()
@@ -93,7 +95,8 @@ def write(
     pasted = (sys.modules[workload.operator.invoke.__module__], result_types, transforms)
     parts = [
         "import base64, importlib, io, sys, types\n\nimport jax\n",
-        f'jax.config.update("jax_num_cpu_devices", {devices})\n' * (devices > 1) + _STAND_IN,
+        f'jax.config.update("jax_num_cpu_devices", {devices})\n' * (devices > 1)
+        + _STAND_IN.format(decorators=[r.decorator for r in REGISTRATIONS]),
         function,
         *(f"{k} = {pprint.pformat(v, width=90, sort_dicts=False)}" for k, v in constants.items()),
         *map(_source, pasted),

@@ -1,0 +1,68 @@
+"""Packed sequences: dense attention, with a mask that keeps each sequence to itself.
+
+Axes: Q query rows, R key rows, B sequences, N query heads, K key heads, H head dim.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from pytest_attn_conformance import attention_impl
+
+from . import reference
+
+
+def in_sequences(starts: Array, rows: int) -> tuple[Array, Array, Array]:
+    """Each row's sequence, its place in that, and that sequence's length. Padding has length 0."""
+    row = jnp.arange(rows)
+    sequence = (row[:, None] >= starts[None, 1:]).sum(1)
+    return sequence, row - starts[sequence], jnp.diff(starts, append=starts[-1:])[sequence]
+
+
+@attention_impl(layout="packed", value_dim=True, strict=["empty-rows", "nan-padding", "jvp"])
+def attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    query_starts: Array,
+    key_value_starts: Array,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+    local_window_size: int | tuple[int, int] | None = None,
+    return_residual: bool = False,
+    causal_alignment: str = "top-left",
+    query_offset: int = 0,
+    logit_softcap: float | None = None,
+    sinks: Array | None = None,
+    dropout_rate: float = 0.0,
+    dropout_rng: Array | None = None,
+) -> Any:
+    of_query, i, q_len = (x[:, None] for x in in_sequences(query_starts, len(query)))
+    of_key, j, kv_len = (x[None, :] for x in in_sequences(key_value_starts, len(key)))
+    position = i + query_offset + (kv_len - q_len if causal_alignment == "bottom-right" else 0)
+
+    seen = (of_query == of_key) & (i < q_len) & (j < kv_len)
+    if is_causal:
+        seen &= j <= position
+    if local_window_size is not None:
+        window = local_window_size
+        left, right = (window, window) if isinstance(window, int) else window
+        seen &= (position - left <= j) & (j <= position + right)
+
+    # A weight of zero would not stop a NaN in the padding.
+    query = jnp.where((i < q_len).reshape(-1, 1, 1), query, 0)
+    key, value = (jnp.where((j < kv_len).reshape(-1, 1, 1), x, 0) for x in (key, value))
+    return reference.attention(
+        query,
+        key,
+        value,
+        mask=seen,
+        scale=scale,
+        return_residual=return_residual,
+        logit_softcap=logit_softcap,
+        sinks=sinks,
+        dropout_rate=dropout_rate,
+        dropout_rng=dropout_rng,
+    )

@@ -1,0 +1,88 @@
+"""Paged attention as the contract reads: write the new tokens, gather the pages, then attend.
+
+Axes: Q query rows, B sequences, P pages of L slots, M table entries, S = M x L keys a sequence,
+N query heads, K key heads, H head dim.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from pytest_attn_conformance import paged_attention_impl
+
+from . import reference
+
+
+def scale_of_each_slot(scale: Array, pages: Array) -> Array:
+    """[P,L,K,1], from a scalar, [K] or [P,L,K]."""
+    return jnp.broadcast_to(scale, pages.shape[:3])[..., None]
+
+
+def write(pages: Array, scale: Array | None, page: Array, slot: Array, new: Array) -> Array:
+    """A row whose page does not exist is not written."""
+    if scale is not None:
+        new = new / scale_of_each_slot(scale, pages)[page, slot]
+        whole = jnp.issubdtype(pages.dtype, jnp.integer)
+        limits = jnp.iinfo(pages.dtype) if whole else jnp.finfo(pages.dtype)
+        new = (new.round() if whole else new).clip(float(limits.min), float(limits.max))
+    return pages.at[page, slot].set(new.astype(pages.dtype), mode="drop")
+
+
+def gather(pages: Array, scale: Array | None, page_table: Array) -> Array:
+    """Each sequence's tokens in order, [B,S,K,H] in float32."""
+    real = pages.astype(jnp.float32)
+    if scale is not None:
+        real *= scale_of_each_slot(scale, pages)
+    return real[page_table].reshape(len(page_table), -1, *pages.shape[2:])
+
+
+@paged_attention_impl(scales=["tensor", "head", "token"], strict=["nan-padding"])
+def paged_attention(
+    query: Array,
+    key_pages: Array,
+    value_pages: Array,
+    page_table: Array,
+    query_starts: Array,
+    key_lengths: Array,
+    *,
+    scale: float | None = None,
+    local_window_size: int | None = None,
+    logit_softcap: float | None = None,
+    sinks: Array | None = None,
+    return_residual: bool = False,
+    key_scale: Array | None = None,
+    value_scale: Array | None = None,
+    new_key: Array | None = None,
+    new_value: Array | None = None,
+) -> Any:
+    (P, L, _, _), (B, M), row = key_pages.shape, page_table.shape, jnp.arange(len(query))
+    sequence = (row[:, None] >= query_starts[None, 1:]).sum(1)  # B for a padding row.
+    position = key_lengths[sequence] - (query_starts[sequence + 1] - row)
+
+    if new_key is not None and new_value is not None:
+        page = jnp.where(sequence < B, page_table[sequence, position // L], P)
+        key_pages = write(key_pages, key_scale, page, position % L, new_key)
+        value_pages = write(value_pages, value_scale, page, position % L, new_value)
+
+    # Every row meets every sequence, [B,Q,S], and sees keys only in its own.
+    behind = position[:, None] - jnp.arange(M * L)
+    seen = (sequence == jnp.arange(B)[:, None])[..., None] & (behind >= 0)
+    if local_window_size is not None:
+        seen &= behind <= local_window_size
+    needed = seen.any(1)[..., None, None]  # A weight of zero would not stop a NaN elsewhere.
+    output, residual = reference.attention(
+        jnp.broadcast_to(query, (B, *query.shape)),
+        jnp.where(needed, gather(key_pages, key_scale, page_table), 0),
+        jnp.where(needed, gather(value_pages, value_scale, page_table), 0),
+        mask=seen[:, None],
+        scale=scale,
+        logit_softcap=logit_softcap,
+        sinks=sinks,
+        return_residual=True,
+    )
+
+    results = [output[sequence, row]]
+    results += [residual[sequence, row]] if return_residual else []
+    results += [key_pages, value_pages] if new_key is not None else []
+    return tuple(results) if len(results) > 1 else results[0]

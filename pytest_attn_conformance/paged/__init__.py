@@ -1,0 +1,1 @@
+"""The paged attention operator. It reads the cache, and leaves the rest to attention's oracle."""
