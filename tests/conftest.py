@@ -3,6 +3,12 @@ import os
 import jax
 import pytest
 
+from pytest_attn_conformance.collection.start import checker_for, suite_for
+from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.reporting import outcome, summary
+from pytest_attn_conformance.reporting.record import SuiteResult
+from pytest_attn_conformance.settings import Settings
+
 
 @pytest.fixture
 def compiles(monkeypatch):
@@ -16,3 +22,35 @@ def simulated_evidence(request, monkeypatch):
     """Our tests are about the simulation, whichever compilers happen to be installed."""
     if "ATTN_TEST_COMPILER" not in os.environ and "attn_conformance" not in request.keywords:
         monkeypatch.setenv("ATTN_NO_COMPILER", "1")
+
+
+class Checked:
+    """Plans and checks a function in this process, a few named cases at a time."""
+
+    def __init__(self, function, operator=0, known=(), **settings):
+        self.settings, self.known = Settings(**{"diagnose": False, **settings}), known
+        self.suite = suite_for(REGISTRATIONS[operator], "mine", function, self.settings)
+        self.cases = {case.name: case for case in self.suite.plan.cases}
+        self.checker = checker_for(self.suite, self.settings)
+        self.results = []
+
+    def __getitem__(self, name):
+        self.results.append(outcome.conclude(self.checker, self.cases[name], self.known)[0])
+        return self.results[-1]
+
+    def named(self, pattern):
+        return [name for name, case in self.cases.items() if case.has(pattern)]
+
+    @property
+    def record(self):
+        return SuiteResult(outcome.suite_info(self.checker, []), self.results)
+
+    @property
+    def summary(self):
+        lines = [*summary.facts(self.record), *summary.reasons(self.record)]
+        return "\n".join([*lines, summary.alert(self.record) or ""])
+
+
+@pytest.fixture
+def checked():
+    return Checked
