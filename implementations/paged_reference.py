@@ -1,7 +1,7 @@
 """Paged attention as the contract reads: write the new tokens, gather the pages, then attend.
 
 Axes: Q query rows, B sequences, P pages of L slots, M table entries, S = M x L keys a sequence,
-N query heads, K key heads, H head dim.
+N query heads, K key heads, G = N / K, H head dim.
 """
 
 from typing import Any
@@ -10,8 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from pytest_attn_conformance import paged_attention_impl
-
-from . import reference
 
 
 def scale_of_each_slot(scale: Array, pages: Array) -> Array:
@@ -56,7 +54,8 @@ def paged_attention(
     new_key: Array | None = None,
     new_value: Array | None = None,
 ) -> Any:
-    (P, L, _, _), (B, M), row = key_pages.shape, page_table.shape, jnp.arange(len(query))
+    (Q, N, H), (P, L, K, _), (B, M) = query.shape, key_pages.shape, page_table.shape
+    row, S = jnp.arange(Q), M * L
     sequence = (row[:, None] >= query_starts[None, 1:]).sum(1)  # B for a padding row.
     position = key_lengths[sequence] - (query_starts[sequence + 1] - row)
 
@@ -65,24 +64,32 @@ def paged_attention(
         key_pages = write(key_pages, key_scale, page, position % L, new_key)
         value_pages = write(value_pages, value_scale, page, position % L, new_value)
 
-    # Every row meets every sequence, [B,Q,S], and sees keys only in its own.
-    behind = position[:, None] - jnp.arange(M * L)
-    seen = (sequence == jnp.arange(B)[:, None])[..., None] & (behind >= 0)
+    behind = position[:, None] - jnp.arange(S)
+    seen = (sequence < B)[:, None] & (behind >= 0)
     if local_window_size is not None:
         seen &= behind <= local_window_size
-    needed = seen.any(1)[..., None, None]  # A weight of zero would not stop a NaN elsewhere.
-    output, residual = reference.attention(
-        jnp.broadcast_to(query, (B, *query.shape)),
-        jnp.where(needed, gather(key_pages, key_scale, page_table), 0),
-        jnp.where(needed, gather(value_pages, value_scale, page_table), 0),
-        mask=seen[:, None],
-        scale=scale,
-        logit_softcap=logit_softcap,
-        sinks=sinks,
-        return_residual=True,
-    )
+    # A weight of zero would not stop a NaN in a slot that no query sees.
+    needed = jnp.zeros((B, S), bool).at[sequence].max(seen, mode="drop")[..., None, None]
+    keys = jnp.where(needed, gather(key_pages, key_scale, page_table), 0)
+    values = jnp.where(needed, gather(value_pages, value_scale, page_table), 0)
 
-    results = [output[sequence, row]]
-    results += [residual[sequence, row]] if return_residual else []
+    # Each product is taken with every sequence, and a row keeps the one with its own.
+    grouped = query.astype(jnp.float32).reshape(Q, K, N // K, H)
+    logits = jnp.einsum("QKGH,BSKH->BQKGS", grouped, keys)[sequence, row].reshape(Q, N, S)
+    logits *= H**-0.5 if scale is None else scale
+    if logit_softcap is not None:
+        logits = logit_softcap * jnp.tanh(logits / logit_softcap)
+    logits = jnp.where(seen[:, None], logits, -jnp.inf)
+
+    # A sink is one more logit in each row, with no value behind it.
+    sink = -jnp.inf if sinks is None else sinks.astype(jnp.float32)[:, None]
+    largest = jnp.maximum(logits.max(-1, keepdims=True), sink)
+    weights = jnp.exp(logits - largest)
+    total = weights.sum(-1, keepdims=True) + jnp.exp(sink - largest)
+    probs = (weights / total).reshape(Q, K, N // K, S)
+    output = jnp.einsum("QKGS,BSKH->BQKGH", probs, values)[sequence, row]
+
+    results = [output.reshape(Q, N, H).astype(query.dtype)]
+    results += [(largest + jnp.log(total))[..., 0]] if return_residual else []
     results += [key_pages, value_pages] if new_key is not None else []
     return tuple(results) if len(results) > 1 else results[0]

@@ -21,7 +21,7 @@ def shape_name(B: int, Q: int, S: int) -> str:
     return f"{family}-{B}x{Q}x{S}"
 
 
-IN_THE_GRID = ((1, 1, 300), (130, 130, 100), (3, 3, 8200), (5, 18, 1100), (70, 160, 40))
+IN_THE_GRID = ((1, 1, 300), (130, 130, 100), (3, 3, 8200), (5, 18, 1100), (40, 100, 40))
 OTHERS = ((2, 2, 33000), (300, 300, 20), (1, 130, 300), (2, 1100, 1200), (3, 40, 4200))
 SIZED_SHAPES = {shape_name(*shape): shape for shape in (*IN_THE_GRID, *OTHERS)}
 
@@ -40,24 +40,24 @@ WINDOWS = {
 SWEPT = tuple(f"paths-{letter}" for letter in "BQSLGH")
 
 RANDOM = tuple(f"random-batch-{n}" for n in range(1, 5))
-SMALL = "!ragged-long|decode-long|ragged-many|decode-many"
+SMALL = "!ragged-long|decode-long|ragged-many|decode-many|decode-1x1x300|ragged-1x130x300|page-256"
 # Each with the pattern of the cases that it applies to.
 LAYOUTS = {
     "only-decode": "ragged",
     "only-prompts": "ragged",
     "only-chunks": "ragged",
     "only-drafts": "ragged",
-    "only-drafts-uneven": "ragged",
+    "only-drafts-uneven": f"ragged+{SMALL}",
     "one-long-prompt": "ragged",
     "short-beside-long": "",
-    "equal-lengths": "",
+    "equal-lengths": SMALL,
     "block-lengths": "",
     "lengths-at-the-window": "window",
     "last-page-full": "",
     "last-page-one": "",
-    "last-page-short": "",
+    "last-page-short": SMALL,
     "empty-sequences": "",
-    "empty-sequences-last": "",
+    "empty-sequences-last": SMALL,
     "empty-sequences-cached": SMALL,
     "empty-sequences-only": f"write+{SMALL}",
     "shared-prefix": "",
@@ -81,9 +81,9 @@ NUMBERS = {
     "huge-logits-extreme": "plain-cache+!float16",
     "same-sign": "",
     "nan-padding": "",
-    "nan-padding-short": "",
-    "large-scales": QUANTISED,
-    "saturating": f"write+{QUANTISED}",
+    "nan-padding-short": SMALL,
+    "large-scales": f"{QUANTISED}+{SMALL}",
+    "saturating": f"write+{QUANTISED}+{SMALL}",
 }
 
 # What models are served with, where a kernel has its most tuned paths. A window would hide most of

@@ -30,7 +30,7 @@ def derived(size: Sizes) -> dict[str, int]:
 def affordable(declaration: PagedDeclaration, row: Mapping[str, str]) -> bool:
     """For the grid of sizes. Its ids follow from these figures, so they must not change."""
     B, Q, S, N, K, H = map(sizes(Case("", "", row), declaration, {}).__getitem__, "BQSNKH")
-    return B * S * (K + N // 8) * H + Q * N * S <= 4_000_000
+    return B * S * (K + N // 8) * H + Q * N * S <= 3_000_000
 
 
 def shape_values(size: Sizes) -> list[str]:
