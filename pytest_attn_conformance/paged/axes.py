@@ -37,6 +37,8 @@ WINDOWS = {
     "window-far": 1030,
 }
 
+SCALES = ("no-scales", "scales-tensor", "scales-head", "scales-token", "scales-static")
+
 SWEPT = tuple(f"paths-{letter}" for letter in "BQSLGH")
 
 RANDOM = tuple(f"random-batch-{n}" for n in range(1, 5))
@@ -82,8 +84,8 @@ NUMBERS = {
     "same-sign": "",
     "nan-padding": "",
     "nan-padding-short": SMALL,
-    "large-scales": f"{QUANTISED}+{SMALL}",
-    "saturating": f"write+{QUANTISED}+{SMALL}",
+    "large-scales": f"{QUANTISED}+!scales-static+{SMALL}",
+    "saturating": f"write+{QUANTISED}+!scales-static+{SMALL}",
 }
 
 # What models are served with, where a kernel has its most tuned paths. A window would hide most of
@@ -127,7 +129,7 @@ BASE = Tier(
         Axis("sinks", "core", ("no-sinks", "sinks")),
         Axis("residual", "core", ("no-residual", "residual")),
         Axis("cache", "core", ("plain-cache", "int8", "float8")),
-        Axis("scales", "core", ("no-scales", "scales-tensor", "scales-head", "scales-token")),
+        Axis("scales", "core", SCALES),
         Axis("write", "core", ("read-only", "write")),
         Axis("transform", "transforms", ("jit",), rare=("eager",)),
         Axis("data", "edges", ("ordinary",), rare=(*LAYOUTS, *NUMBERS, "generation", *SWEPT)),
@@ -166,7 +168,7 @@ GRID = Grid(
         "sinks": ("no-sinks", "sinks"),
         "residual": ("no-residual", "residual"),
         "cache": ("plain-cache", "int8", "float8"),
-        "scales": ("no-scales", "scales-tensor", "scales-head", "scales-token"),
+        "scales": SCALES,
         "write": ("read-only", "write"),
     },
     costly=("shape", "page", "head_dim", "heads"),

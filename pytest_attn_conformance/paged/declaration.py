@@ -10,7 +10,7 @@ from ..errors import SetupError
 
 QUANTISED = {"int8": "int8", "float8": "float8_e4m3fn"}
 """Each dtype of quantised pages, by its name in a case."""
-SCALES = ("tensor", "head", "token")
+SCALES = ("tensor", "head", "token", "static")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,7 @@ AXES = {
     "new_key": "QKH",
     "new_value": "QKH",
 }
-SCALE_AXES = {"no-scales": "", "scales-tensor": "", "scales-head": "K", "scales-token": "PLK"}
+SCALE_AXES = {"scales-head": "K", "scales-token": "PLK"}
 
 
 def call(
@@ -55,6 +55,8 @@ def call(
     arrays = {**first, "page_table": table}
     for operand in ("key", "value"):
         arrays |= _cache(case, operand, tokens[operand], arrays, size, draws)
+    if case.has("scales-static"):  # An option is passed in place of the array of its name.
+        options |= {name: float(arrays[name]) for name in ("key_scale", "value_scale")}
     if case.has("sinks"):
         arrays["sinks"] = rounded(1.0 + draws.normal("sinks", (N,)), case["dtype"])
 
@@ -63,7 +65,7 @@ def call(
         results["residual"] = ((Q, N), tuple(dict.fromkeys([case["dtype"], "float32"])))
     for pages in ("key_pages", "value_pages") if case.has("write") else ():
         results[pages] = (arrays[pages].shape, (arrays[pages].dtype.name,))
-    axes = AXES | dict.fromkeys(("key_scale", "value_scale"), SCALE_AXES[case["scales"]])
+    axes = AXES | dict.fromkeys(("key_scale", "value_scale"), SCALE_AXES.get(case["scales"], ""))
     reading = {"loose": declaration.loose, "only_finite": case["data"] in dense.HUGE}
     reading |= {"later": later, "step": 1} if later else {}
     return Call(arrays, options, {}, results, axes, reading=reading, sample=sample)

@@ -16,6 +16,8 @@ NEAR_A_TIE = 2.0**-10
 """As a share of the quotient. XLA converts to float8 by way of float16, and so rounds twice."""
 # How many times a scale is larger than it need be. That takes float8 down to its subnormals.
 OVERSIZED = {"int8": 40.0, "float8": 8000.0}
+STATIC_RANGE = {"key": 2.7, "value": 8.3}
+"""What a static scale reaches: a little less than the ordinary tokens need."""
 
 
 def limits(dtype: np.dtype) -> tuple[float, float]:
@@ -31,6 +33,8 @@ def scale_for(
     case: Case, name: str, tokens: np.ndarray, dtype: np.dtype, size: Sizes, draws: Draws
 ) -> np.ndarray:
     """Near the least that holds every token, and different for each head or slot that has one."""
+    if case.has("scales-static"):  # It is part of the program, so no input may move it.
+        return np.asarray(STATIC_RANGE[name] / limits(dtype)[1], np.float32)
     least = float(abs(tokens.astype(np.float32)).max()) / limits(dtype)[1]
     if case.has("large-scales"):
         least *= OVERSIZED[case["cache"]]
