@@ -11,7 +11,7 @@ status is 1 if a case fails that no known failure explains.
 import argparse
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,8 +27,11 @@ from report_tables import (
     written_parts,
 )
 
+from pytest_attn_conformance.registry import REGISTRATIONS, Registration
+
 ROOT = Path(__file__).resolve().parent.parent
 KERNELS = ROOT / "examples" / "kernels"
+ATTENTION, _, PAGED = REGISTRATIONS
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,14 @@ class Row:
     flags: str = ""
     also: str = ""
     """More cases to run, as an expression for `-k`."""
+    operator: Registration = ATTENTION
+
+    @property
+    def adapter(self) -> str:
+        """From the repository's root."""
+        if built_in := self.operator.built_ins.get(self.spec):
+            return f"implementations/{built_in.partition(':')[0]}.py"
+        return f"examples/kernels/{self.spec.partition(':')[0]}"
 
 
 LOWERS = "--attn-require=lowered"
@@ -48,8 +59,6 @@ A100 = f"{LOWERS} --attn-target=a100"
 ROWS = [
     Row("jax-splash", "jax", "jax_splash.py:attention"),
     Row("jax-tpu-flash", "jax", "jax_tpu_flash.py:attention"),
-    Row("jax-tpu-paged", "jax", "jax_tpu_paged.py:attention"),
-    Row("jax-ragged-paged", "jax", "jax_ragged_paged.py:attention", flags=LOWERS),
     Row("jax-mosaic-gpu", "jax", "jax_mosaic_gpu.py:attention", also="[mqa-2x1]"),
     Row("jax-mosaic-gpu-fwd", "jax", "jax_mosaic_gpu.py:forward", also="[mqa-2x1]"),
     Row("jax-triton-mha", "jax", "jax_triton_mha.py:attention", "0.10.2"),
@@ -71,6 +80,13 @@ ROWS = [
     Row("ringattention", "ringattention", "ringattention_blockwise.py:attention", "0.7.1"),
     Row("flash-attention-jax", "flash-attention-jax", "chunked_flash.py:attention", "0.10.2"),
     Row("flash-attn-jax", "flash-attn-jax", "flash_attn_jax_cuda.py:attention", "0.7.1", LOWERS),
+    Row("cudnn-packed", "jax", "cudnn-packed", flags=LOWERS),
+    Row("paged-tpu", "jax", "tpu-paged", operator=PAGED),
+    Row("paged-tpu-ragged", "jax", "tpu-ragged", flags=LOWERS, operator=PAGED),
+    Row("paged-gpu", "jax", "gpu-paged", "0.10.2", operator=PAGED),
+    Row("paged-gpu-decode", "jax", "gpu-decode", "0.10.2", operator=PAGED),
+    Row("paged-tokamax", "tokamax", "tokamax", flags=LOWERS, operator=PAGED),
+    Row("paged-cudnn", "jax", "cudnn", flags=LOWERS, operator=PAGED),
 ]
 
 # Each column is a pattern over the values of a case, and names the case that has it alone.
@@ -92,6 +108,10 @@ FEATURES = {
     "vmap": "vmap-all",
     "sharded-sequence": "square+sharded-sequence",
 }
+PAGED_FEATURES = (
+    *("float32", "bfloat16", "float16", "decode", "ragged", "gqa|mqa", "scale", "window"),
+    *("softcap", "sinks", "residual", "int8", "float8", "write"),
+)
 
 EXAMPLE = "Smallest input:"
 """In the reason of a known failure, this comes before the direct call that shows it."""
@@ -100,7 +120,10 @@ EXAMPLE = "Smallest input:"
 def selections(row: Row) -> dict[str, list[str]]:
     """The smoke level combines options, so alone it could not say which of them fails."""
     wanted = [*(f"[{name}]" for name in FEATURES.values()), row.also]
-    return {"smoke": ["--attn-level=smoke"], "features": ["-k", " or ".join(filter(None, wanted))]}
+    plain = ["-k", " or ".join(filter(None, wanted))]
+    if row.operator is PAGED:
+        plain = ["--attn-group=core,masks"]
+    return {"smoke": ["--attn-level=smoke"], "features": plain}
 
 
 def run(row: Row, venvs: Path, folder: Path) -> None:
@@ -111,7 +134,7 @@ def run(row: Row, venvs: Path, folder: Path) -> None:
         old.unlink()
     for name, selection in selections(row).items():
         path = folder / f"{row.name}.{name}.json"
-        options = [f"--attn-impl={row.spec}", *row.flags.split(), f"--attn-report={path}"]
+        options = [f"{row.operator.flag}={row.spec}", *row.flags.split(), f"--attn-report={path}"]
         options += ["--attn-no-diagnose", "-o", f"cache_dir={venvs / 'cache' / row.name}"]
         command = [*python, "-m", "pytest", "-q", *options, *selection]
         if subprocess.run(command, cwd=KERNELS, check=False).returncode not in (0, 1):
@@ -144,7 +167,7 @@ class Result:
 
     @property
     def link(self) -> str:
-        return f"[`{self.row.name}`](../examples/kernels/{self.row.spec.partition(':')[0]})"
+        return f"[`{self.row.name}`](../{self.row.adapter})"
 
 
 def read(row: Row, folder: Path) -> Result:
@@ -225,10 +248,10 @@ def overview(results: list[Result], found: list[Fault]) -> str:
     return markdown(header, map(line, results))
 
 
-def by_feature(results: list[Result], good: str) -> str:
+def by_feature(results: list[Result], features: Iterable[str], good: str) -> str:
     columns = {
         feature: [cell(r.suite, with_feature(r.judged, feature), good) for r in results]
-        for feature in FEATURES
+        for feature in features
     }
     columns = {feature: cells for feature, cells in columns.items() if any(cells)}
     names = [f"`{result.row.name}`" for result in results]
@@ -251,10 +274,18 @@ def fault_table(found: list[Fault]) -> str:
 def sections(results: list[Result]) -> Iterator[str]:
     found = [fault for result in results for fault in faults(result)]
     yield from ("## Kernels", overview(results, found))
-    if checked := [result for result in results if not result.lowered]:
-        yield from ("## Values checked", by_feature(checked, "yes"))
-    if lowered := [result for result in results if result.lowered]:
-        yield from ("## Only lowered: no value checked", by_feature(lowered, "lowers"))
+    for heading, lowered, good in (
+        ("Values checked", False, "yes"),
+        ("Only lowered: no value checked", True, "lowers"),
+    ):
+        tables = [
+            by_feature(chosen, features, good)
+            for operator, features in ((ATTENTION, FEATURES), (PAGED, PAGED_FEATURES))
+            if (
+                chosen := [r for r in results if (r.row.operator, r.lowered) == (operator, lowered)]
+            )
+        ]
+        yield from (f"## {heading}", *tables) if tables else ()
     if found:
         yield from ("## Faults", fault_table(found))
 

@@ -15,6 +15,7 @@ LAYERS = [
     "__init__ plugin absl_suite",
     "collection",
     "reporting",
+    "paged",
     "audit checking executors attention lstm",
     "backends contract grouping",
     "known settings",
@@ -60,7 +61,7 @@ def test_no_files_import_each_other_in_a_circle():
 @pytest.mark.parametrize(
     ("absent", "folders"),
     [
-        ("jax jaxlib", "attention lstm checking contract known planning reporting audit grouping"),
+        ("jax jaxlib", "attention lstm paged checking contract known reporting audit"),
         ("jax jaxlib numpy", "audit grouping known planning"),
     ],
     ids=["jax", "numpy"],

@@ -2,19 +2,20 @@
 
 import re
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from pytest_attn_conformance.attention import contract as attention
-from pytest_attn_conformance.lstm import contract as lstm
+from pytest_attn_conformance.registry import REGISTRATIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 
 
-@pytest.mark.parametrize("operator", [attention.OPERATOR, lstm.OPERATOR], ids=["attention", "lstm"])
-def test_every_value_keyword_and_declaration_is_named(operator):
+@pytest.mark.parametrize("registration", REGISTRATIONS, ids=lambda r: r.name)
+def test_every_value_keyword_and_declaration_is_named(registration):
+    operator = import_module(registration.module).OPERATOR
     declaration, manual = operator.declaration, "".join(PAGES.values())
     names = [*operator.space.axis_of, *declaration.KEYWORDS, *(f.name for f in fields(declaration))]
     spelt_by_rule = re.compile(r"-\d+x\d+")
@@ -24,7 +25,7 @@ def test_every_value_keyword_and_declaration_is_named(operator):
 def test_every_flag_is_named(pytester):
     flags = set(
         re.findall(
-            r"--(?:attn|lstm)-[a-z-]*[a-z]\b(?!-)", pytester.runpytest("--help").stdout.str()
+            r"--(?:attn|lstm|paged)-[a-z-]*[a-z]\b(?!-)", pytester.runpytest("--help").stdout.str()
         )
     )
     assert len(flags) > 15
@@ -37,6 +38,24 @@ def test_links_lead_somewhere():
             linked = (page.parent / name if name else page).read_text()
             headings = re.findall(r"^#+ (.*)", linked.lower(), re.MULTILINE)
             assert not anchor or anchor in [h.replace(" ", "-") for h in headings], (page, anchor)
+
+
+def test_the_paged_pages_adapter_passes_and_fails_as_shown_without_its_plus_one(
+    checked, monkeypatch
+):
+    page, folder = PAGES[ROOT / "docs" / "paged.md"], ROOT / "examples" / "paged"
+    source = (folder / "adapter.py").read_text()
+    assert source in page
+    monkeypatch.syspath_prepend(folder)
+
+    def result(source):
+        exec(source, names := {})
+        return checked(names["paged"], 2, input="ordinary", diagnose=True)["window-short+write"]
+
+    assert result(source).outcome == "passed"
+    printed = result(source.replace("size + 1", "size")).failure_text("CPU")
+    shown = page.split("\n...\n", 1)[1].split("\n```")[0].splitlines()[1:]
+    assert [line for line in shown if line != "..." and line not in printed] == []
 
 
 def test_the_readmes_kernel_fails_as_the_readme_shows(pytester):

@@ -55,7 +55,8 @@ def board(scoreboard, tmp_path):
 def test_each_adapter_has_at_most_40_lines_and_a_row(scoreboard):
     lines = {path.name: len(path.read_text().splitlines()) for path in KERNELS.glob("*.py")}
     assert {name: count for name, count in lines.items() if count > 40} == {}
-    assert set(lines) == {row.spec.partition(":")[0] for row in scoreboard.ROWS}
+    adapters = {ROOT / row.adapter for row in scoreboard.ROWS}
+    assert set(KERNELS.glob("*.py")) <= adapters and all(path.is_file() for path in adapters)
 
 
 def test_each_row_has_pinned_packages_and_is_on_the_page(scoreboard):

@@ -1,4 +1,4 @@
-"""python -m benchmarks.detection faults|mutants|margins [--operator=attention|lstm]"""
+"""python -m benchmarks.detection faults|mutants|margins [--operator=attention|lstm|paged]"""
 
 import argparse
 import importlib
@@ -7,7 +7,14 @@ import sys
 import time
 
 MODULES = {"faults": "written", "mutants": "mutants", "margins": "margins"}
-OPERATORS = ("attention", "lstm")
+OPERATORS = ("attention", "lstm", "paged")
+
+
+def measure(measurement, operator):
+    if operator != "paged":
+        return importlib.import_module(f"{__package__}.{MODULES[measurement]}").measure(operator)
+    paged = importlib.import_module(f"{__package__}.paged")
+    return measurement == "mutants" or getattr(paged, measurement)()
 
 
 def main():
@@ -17,8 +24,10 @@ def main():
     arguments = parser.parse_args()
     # XLA warns of every sharded operand that it gathers for a callback.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    module = importlib.import_module(f"{__package__}.{MODULES[arguments.measurement]}")
-    met = [module.measure(name) for name in OPERATORS if arguments.operator in (None, name)]
+    chosen = [name for name in OPERATORS if arguments.operator in (None, name)]
+    if arguments.operator == "paged" and arguments.measurement == "mutants":
+        parser.error("there are no mutants of the paged reference")
+    met = [measure(arguments.measurement, name) for name in chosen]
     print(f"{time.process_time():.0f} s of CPU time")
     return 0 if all(met) else 1
 

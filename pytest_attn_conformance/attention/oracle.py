@@ -120,10 +120,11 @@ def answers(s: Solution, arrays: Arrays, backward: bool = True) -> dict[str, np.
 def gather(arrays: Arrays, **terms: np.ndarray) -> dict[str, np.ndarray]:
     """Heads-first terms in the contract's layout, summed over whatever shares an input."""
     B, S, K, _ = arrays["key"].shape
-    result = {name: terms[name].swapaxes(1, 2) for name in ("output", "dquery") if name in terms}
+    result = {"output": terms["output"].swapaxes(1, 2)}
     result["residual"] = terms["residual"][..., 0].swapaxes(1, 2)
     if "dquery" not in terms:
         return result
+    result["dquery"] = terms["dquery"].swapaxes(1, 2)
     for name in ("dkey", "dvalue"):
         result[name] = terms[name].reshape(B, K, -1, S, terms[name].shape[-1]).sum(2).swapaxes(1, 2)
     if "bias" in arrays:

@@ -20,9 +20,10 @@ def page_table(
     table = stream.randint(0, P, (B, M))
     table[used] = free[: used.sum()]
 
-    if name == "pages-nearly-in-order" and M > 3:
-        long = used[:, 3]
-        table[long, 1], table[long, 2] = table[long, 2], table[long, 1]
+    if name == "pages-nearly-in-order" and M > 2:
+        # The first page and the last still look like a run.
+        moved, spare = np.flatnonzero(used[:, 2]), free[used.sum() :]
+        table[moved[: len(spare)], 1] = spare[: len(moved)]
     if name.startswith("shared-prefix"):
         whole = batch.cached // L  # No one writes to these.
         for b in range(1, B):

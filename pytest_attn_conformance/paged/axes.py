@@ -3,7 +3,7 @@
 from ..attention import axes as dense
 from ..planning.axes import Axis, Grid, Space, Tier
 
-HALF = dense.HALF
+HALF, FLOAT16 = dense.HALF, "float16|bfloat16"
 QUANTISED = "int8|float8"
 EVERYTHING = "?scale-custom+?window-long+?softcap+?sinks+?residual+?gqa"
 
@@ -27,7 +27,7 @@ SIZED_SHAPES = {shape_name(*shape): shape for shape in (*IN_THE_GRID, *OTHERS)}
 
 # Query heads N and key heads K. The cache is most of a call, so K is small.
 HEADS = {"mha": (2, 2), "gqa": (8, 2), "mqa": (6, 1)}
-HEADS |= {"mha-one": (1, 1), "gqa-odd": (21, 3), "gqa-many": (32, 2), "mqa-large": (40, 1)}
+HEADS |= {"mha-one": (1, 1), "gqa-odd": (21, 3), "gqa-many": (36, 2), "mqa-large": (40, 1)}
 
 WINDOWS = {
     "window-short": 5,
@@ -91,20 +91,23 @@ NUMBERS = {
 # What models are served with, where a kernel has its most tuned paths. A window would hide most of
 # a long sequence, and the pairs alone would leave few cases with a plain cache.
 SERVING = tuple(
-    f"{shape}+?{HALF}+?gqa+{options}"
-    for shape, options in (
-        ("decode", "?window-short"),
-        ("decode", f"{EVERYTHING}+?write"),
-        ("decode-long", "?head-dim-128"),
-        ("decode-long", "?head-dim-64+?softcap+?sinks+?residual"),
-        ("decode-long", "?head-dim-128+float8|int8"),
-        ("decode-long-3x3x8200", "?head-dim-64"),
-        ("decode-many-130x130x100", "?window-long"),
-        ("ragged-long", "?head-dim-128"),
-        ("ragged-long", f"?head-dim-64+{EVERYTHING}"),
-        ("ragged-long", "?head-dim-64+float8|int8"),
+    f"{shape}+?{dtype}+?gqa+{options}"
+    for shape, dtype, options in (
+        ("decode", FLOAT16, "?window-short"),
+        ("decode", HALF, f"{EVERYTHING}+?write"),
+        ("decode-long", FLOAT16, "?head-dim-128"),
+        ("decode-long", HALF, "?head-dim-64+?softcap+?sinks+?residual"),
+        ("decode-long", HALF, "window-short+?residual"),  # Most splits of the keys are empty.
+        ("decode-long", HALF, "?head-dim-128+float8|int8"),
+        ("decode-long-3x3x8200", HALF, "?head-dim-64"),
+        ("decode-many-130x130x100", HALF, "?window-long"),
+        ("ragged-long", FLOAT16, "?head-dim-128"),
+        ("ragged-long", HALF, f"?head-dim-64+{EVERYTHING}"),
+        ("ragged-long", HALF, "?head-dim-64+float8|int8"),
     )
 )
+# Each cache dtype and form of scale may have a write of its own. The leading cases hold two more.
+QUANTISED_WRITES = ("int8", "int8+scales-token", "float8+scales-head", "float8+scales-token")
 
 BASE = Tier(
     axes=(
@@ -142,6 +145,7 @@ BASE = Tier(
             f"decode+?{HALF}+{EVERYTHING}+?float8|int8+?write",
             "write+generation+?gqa",
             *SERVING,
+            *(f"{cache}+write" for cache in QUANTISED_WRITES),
             "scale-zero",
             "scale-negative",
             f"?scale-one+softcap-large+?{HALF}+?decode",
@@ -168,7 +172,7 @@ GRID = Grid(
         "sinks": ("no-sinks", "sinks"),
         "residual": ("no-residual", "residual"),
         "cache": ("plain-cache", "int8", "float8"),
-        "scales": SCALES,
+        "scales": SCALES[:2],
         "write": ("read-only", "write"),
     },
     costly=("shape", "page", "head_dim", "heads"),
@@ -193,7 +197,7 @@ SPACE = Space(
     tiers=(BASE,),
     inputs=LAYOUTS | NUMBERS,
     grid=GRID,
-    like=dense.SPACE.like | {"head-dim-512": "head-dim-256"},
+    like={**dense.SPACE.like, "head-dim-512": "head-dim-256"},
     forbidden=(f"{QUANTISED}+no-scales", "plain-cache+scales", "generation+!write"),
     leading=(
         f"?{HALF}+{EVERYTHING}+?{QUANTISED}+?scales-head+?write",

@@ -37,12 +37,12 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     yield "queries see their sequence's later tokens", with_reading("not_causal")
     if "new_key" in arrays:
         yield "the cache is read before the write", with_reading("reads_before_writing")
-    for text, step in (
+    for text, more in (
         ("is one short", -1),
         ("is one too long", 1),
         ("leaves out the queries' own tokens", queries),
     ):
-        moved = (lengths + step).clip(queries, table.shape[1] * L)
+        moved = (lengths + more).clip(queries, table.shape[1] * L)
         yield f"key_lengths {text}", with_arrays(key_lengths=moved)
 
     for text, wrong in (

@@ -27,6 +27,8 @@ def narrow(declaration: PagedDeclaration) -> Space:
     if declaration.page_sizes is not None:
         paired["page"] = tuple(f"page-{size}" for size in dict.fromkeys(declaration.page_sizes))
         space = space.with_axis("page", values=paired["page"], sized=())
+    # With every form of scale, few of the grid's rows would be left for a plain cache.
+    paired["scales"] = ("no-scales", *(f"scales-{form}" for form in declaration.scales[:1]))
     if "logits" in declaration.loose:  # Rounded to half precision, such logits keep no digit.
         inputs |= {n: f"{p}+float32" for n, p in inputs.items() if n.endswith("-extreme")}
     grid = replace(space.grid, values=paired, affordable=partial(affordable, declaration))

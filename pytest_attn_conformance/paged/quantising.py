@@ -40,11 +40,10 @@ def scale_for(
         least *= OVERSIZED[case["cache"]]
     if case.has("saturating"):
         least /= 6
-    factors = {
-        "scales-tensor": 1.0,
-        "scales-head": 1 + 1.5 * ((np.arange(size["K"]) + (name == "value")) * 0.618 % 1),
-    }.get(case["scales"])
-    if factors is None:
+    factors = np.ones(())
+    if case.has("scales-head"):
+        factors = 1 + 1.5 * ((np.arange(size["K"]) + (name == "value")) * 0.618 % 1)
+    if case.has("scales-token"):
         factors = draws.structure(f"{name}_scale").uniform(1, 3, [size[a] for a in "PLK"])
     return np.asarray(least * factors, np.float32)
 

@@ -82,7 +82,10 @@ def _one_hot(call: Call, start: int) -> Call:
 
 def _slots(slots: np.ndarray, L: int) -> str:
     pages = list(dict.fromkeys(slots // L))
-    texts = [f"page {p} slots {stretches(slots[slots // L == p] % L)}" for p in pages[:3]]
+    places = {page: slots[slots // L == page] % L for page in pages[:3]}
+    texts = [
+        f"slot{'s' * (len(x) > 1)} {stretches(x)} of page {page}" for page, x in places.items()
+    ]
     return " and ".join(texts) + f" and slots of {len(pages) - 3} more pages" * (len(pages) > 3)
 
 

@@ -14,8 +14,12 @@ BANDS = (
     (9.99e8, "#a81c1c", "more"),
     (float("inf"), "#5b2a86", "not finite"),
 )
-AXES = {"B": "example", "T": "position t", "S": "key position s", "": ""}
+AXES = {"B": "example", "S": "key position s"}
 MARGIN = 34
+
+
+def _axis(letter: str) -> str:
+    return AXES.get(letter, f"position {letter.lower()}")
 
 
 def legend(title: str, colours: Iterable[tuple[str, str]]) -> str:
@@ -27,8 +31,8 @@ LEGEND = legend("Worst error", (band[1:] for band in BANDS))
 
 
 def figure(picture: Picture) -> str:
-    caption = f"{picture.title}: {AXES[picture.columns]} across"
-    caption += f", {AXES[picture.rows]} down" if picture.rows else ""
+    caption = f"{picture.title}: {_axis(picture.columns)} across"
+    caption += f", {_axis(picture.rows)} down" if picture.rows else ""
     colours = [[_colour(ratio) for ratio in row] for row in picture.cells]
     down = range(0, len(colours) * picture.row_step, picture.row_step) if picture.rows else ()
     across = range(0, len(colours[0]) * picture.column_step, picture.column_step)

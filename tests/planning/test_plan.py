@@ -19,7 +19,7 @@ from pytest_attn_conformance.planning.patterns import parse
 from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
 
-ATTENTION, LSTM = REGISTRATIONS
+ATTENTION, LSTM, _ = REGISTRATIONS
 
 
 def build(function=jax.nn.dot_product_attention, level="standard", operator=ATTENTION, **declared):

@@ -1,0 +1,127 @@
+"""The faults of paged and packed kernels against each level, and the margins of correct ones."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pytest_attn_conformance.implementations import paged_reference
+
+from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance.checking.checker import Checker
+from pytest_attn_conformance.checking.examination import examine
+from pytest_attn_conformance.contract.executor import Observation
+
+from . import correct_paged, packed_faults, paged_faults, paged_model
+from .margins import SEEDS
+from .trials import checker, reseeded, runs_of, table, with_function
+
+LEVELS = ("smoke", "standard")
+CACHES = ("float32", "bfloat16", "float16", "int8", "float8")
+packed = attention_impl(
+    layout="packed", strict=["nan-padding"], unsupported=["paths", "sharded", "weak"]
+)
+
+
+@dataclass
+class InNumpy:
+    """An executor and its program in one, for a function of NumPy arrays."""
+
+    function: object
+    evidence: object
+    differentiates, slow, matmul_roundoff = False, False, 0.0
+
+    def prepare(self, workload, check_kernel, keep):
+        return self
+
+    def run(self, workload):
+        (call,) = workload.calls
+        invoke, convention = workload.operator.invoke, workload.convention
+        with np.errstate(all="ignore"):
+            return Observation(invoke(self.function, call.arrays, call.options, convention))
+
+
+def in_numpy(base, function):
+    return Checker(base.suite, InNumpy(function, base.evidence), base.settings)
+
+
+def on_workload(checker, workload):
+    """Several functions share the arrays of one input, which are slow to draw."""
+    checker.workload = lambda case: workload
+    return checker
+
+
+def paged_checker(**settings):
+    """It plans for a function that claims everything."""
+    return checker("paged", paged_reference.paged_attention, **{"diagnose": False, **settings})
+
+
+def first_catches(base, faults):
+    """The first run that each fault fails. The correct kernel must pass it."""
+    left, caught = dict(faults), {}
+    for run in runs_of(base.suite):
+        if not left:
+            break
+        workload = base.workload(run)
+        for name, fault in list(left.items()):
+            faulty = on_workload(in_numpy(base, fault.function), workload)
+            if kinds := faulty.verdict(run).kinds:
+                assert set(kinds) <= {"values", "not-finite"}, (name, kinds)
+                assert not in_numpy(base, paged_model.CORRECT).verdict(run).findings, run.id
+                caught[name] = run
+                del left[name]
+    return caught
+
+
+def first_packed_catch(base, fault):
+    def failing(checker, case):
+        return {run.input for run, verdict in examine(checker, case).runs if verdict.findings}
+
+    faulty = with_function(base, packed(fault.function))
+    for case in base.suite.plan.cases:
+        if inputs := failing(faulty, case):
+            assert not failing(base, case), case.id
+            return replace(case, name=f"{case.name} on {min(inputs)}")
+    return None
+
+
+def faults():
+    caught = defaultdict(dict)
+    for level in LEVELS:
+        caught["paged"][level] = first_catches(paged_checker(level=level), paged_faults.FAULTS)
+    base = checker("attention", packed(packed_faults.CORRECT), diagnose=False)
+    smoke = {case.name for case in base.suite.plan.cases[:12]}
+    found = {name: first_packed_catch(base, fault) for name, fault in packed_faults.FAULTS.items()}
+    standard = {name: case for name, case in found.items() if case}
+    in_smoke = {name: case for name, case in standard.items() if case.name.split()[0] in smoke}
+    caught["packed"] = {"smoke": in_smoke, "standard": standard}
+
+    sets = {"paged": paged_faults.FAULTS, "packed": packed_faults.FAULTS}
+    rows = [[kind, len(sets[kind]), *(len(caught[kind][x]) for x in LEVELS)] for kind in sets]
+    table(["", "faults", *LEVELS], rows)
+    for kind, written in sets.items():
+        for name in written:
+            case = caught[kind]["standard"].get(name)
+            print(f"{name}: {case.id if case else 'SURVIVES'}")
+    return True
+
+
+def margins():
+    """A case's own input meets every seed, and each other input one of them in turn."""
+    base = paged_checker()
+    kernels = {name: with_function(base, f) for name, f in correct_paged.CORRECT.items()}
+    worst, alarms, count = defaultdict(dict), [], 0
+    cases = (case for case in base.suite.plan.cases if not case.has("paths"))
+    for count, run in enumerate(
+        run for case in cases for run in base.suite.space.on_each_input(case)
+    ):
+        for seed in [SEEDS[count % len(SEEDS)]] if run.extra else SEEDS:
+            workload = reseeded(base, seed).workload(run)
+            for name, kernel in kernels.items():
+                verdict = on_workload(kernel, workload).verdict(run)
+                column = run["dtype"] if run.has("plain-cache") else run["cache"]
+                worst[name][column] = max(worst[name].get(column, 0.0), verdict.ratio or 0.0)
+                alarms += [f"{name}, {run.id}, seed {seed}: {f.text}" for f in verdict.findings]
+    rows = [[name, count + 1, *(f"{x[c]:.2f}" for c in CACHES)] for name, x in worst.items()]
+    table(["paged", "inputs", *CACHES], rows)
+    print(f"false alarms: {len(alarms)}", *alarms, sep="\n  ")
+    return not alarms
