@@ -103,7 +103,10 @@ SCALES = {"scale-custom": 0.37, "scale-one": 1.0, "scale-zero": 0.0, "scale-nega
 SWEPT = tuple(f"paths-{letter}" for letter in "BTSNGH")
 
 # Ways to share the rows of the packed layout among its sequences.
-PACKINGS = ("unpadded", "longest-first", "longest-last", "equal-sequences", "one-token-sequences")
+PACKINGS = (
+    *("unpadded", "longest-first", "longest-last", "equal-sequences", "one-token-sequences"),
+    "keyless-sequence",
+)
 
 BASE = Tier(
     axes=(
@@ -335,6 +338,10 @@ SPLIT_SEQUENCES = (
 )
 RINGS = Tier(named={"transforms": SPLIT_SEQUENCES})
 
+# A few queries at the end of many keys, as over a cached prefix.
+PREFIX = Tier(named={"edges": (f"wide-long+bottom-right+?{HALF}",)})
+PREFIX_WHEN_ALWAYS_ALIGNED = Tier(named={"edges": (f"wide-long+causal+?{HALF}",)})
+
 TUNED = (
     "?square-blocks",
     "?square-long-1152x1152|wide-decode-long+?causal+?mha-one+?batch-of-one",
@@ -410,7 +417,7 @@ INPUTS = {
 }
 
 SPACE = Space(
-    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES, RINGS),
+    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES, RINGS, PREFIX),
     inputs=INPUTS,
     harder_than={"overflow": "low-logits-extreme", "lowest-bias": "infinite-bias"},
     grid=GRID,

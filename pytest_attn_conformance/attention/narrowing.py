@@ -6,7 +6,17 @@ from functools import partial
 
 from ..planning.axes import Space
 from . import packing
-from .axes import CLASSES, GRID, HEADS, INPUTS, PACKINGS, SIZED_SHAPES, SPACE, SPLIT_SEQUENCES
+from .axes import (
+    CLASSES,
+    GRID,
+    HEADS,
+    INPUTS,
+    PACKINGS,
+    PREFIX_WHEN_ALWAYS_ALIGNED,
+    SIZED_SHAPES,
+    SPACE,
+    SPLIT_SEQUENCES,
+)
 from .declaration import AttentionDeclaration, HeadsDeclaration
 from .sizes import affordable, head_counts, head_family
 
@@ -31,6 +41,10 @@ def narrow(declaration: AttentionDeclaration) -> Space:
         sized = tuple(shape for shape, (T, _) in SIZED_SHAPES.items() if T == 1)
         shapes = ("wide-decode", "wide-decode-long")
         space = space.with_axis("shape", values=shapes, rare=(), sized=sized)
+    if declaration.packed:
+        space = replace(space, like={**space.like, **packing.LIKE})
+    if declaration.causal_alignment == "bottom-right":
+        space = replace(space, tiers=(*space.tiers, PREFIX_WHEN_ALWAYS_ALIGNED))
     if "sharded-sequence" in declaration.strict:
         space = _pairing_split_sequences(space)
     if declaration.seq_multiple >= 64:  # Rounded up, the other classes would repeat these.

@@ -20,7 +20,9 @@ MEANINGLESS = "unbatched|sharded-batch|sharded-sequence"
 INPUTS = {
     **dict.fromkeys(("zero-length", "block-lengths", *PACKINGS), "batched"),
     "nan-padding": "batched",
+    "keyless-sequence": "batched+wide",
 }
+LIKE = {"keyless-sequence": "tall"}  # It has a sequence with more queries than keys.
 
 # The other sequences' shares of the rows that the longest leaves. The last share is padding.
 ORDINARY = ((5, 0, 2, 1), 1.5)
@@ -62,6 +64,8 @@ def starts(case: Case, size: Sizes, draws: Draws) -> dict[str, np.ndarray]:
         queries = np.minimum(queries, keys)
     if size["T"] > size["S"]:
         keys = np.minimum(queries, keys)
+    if case.has("keyless-sequence"):
+        keys[0] = 0
     if case.has("zero-length") and size["T"] != size["S"] and size["C"] > 3:
         # Empty on one side only: the shorter one.
         more = keys if size["T"] < size["S"] else queries

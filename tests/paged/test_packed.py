@@ -25,6 +25,9 @@ def test_every_batch_fits_and_has_the_longest_lengths_that_are_passed(checked):
         assert min(*queries, *keys) >= 0 and queries.sum() <= size["T"] >= 1, case.id
         assert keys.sum() <= size["S"], case.id
         assert (queries.max(), keys.max()) == tuple(packing.longest(size).values()), case.id
+        if case.has("keyless-sequence"):
+            assert keys[0] == 0 < queries[0], case.id
+            continue
         relation = {"square": np.equal, "wide": np.less_equal, "tall": np.greater_equal}
         assert relation[case["shape"].split("-")[0]](queries, keys).all(), case.id
         assert (queries.all() and keys.all()) or case.has("zero-length"), case.id
@@ -44,6 +47,9 @@ def test_batches_hold_empty_one_token_and_unequal_sequences(checked):
     queries, keys = batches["zero-length"]
     assert queries[0] == keys[0] == queries[-1] == 0 and queries[-2] == 0 < keys[-2]
     assert list(map(sum, batches["unpadded"])) == [19, 25]
+    assert "keyless-sequence" in batches
+    never_tall = checked(attention_impl(packed_reference.attention, unsupported=["tall"]))
+    assert "keyless-sequence" not in never_tall.suite.space.axis_of
     assert not run.named("bias|mask|q-lengths|kv-lengths|segments|unbatched|sharded-batch")
 
 

@@ -37,7 +37,7 @@ def pairs(cases):
 
 def test_sizes():
     assert 60 <= len(ids(build(backend="cudnn"))) <= 160
-    assert len(ids(build(reference.attention))) <= 210
+    assert len(ids(build(reference.attention))) <= 215
     assert len(ids(build(lstm_reference.lstm, operator=LSTM))) <= 80
     assert {case.group for case in build().plan.cases} == set(GROUPS)
 
@@ -45,7 +45,15 @@ def test_sizes():
 @pytest.mark.jax_version
 def test_the_ids_are_the_stored_ones_under_any_hash_seed(tmp_path):
     """Users keep ids in known-failure files, so a change here is a change of format."""
-    flags = ["--attn-impl=reference", "--lstm-impl=reference", "--attn-only", "--co", "-q"]
+    flags = [
+        "--attn-impl=reference",
+        "--lstm-impl=reference",
+        "--paged-impl=reference",
+        "--attn-impl=reference-packed",
+        "--attn-only",
+        "--co",
+        "-q",
+    ]
     stored = Path(__file__).with_name("case_ids.txt").read_text().split()
     for seed in "12":
         env = os.environ | {"PYTHONHASHSEED": seed}
