@@ -32,7 +32,25 @@ def differs(device, simulated):
     # A simulation has no memory to measure, so there the device need only pass.
     if device and simulated and device["values"]["data"] == "memory":
         return device["outcome"] not in ("passed", simulated["outcome"])
-    return ending(device) != ending(simulated) and not needs_more_gpus(device)
+    # The model puts NaN in memory that cuDNN leaves unwritten, where a GPU has any number.
+    if has_known_wrong_numbers(simulated) and "not-finite" in simulated["kinds"]:
+        return not (has_known_wrong_numbers(device) or lacks_hardware(device))
+    return ending(device) != ending(simulated) and not lacks_hardware(device)
+
+
+def has_known_wrong_numbers(case):
+    wrong = {"values", "gradient", "not-finite"}
+    return bool(case) and case["outcome"] == "known-failure" and set(case["kinds"]) <= wrong
+
+
+def lacks_hardware(case):
+    return needs_more_gpus(case) or needs_hopper(case)
+
+
+def needs_hopper(case):
+    return (
+        bool(case) and case["outcome"] == "unsupported" and "Hopper" in (case.get("reason") or "")
+    )
 
 
 def needs_more_gpus(case):
@@ -47,7 +65,8 @@ def compare(assumptions, device_report, simulated_report):
     parts = [
         f"# {device_evidence} against {evidence}",
         f"{len(different)} of {len(pairs)} cases end differently. "
-        f"{sum(map(needs_more_gpus, device.values()))} did not run for lack of a second GPU.",
+        f"{sum(map(needs_more_gpus, device.values()))} did not run for lack of a second GPU, "
+        f"and {sum(map(needs_hopper, device.values()))} for lack of Hopper.",
         markdown_code(assumptions.read_text(encoding="utf-8")),
     ]
     for id_ in different:

@@ -25,6 +25,7 @@ from .target_block import target
 B, N, H = 2, 4, 16
 Experiment = Callable[[], bool]
 ASSUMPTIONS: dict[str, Experiment] = {}
+_NEEDS_HOPPER = "not tried, since it needs Hopper"
 
 
 def _assumes(statement: str) -> Callable[[Experiment], Experiment]:
@@ -190,6 +191,86 @@ def _infinite_bias() -> bool:
     return _close(_cudnn(*_qkv(), bias), _formula(*_qkv(), bias))
 
 
+_TABLES = np.array([[[4, 0, 2], [5, 2, 1]], [[1, 3, 5], [0, 4, 3]]], np.int32)  # Key, value.
+
+
+def _paged(L: int, mask_type: str = "NO_MASK") -> tuple[Any, tuple[Any, Any, Any]]:
+    """The result for 8 queries on 9 and 11 keys, and the dense operands that it stands for."""
+    q, pages = _qkv()[0], [_normal(6, L, 2, H, seed=seed) for seed in (1, 2)]
+    lengths = np.array([[8, 8], [9, 11]], np.int32)
+    kind = private(CUDNN_ATTENTION, "MaskType")[mask_type]
+    attention = partial(private(CUDNN_ATTENTION, "paged_attention"), scale=0.3, mask_type=kind)
+    k, v = (x[table].reshape(B, 3 * L, 2, H) for x, table in zip(pages, _TABLES, strict=True))
+    return jax.jit(attention)(q, *pages, *lengths, *_TABLES[:, :, None, :, None]), (q, k, v)
+
+
+@_assumes("Paged key j lies in page table[j // L], and lengths count under any mask type")
+def _pages() -> bool:
+    got, dense = _paged(4)
+    visible = np.arange(12) < np.array([9, 11]).reshape(B, 1, 1, 1)
+    return _close(got, _formula(*dense, visible=visible))
+
+
+@_assumes("A paged call's causal mask is aligned top-left too")
+def _paged_causal() -> bool:
+    got, dense = _paged(4, "PADDING_CAUSAL")
+    return _close(got, _formula(*dense, visible=np.tri(8, 12, dtype=bool)))
+
+
+@_assumes("A page size that is no power of two is refused")
+def _odd_pages() -> bool:
+    return _raises(lambda: _paged(6))
+
+
+def _packed(*qkv: Any, q: Sequence[int], kv: Sequence[int], **options: Any) -> Any:
+    """One example, whose sequences have these lengths and follow each other."""
+    for side, lengths in (("q", q), ("kv", kv)):
+        options[f"{side}_seqlen"] = np.array([lengths], np.int32)
+        options.setdefault(f"{side}_offsets", np.cumsum([[0, *lengths]], 1, np.int32))
+    return _cudnn(*qkv, **options)
+
+
+def _one_example() -> list[np.ndarray]:
+    return [x[:1] for x in _qkv()]
+
+
+@_assumes("Each packed sequence is attended alone, and its positions count from its first row")
+def _sequences() -> bool:
+    visible = np.zeros((8, 12), bool)
+    visible[:3, :5], visible[3:, 5:] = np.tri(3, 5), np.tri(5, 7)
+    got = _gradients(_packed, *_one_example(), q=[3, 5], kv=[5, 7], mask_type="CAUSAL")
+    return _close(got, _gradients(_formula, *_one_example(), visible=visible))
+
+
+@_assumes("A packed sequence that is empty on one side gives zeros on the other")
+def _empty_sequences() -> bool:
+    attention = partial(_packed, q=[3, 0, 5], kv=[0, 4, 8])
+
+    def both_ways(*qkv: Any) -> Any:
+        out, backward = jax.vjp(attention, *qkv)
+        return out, *backward(jnp.ones_like(out))
+
+    out, dq, dk, dv = map(np.asarray, _on_dirty_memory(both_ways, *_one_example()))
+    return not any(x.any() for x in (out[0, :3], dq[0, :3], dk[0, :4], dv[0, :4]))
+
+
+@_assumes("The statistics of each packed sequence begin a row of their own")
+def _packed_statistics() -> bool:
+    q, k, v = _one_example()
+    _, stats = jax.jit(partial(_packed, q=[3, 5], kv=[5, 7], return_residual=True))(q, k, v)
+    return _close(stats[1:, :, :5], jax.nn.logsumexp(_logits(q[:, 3:], k[:, 5:]), axis=-1), 1e-3)
+
+
+@_assumes("A packed value and output use the offsets of the key and the query, in elements")
+def _shared_offsets() -> bool:
+    (q, k, _), v = _one_example(), _normal(1, 12, N, 2 * H)
+    starts = np.array([[[0, 4, 8]], [[0, 6, 12]]], np.int32)
+    attention = partial(_packed, q=[2, 2], kv=[3, 3], q_offsets=starts[0], kv_offsets=starts[1])
+    out = jax.jit(attention)(q, k, v)
+    # Their rows are twice as wide, so the same offset is half as many rows.
+    return _close(out[:, 2:4], _formula(q[:, 4:6], k[:, 6:9], v[:, 3:6]))
+
+
 _SIZES = (3, 5, 2)  # Input size, hidden size and layers; both directions.
 
 
@@ -252,6 +333,8 @@ def outcome(statement: str) -> str:
     try:
         return "holds" if ASSUMPTIONS[statement]() else "DOES NOT HOLD"
     except Exception as error:  # One experiment must not hide the others.
+        if isinstance(error, NotImplementedError) and "Packed layout requires" in str(error):
+            return _NEEDS_HOPPER
         return f"RAISED {type(error).__name__}: {str(error).partition(chr(10))[0][:100]}"
 
 
@@ -276,7 +359,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             outcomes.append(outcome(statement))
             print(f"{statement:<{width}}  {outcomes[-1]}", flush=True)
     print(f"\n{outcomes.count('holds')} of {len(outcomes)} hold")
-    return 0 if set(outcomes) == {"holds"} else 1
+    return 0 if set(outcomes) <= {"holds", _NEEDS_HOPPER} else 1
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ def _inspecting(
                 lowered = inspected.lower()
                 if inspected.sites and evidence.level != "device":
                     lowered.compile()
+                    inspected.try_open_calls()
         except CannotRun:
             inspected.stand_in()
             inspected.evidence = replace(evidence, description=evidence.when_only_lowered)

@@ -6,7 +6,12 @@ import pytest
 from pytest_attn_conformance import target
 from pytest_attn_conformance.backends import assumptions
 from pytest_attn_conformance.backends.machine import attached_platform
-from pytest_attn_conformance.backends.simulation import attention_model, lstm_model
+from pytest_attn_conformance.backends.simulation import (
+    attention_model,
+    lstm_model,
+    packed_model,
+    paged_model,
+)
 
 pytestmark = pytest.mark.jax_version
 
@@ -45,7 +50,7 @@ def results_changed(model, change):
 
 
 WRONG_MODELS = {
-    "top-left": misconfigured(causal=False),
+    "masking is aligned": misconfigured(causal=False),
     "left edge": misconfigured(causal=True),
     "after the scale": misconfigured(scale=1.0),
     "logsumexp": results_changed(attention_model, lambda r: [r[0], r[1] / np.log(2)]),
@@ -54,6 +59,8 @@ WRONG_MODELS = {
     "192 keys": results_changed(attention_model, lambda r: [x * np.nan for x in r]),
     "above 256": (attention_model, "_validate", lambda real: lambda *args: None),
     "broadcast axes": results_changed(attention_model, lambda r: r[:3] + [x / 2 for x in r[3:]]),
+    "Paged key": (paged_model, "_gather", lambda real: lambda x, *args: real(x[::-1], *args)),
+    "row of their own": results_changed(packed_model, lambda r: [r[0], r[1][::-1]]),
     "all matrices": (lstm_model, "_cells", lambda real: lambda *args: real(*args)[::-1]),
     "past the length give": (lstm_model, "_steps", lambda real: lambda _, *args: real(6, *args)),
     "any length is 0": (lstm_model, "execute", lambda real: lambda *args: []),
@@ -67,6 +74,12 @@ def test_a_wrong_model_is_found_out(words, monkeypatch):
     (statement,) = [text for text in assumptions.ASSUMPTIONS if words in text]
     with target("h100"):
         assert assumptions.outcome(statement) != "holds"
+
+
+def test_ampere_is_not_asked_about_packed_sequences():
+    with target("a100"):
+        outcomes = {assumptions.outcome(s) for s in assumptions.ASSUMPTIONS if "packed" in s}
+    assert outcomes == {"not tried, since it needs Hopper"}
 
 
 def test_one_broken_assumption_fails_the_command(monkeypatch, capsys):

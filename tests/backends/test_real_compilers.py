@@ -112,3 +112,20 @@ def test_the_model_takes_the_windows_that_cudnn_takes(name, T, S, padded, taken)
             else:
                 with pytest.raises((Refused, RuntimeError), match="max_s_q <= max_s_kv"):
                     build()
+
+
+@gpu
+@pytest.mark.parametrize(("L", "taken"), [(1, True), (24, False)])
+def test_the_model_takes_the_page_sizes_that_cudnn_takes(L, taken):
+    query, pages = (jax.ShapeDtypeStruct((2, n, 2, 16), jnp.float16) for n in (1, L))
+    lengths, table = (jax.ShapeDtypeStruct(shape, jnp.int32) for shape in ((2,), (2, 1, 1, 1)))
+    args = (query, pages, pages, lengths, lengths, table, table)
+    evidence = resolve("cudnn", "h100", "compiled")
+    with active(evidence):
+        traced = jax.jit(private(CUDNN_ATTENTION, "paged_attention")).trace(*args)
+        for build in (traced.lower, lambda: compilers.compile_for(evidence.target, traced, args)):
+            if taken:
+                assert "custom" in build().as_text()
+            else:
+                with pytest.raises((Refused, RuntimeError), match="power of 2"):
+                    build()

@@ -55,10 +55,11 @@ class Foreign:
         return hlo.lowered_calls(lowered)
 
     def replaced(self, jaxpr: Any) -> Any:
-        """The jaxpr with a stand-in for each of them."""
+        """The jaxpr with a stand-in for each of them, and for what a model may not answer."""
 
         def is_foreign(eqn: Any) -> bool:
-            return eqn.primitive.name in PALLAS or bool(self.custom_calls(eqn))
+            unanswered = eqn.primitive.name in PALLAS or stand_ins.may_be_left_open(eqn)
+            return unanswered or bool(self.custom_calls(eqn))
 
         def changed(eqn: Any) -> Any:
             if any(map(is_foreign, as_one_call(eqn))):

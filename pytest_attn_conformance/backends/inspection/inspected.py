@@ -10,8 +10,9 @@ import numpy as np
 
 from ...targets import Evidence, is_custom, kernel_label
 from .. import compilers
-from ..jaxprs import as_function
-from ..simulation import questions, rules
+from ..jaxprs import as_function, equations
+from ..simulation import questions, rules, stand_ins
+from ..simulation.custom_call import left_open
 from . import hlo, probes
 from .foreign import Foreign
 from .sites import NOT_IN_HLO, NOT_RUN, UNUSED, FusedCall, instrument
@@ -98,6 +99,17 @@ class Inspected:
             self._custom_calls = _target_calls(self.traced, self.args, self.evidence)
         runnable = Foreign(self.evidence.target).replaced(self.jaxpr)
         self.probed = jit(as_function(runnable, self.traced))
+
+    def try_open_calls(self) -> None:
+        """Raise `CannotRun` if a model has no answer for these values, which only a run can tell.
+
+        A sum over rows that cuDNN leaves unwritten is NaN, and would hide every probe.
+        """
+        abstract = any(isinstance(x, jax.ShapeDtypeStruct) for x in self.args)
+        if not abstract and any(map(stand_ins.may_be_left_open, equations(self.jaxpr))):
+            outputs, _ = probes.run_with(functools.partial(self.probed, *self.args))
+            if any(x.size and np.isnan(x).all() for x in _as_floats(outputs)):
+                raise left_open("the rows outside the sequences")
 
     def _in_hlo(self, call: FusedCall) -> bool:
         # Until XLA partitions a sharded call, the HLO holds only a placeholder for it.

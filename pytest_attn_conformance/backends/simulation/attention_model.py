@@ -7,6 +7,7 @@ Operands are BTNH or BNTH, as the config says. Results are always BNTH.
 """
 
 import re
+from math import prod
 from typing import Any
 
 import jax
@@ -19,25 +20,28 @@ _TARGET = re.compile(r"__cudnn\$fmha(ScaleBias)?Softmax(Backward)?")
 _MASKS = ("NO_MASK", "CAUSAL", "PADDING", "PADDING_CAUSAL")
 
 
-def describe(call: CustomCall) -> dict[str, Any]:
+def has_heads_first(call: CustomCall) -> bool:
+    product = "bmm2_grad_gemm2" if "Backward" in call.target else "bmm1"
+    dots = call.config["cudnn_fmha_backend_config"][f"{product}_dot_dimension_numbers"]
+    return dots["lhs_batch_dimensions"] == ["0", "1"]
+
+
+def describe(call: CustomCall, always_padded: bool = False) -> dict[str, Any]:
     """What `execute` needs to know of the call. Raises for a call that cuDNN would refuse."""
     name = _TARGET.fullmatch(call.target)
     if name is None:
         raise not_modelled(f"{call.target} (dropout or FP8)")
     config = call.config["cudnn_fmha_backend_config"]
-    if config.get("is_paged_attention") or config.get("max_seg_per_batch", 1) > 1:
-        raise not_modelled("paged or packed attention")
     if config["mask_type"] not in _MASKS:
         raise not_modelled(f"the mask type {config['mask_type']}")
-    dots = config[f"{'bmm2_grad_gemm2' if name[2] else 'bmm1'}_dot_dimension_numbers"]
     description = {
         "backward": bool(name[2]),
         "bias": bool(name[1]),
         # Older XLA describes every bias to cuDNN in the query's dtype (jax issue 32242).
         "bias_misread": jax.__version_info__ < (0, 8, 1),
         "causal": "CAUSAL" in config["mask_type"],
-        "heads_first": dots["lhs_batch_dimensions"] == ["0", "1"],
-        "padded": "PADDING" in config["mask_type"],
+        "heads_first": has_heads_first(call),
+        "padded": always_padded or "PADDING" in config["mask_type"],
         "scale": float(config["fmha_scale"]),
         "window": int(config["sliding_window_length"]),
     }
@@ -64,9 +68,10 @@ def _validate(call: CustomCall, spec: dict[str, Any]) -> None:
     bias = list(call.operands[len(operands) :][:1]) if spec["bias"] else []
     require(bias or not spec["bias"], "the bias is missing")
     operands += bias + ([out] if spec["backward"] else [])
-    # cuDNN reads B lengths however long the vector is, and JAX leaves some unsplit when it shards.
+    # cuDNN reads B lengths whatever the array's shape. JAX leaves some unsplit when it shards, and
+    # passes [B,1] for packed examples of one sequence each.
     for lengths in call.operands[-2:] if spec["padded"] else ():
-        operands.append(Tensor("i32", (max((B, *lengths.shape[:1])),)))
+        operands.append(Tensor("i32", lengths.shape if prod(lengths.shape) >= B else (B,)))
     require_tensors("operands", call.operands, operands)
 
     if spec["backward"]:
@@ -135,7 +140,7 @@ def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Shapes) ->
     results = [np.zeros(shape, np.float32) for shape in shapes[:-1]]
     for b, n in np.ndindex(B, N):
         kv_head, shared = (b, n // (N // K)), (b % bias.shape[0], n % bias.shape[1])
-        visible = _visible(spec, T, S, [lengths[b] for lengths in operands])
+        visible = _visible(spec, T, S, [lengths.flat[b] for lengths in operands])
         logits = np.where(visible, q[b, n] @ k[kv_head].T * scale + bias[shared], -np.inf)
         if spec["backward"]:
             p = np.where(np.isneginf(logits), 0, np.exp(logits - stats[b, n, :, None]))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import NotModelled
+from ...errors import CannotRun, NotModelled
 
 
 @dataclass(frozen=True)
@@ -39,3 +39,11 @@ def require_tensors(what: str, got: tuple[Tensor, ...], want: list[Tensor]) -> N
 
 def not_modelled(feature: str) -> NotModelled:
     return NotModelled(f"the model of cuDNN does not cover {feature}; run this on a GPU")
+
+
+LEFT_OPEN = "no source says what cuDNN gives for "
+
+
+def left_open(feature: str) -> CannotRun:
+    """cuDNN takes the call, so all can be checked but its values."""
+    return CannotRun(LEFT_OPEN + feature)

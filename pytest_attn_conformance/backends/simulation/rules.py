@@ -18,10 +18,10 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from ...errors import NotModelled, PluginError, own_work
+from ...errors import CannotRun, NotModelled, PluginError, own_work
 from .. import host_call
 from ..private import moved, private
-from . import attention_model, lstm_model, questions
+from . import attention_model, lstm_model, packed_model, paged_model, questions
 from .custom_call import CustomCall, Refused, Tensor, not_modelled
 from .disguise import CUDNN_ATTENTION, Patch
 from .state import simulated
@@ -97,27 +97,40 @@ def _read(call: Any) -> CustomCall:
     return CustomCall(name, _tensors(call.operands), _tensors(call.results), config)
 
 
-def _model(primitive: Any, model: ModuleType) -> None:
+def _routine(model: ModuleType) -> str:
+    return model.__name__.rpartition(".")[2]
+
+
+def _execute(
+    model: ModuleType, spec: dict[str, Any], operands: list[np.ndarray], shapes: Any
+) -> Any:
+    executions["backward" if spec["backward"] else "forward"] += 1
+    with own_work(Refused, NotModelled, CannotRun):
+        return model.execute(spec, operands, shapes)
+
+
+def _attention_model_for(call: CustomCall) -> ModuleType:
+    config = call.config["cudnn_fmha_backend_config"]
+    if config.get("is_paged_attention"):
+        return paged_model
+    return packed_model if config.get("max_seg_per_batch", 1) > 1 else attention_model
+
+
+def _model(primitive: Any, model_for: Callable[[CustomCall], ModuleType]) -> None:
     cuda_rule = rule_of(primitive, "cuda")
     if cuda_rule is None:
         raise moved(f"{primitive}'s CUDA lowering rule")
-    routine = model.__name__.rpartition(".")[2]
-
-    def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Any) -> Any:
-        executions["backward" if spec["backward"] else "forward"] += 1
-        with own_work(Refused, NotModelled):
-            return model.execute(spec, operands, shapes)
 
     def lower(ctx: Any, *args: Any, **params: Any) -> Any:
         results = cuda_rule(ctx, *args, **params)
         emitted = [op.operation for op in ir.InsertionPoint.current.block.operations]
         call = [op for op in emitted if op.name == "stablehlo.custom_call"][-1]
-        with own_work(Refused, NotModelled):
-            description = model.describe(_read(call))
-        host_call.redirect(call, routine, description)
+        with own_work(Refused, NotModelled, CannotRun):
+            model = model_for(read := _read(call))
+            description = model.describe(read)
+        host_call.redirect(call, _routine(model), description)
         return results
 
-    host_call.ROUTINES[routine] = execute
     override(primitive, "cpu", lower, ("gpu",))
 
 
@@ -132,7 +145,7 @@ def _lstm_rules() -> None:
         if not hasattr(rnn, f"_rnn_{way}_gpu_lowering"):
             rule = private("jaxlib.gpu_rnn", f"_rnn_{way}_lowering")
             override(primitive, "cuda", functools.partial(rule, library, "cu"), ("gpu",))
-        _model(primitive, lstm_model)
+        _model(primitive, lambda call: lstm_model)
 
 
 def lstm_patches() -> Iterator[Patch]:
@@ -188,5 +201,7 @@ def callback_patch() -> Patch:
 
 def register() -> None:
     host_call.register()
+    for model in (attention_model, paged_model, packed_model, lstm_model):
+        host_call.ROUTINES[_routine(model)] = functools.partial(_execute, model)
     for way in ("fwd", "bwd", "fp8_fwd", "fp8_bwd"):
-        _model(private(CUDNN_ATTENTION, f"_dot_product_attention_{way}_p"), attention_model)
+        _model(private(CUDNN_ATTENTION, f"_dot_product_attention_{way}_p"), _attention_model_for)

@@ -12,6 +12,7 @@ from jax.interpreters import mlir
 
 from ...errors import CannotRun
 from . import interpreters
+from .custom_call import LEFT_OPEN
 from .state import simulated
 
 _NOT_FOR_THE_CPU = re.compile(
@@ -25,14 +26,24 @@ def own_limits() -> Iterator[None]:
     """Around lowering, compiling or running. What the CPU lacks, the simulated chip may have."""
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
+        # A model's exception comes out of a compiled program only as text, under either type.
+        if found := re.search(f"{LEFT_OPEN}[\\w ]+", str(error)):
+            raise CannotRun(found[0]) from error
         chip = simulated()
-        if chip is None or chip.platform == "cpu":
+        if chip is None or chip.platform == "cpu" or not isinstance(error, RuntimeError):
             raise
         if found := _NOT_FOR_THE_CPU.search(str(error)):
             raise CannotRun(f"{found[1] or found[2]} has no implementation for the CPU") from error
         interpreters.recover(str(error))
         raise
+
+
+def may_be_left_open(eqn: Any) -> bool:
+    """Whether it is a paged or packed cuDNN call. Only those have a matrix of integers."""
+    avals = (var.aval for var in eqn.invars)
+    is_cudnn = eqn.primitive.name.startswith("dot_product_attention")
+    return is_cudnn and any(aval.dtype == "int32" and aval.ndim > 1 for aval in avals)
 
 
 def _lower(ctx: Any, *operands: Any, avals: Any) -> Any:
