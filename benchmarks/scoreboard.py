@@ -80,13 +80,13 @@ ROWS = [
     Row("ringattention", "ringattention", "ringattention_blockwise.py:attention", "0.7.1"),
     Row("flash-attention-jax", "flash-attention-jax", "chunked_flash.py:attention", "0.10.2"),
     Row("flash-attn-jax", "flash-attn-jax", "flash_attn_jax_cuda.py:attention", "0.7.1", LOWERS),
-    Row("cudnn-packed", "jax", "cudnn-packed", flags=LOWERS),
+    Row("cudnn-packed", "jax", "cudnn-packed"),
     Row("paged-tpu", "jax", "tpu-paged", operator=PAGED),
     Row("paged-tpu-ragged", "jax", "tpu-ragged", flags=LOWERS, operator=PAGED),
     Row("paged-gpu", "jax", "gpu-paged", "0.10.2", operator=PAGED),
     Row("paged-gpu-decode", "jax", "gpu-decode", "0.10.2", operator=PAGED),
     Row("paged-tokamax", "tokamax", "tokamax", flags=LOWERS, operator=PAGED),
-    Row("paged-cudnn", "jax", "cudnn", flags=LOWERS, operator=PAGED),
+    Row("paged-cudnn", "jax", "cudnn", operator=PAGED),
 ]
 
 # Each column is a pattern over the values of a case, and names the case that has it alone.

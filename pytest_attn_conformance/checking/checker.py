@@ -165,8 +165,9 @@ class Checker:
             # A compiler frees the interpreter, so the oracle can run meanwhile.
             early = None if read_back else pool.submit(expected_of, workload, precision)
             program = self.executor.prepare(workload, promised, keep)
-            if program.slow:
-                self._require_small(case, workload)
+            if program.slow and (reason := self._too_large(case, workload)):
+                # It could run here, so the run needs no consent to what only lowers.
+                return replace(self._lowering(workload, promised, reason), lowered=False)
             if program.matmul_roundoff and workload.signature not in self._roundoffs:
                 self._roundoffs[workload.signature] = program.matmul_roundoff
                 precision, early = self.precision(case, workload), None
@@ -195,13 +196,14 @@ class Checker:
         later = self._values(case, replace(workload, calls=[following]), promised, keep, explain)
         return replace(later, ratio=max(judged.ratio, later.ratio or 0.0))
 
-    def _require_small(self, case: Case, workload: Workload) -> None:
+    def _too_large(self, case: Case, workload: Workload) -> str | None:
         size = self.suite.operator.run_bytes(self.suite.sizes(case)) * len(workload.calls)
-        if size > self.settings.memory_limit * 1e9 / SLOW_SHARE:
-            raise NotModelled(
-                f"too large for the chip's own interpreter, which gets 1/{SLOW_SHARE} of "
-                f"--attn-memory-limit={self.settings.memory_limit:g}"
-            )
+        if size <= self.settings.memory_limit * 1e9 / SLOW_SHARE:
+            return None
+        return (
+            f"too large for the chip's own interpreter, which gets 1/{SLOW_SHARE} of "
+            f"--attn-memory-limit={self.settings.memory_limit:g}"
+        )
 
     def _explain_raising(self, case: Case) -> Diagnosis:
         def plain_call_works() -> bool:

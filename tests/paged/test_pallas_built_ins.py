@@ -32,7 +32,6 @@ def test_tpu_paged(checked):
     assert (result.outcome, result.fused, result.lowered) == ("passed", True, False)
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 10, 2), reason="needs the TPU interpreter's effects")
 def test_tpu_ragged_lowers(checked):
     result = first_case(checked, paged_tpu_ragged.paged_attention, "float32")
     assert (result.outcome, result.fused, result.lowered) == ("unsupported", True, True)

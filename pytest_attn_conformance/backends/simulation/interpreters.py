@@ -132,7 +132,10 @@ def retrying_patch() -> Patch:
 
 
 def _interpreted(jaxpr: Any, settings: Any) -> Any:
-    effects = private("jax._src.pallas.core", "get_interpret_effects")(settings)
+    if hasattr(core := private("jax._src.pallas.core"), "get_interpret_effects"):
+        effects = core.get_interpret_effects(settings)
+    else:  # With only the TPU's interpreter, jax keeps it beside that.
+        effects = private("jax._src.pallas.mosaic.interpret", "get_interpret_effects")()
 
     def needs_it(eqn: Any) -> bool:
         triton = "triton" in type(eqn.params.get("compiler_params")).__module__
