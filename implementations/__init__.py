@@ -1,1 +1,1 @@
-"""Readable references and adapters of real libraries. Of the plugin, they use only the public API."""
+"""Readable references and adapters of libraries. They use only the plugin's public API."""

@@ -20,7 +20,7 @@ def scale_of_each_slot(scale: Array, pages: Array) -> Array:
 def write(pages: Array, scale: Array | None, page: Array, slot: Array, new: Array) -> Array:
     """A row whose page does not exist is not written."""
     if scale is not None:
-        new = new / scale_of_each_slot(scale, pages)[page, slot]
+        new = new.astype(jnp.float32) / scale_of_each_slot(scale, pages)[page, slot]
         whole = jnp.issubdtype(pages.dtype, jnp.integer)
         limits = jnp.iinfo(pages.dtype) if whole else jnp.finfo(pages.dtype)
         new = (new.round() if whole else new).clip(float(limits.min), float(limits.max))
@@ -35,7 +35,7 @@ def gather(pages: Array, scale: Array | None, page_table: Array) -> Array:
     return real[page_table].reshape(len(page_table), -1, *pages.shape[2:])
 
 
-@paged_attention_impl(scales=["tensor", "head", "token"], strict=["nan-padding"])
+@paged_attention_impl(scales=["tensor", "head", "token", "static"], strict=["nan-padding"])
 def paged_attention(
     query: Array,
     key_pages: Array,

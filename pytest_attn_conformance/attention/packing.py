@@ -1,7 +1,7 @@
 """The packed layout: one unbatched call whose rows are shared among several sequences.
 
-T and S count all rows, and C the starts, of which there is one more than sequences. The longest
-sequence follows from these, so that every way of sharing the other rows fits one program.
+Once packed, T and S count all rows, and C the starts, of which there is one more than sequences.
+The longest sequence is the same in every input, so that they all fit one program.
 """
 
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from .axes import PACKINGS
 
 SEQUENCES = 5
 SHOWN = 12
+LONGEST = {"T": "max_query_length", "S": "max_key_value_length"}
 MEANINGLESS = "unbatched|sharded-batch|sharded-sequence"
 INPUTS = {
     **dict.fromkeys(("zero-length", "block-lengths", *PACKINGS), "batched"),
@@ -36,40 +37,42 @@ SHARES = {
 }
 
 
-def packed_sizes(case: Case, dense: Sizes, multiple: int, given: bool) -> dict[str, int]:
-    """A shape's T and S become those of the longest sequence. A user's own count all rows."""
-    if given or case.has("batch-of-one"):
-        return {**dense, "B": 1, "C": dense["B"] + 1}
-    others = max(dense["B"], SEQUENCES) - 1
+def packed(dense: Sizes, sequences: int, multiple: int) -> dict[str, int]:
+    """From sizes whose T and S are those of the longest sequence."""
 
     def rows(longest: int) -> int:
-        count = -(-3 * longest // 2) + others
-        return -(-count // multiple) * multiple if longest > 1 else count
+        """The others share half as many as the longest has, and a few more for each of them."""
+        count = longest + (longest // 2 + (sequences - 1) * min(longest, 3)) * (sequences > 1)
+        return -(-count // multiple) * multiple
 
-    return {**dense, "B": 1, "C": others + 2, "T": rows(dense["T"]), "S": rows(dense["S"])}
+    totals = {"B": 1, "C": sequences + 1, "T": rows(dense["T"]), "S": rows(dense["S"])}
+    return {**dense, **totals, **{name: dense[letter] for letter, name in LONGEST.items()}}
+
+
+def unpacked(size: Sizes) -> dict[str, int]:
+    return {**size, "B": size["C"] - 1, **{letter: size[name] for letter, name in LONGEST.items()}}
 
 
 def longest(size: Sizes) -> dict[str, int]:
-    others = size["C"] - 2
-    T, S = (max((size[a] - others) * 2 // 3, 1) if others else size[a] for a in "TS")
-    return {"max_query_length": T, "max_key_value_length": S}
+    """The two options. Where the sizes do not say, one sequence has all rows."""
+    return {name: size.get(name, size[letter]) for letter, name in LONGEST.items()}
 
 
 def starts(case: Case, size: Sizes, draws: Draws) -> dict[str, np.ndarray]:
-    """In every sequence, queries and keys compare as they do in the case's shape."""
-    (T, S), turn = longest(size).values(), draws.position("query_starts")
-    queries = _lengths(case, size["T"], T, size["C"] - 2)
-    keys = _lengths(case, size["S"], S, size["C"] - 2)
-    if size["T"] < size["S"]:
+    """In every sequence, queries and keys compare as they do in the longest."""
+    (T, S), others = longest(size).values(), size["C"] - 2
+    queries, keys = _lengths(case, size["T"], T, others), _lengths(case, size["S"], S, others)
+    if T < S:
         queries = np.minimum(queries, keys)
-    if size["T"] > size["S"]:
+    if T > S:
         keys = np.minimum(queries, keys)
     if case.has("keyless-sequence"):
         keys[0] = 0
-    if case.has("zero-length") and size["T"] != size["S"] and size["C"] > 3:
-        # Empty on one side only: the shorter one.
-        more = keys if size["T"] < size["S"] else queries
-        more[-2] = min(max(size["T"], size["S"]) - more.sum() + more[-2], max(T, S))
+    if case.has("zero-length") and T != S and others > 2:
+        # The last but one is empty on the shorter side only, if a row is free on the longer one.
+        shorter, longer, rows = (queries, keys, size["S"]) if T < S else (keys, queries, size["T"])
+        shorter[-2], longer[-2] = 0, max(longer[-2], min(rows - longer.sum(), 2))
+    turn = draws.position("query_starts")
     return {
         name: np.cumsum([[0, *np.roll(lengths, turn)]], axis=1, dtype=np.int32)
         for name, lengths in (("query_starts", queries), ("key_value_starts", keys))
@@ -80,7 +83,6 @@ def _lengths(case: Case, rows: int, most: int, others: int) -> np.ndarray:
     pattern, padding = SHARES.get(case["data"], ORDINARY)
     shares, left = np.resize(pattern, others), rows - most
     least = (shares > 0) if case.has("zero-length") else np.ones(others, int)
-    least = least * (np.cumsum(least) <= left)
     spare = (left - least.sum()) * np.cumsum(shares) // max(shares.sum() + padding, 1)
     lengths = np.minimum(least + np.diff(spare, prepend=0).astype(int), most)
     if case.has("block-lengths"):

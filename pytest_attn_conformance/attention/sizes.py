@@ -1,6 +1,8 @@
 """The sizes of an attention case, what they cost, and those that a `paths` case tries."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from math import lcm
 
 import numpy as np
@@ -47,7 +49,10 @@ def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[s
         case["value_dim"], H
     )
     size = {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
-    return packing.packed_sizes(case, size, multiple, bool(given)) if declaration.packed else size
+    if not declaration.packed:
+        return size
+    sequences = given.get("B") or (max(B, packing.SEQUENCES) if case.has("batched") else 1)
+    return packing.packed(size, sequences, multiple)
 
 
 def _multiple(case: Case, declaration: AttentionDeclaration) -> int:
@@ -78,10 +83,10 @@ def affordable(declaration: AttentionDeclaration, row: Mapping[str, str]) -> boo
 
 
 def size_values(size: Sizes, declaration: AttentionDeclaration) -> dict[str, str]:
-    examples = size["C"] - 1 if declaration.packed else size["B"]
+    size = packing.unpacked(size) if declaration.packed else size
     return {
         "shape": shape_name(size["T"], size["S"]),
-        "batch": "batched" if examples > 1 else "batch-of-one",
+        "batch": "batched" if size["B"] > 1 else "batch-of-one",
         **head_values(size, declaration),
     }
 
@@ -97,6 +102,16 @@ def head_values(size: Sizes, declaration: HeadsDeclaration) -> dict[str, str]:
 
 
 def sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
+    def when_packed(sweep: Sweep, usual: Sizes, n: int) -> Sizes:
+        sequences = n if letter == "B" else usual["C"] - 1
+        dense = sweep.at(packing.unpacked(usual), n)
+        return packing.packed(dense, sequences, declaration.seq_multiple)
+
+    dense = _dense_sweeps(letter, declaration)
+    return [replace(s, at=partial(when_packed, s)) for s in dense] if declaration.packed else dense
+
+
+def _dense_sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
     step = declaration.seq_multiple
 
     def sweep(label: str, allowed: range | list[int], letters: str) -> Sweep:
@@ -110,8 +125,6 @@ def sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]:
 
     if (letter in "NG" and declaration.heads) or (letter == "T" and declaration.decode_only):
         return []
-    if letter == "B" and declaration.packed:
-        return [Sweep("B", range(1, PAST_16_BITS + 1), lambda u, B: few(u) | {"C": B + 1})]
     lengths = range(step, PAST_16_BITS + 1, step)
     return {
         "B": [sweep("B", range(1, PAST_16_BITS + 1), "B")],

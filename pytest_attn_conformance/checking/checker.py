@@ -120,9 +120,10 @@ class Checker:
         return smallest, self.explained(smallest, known(smallest), keep=False)
 
     def _check(self, case: Case, keep: bool, explain: bool) -> Verdict:
+        self._require_room(case)
         workload, promised = self.workload(case), self.suite.promises(case)
         if case.has("memory"):
-            return Verdict(memory.check(workload, self.suite.sizes(case), self.executor, promised))
+            return Verdict(memory.check(workload, self.executor, promised))
         if case.has(REFUSED):
             # A forward call that runs is not made good by a backward pass that raises.
             plain = workload if case.has("jvp") else replace(workload, differentiable=())
@@ -195,6 +196,13 @@ class Checker:
             return replace(verdict, slow=program.slow)
         later = self._values(case, replace(workload, calls=[following]), promised, keep, explain)
         return replace(later, ratio=max(judged.ratio, later.ratio or 0.0))
+
+    def _require_room(self, case: Case) -> None:
+        """Large declared heads or pages make some planned sizes larger than any test should be."""
+        needed = self.suite.operator.run_bytes(self.suite.sizes(case)) / 1e9
+        limit = max(self.settings.memory_limit, Settings.memory_limit)
+        if needed > limit and case["shape"] not in self.suite.shapes:
+            raise Unsupported(f"a call of about {needed:.0f} GB is past --attn-memory-limit")
 
     def _too_large(self, case: Case, workload: Workload) -> str | None:
         size = self.suite.operator.run_bytes(self.suite.sizes(case)) * len(workload.calls)

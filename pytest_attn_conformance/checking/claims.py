@@ -80,7 +80,7 @@ def with_shapes(
             name = "-".join([family, *(f"{letter.lower()}{n}" for letter, n in sizes.items())])
             options = [o.strip() for o in str(given.get("options", "")).split("+") if o.strip()]
             values = [*space.axis_of, *space.stand_ins]
-            for value in (value for value in implied if value not in values):
+            for value in (value for value in implied if value not in values and value[0] != "?"):
                 raise SetupError(f"these sizes are {value}, which the declaration leaves out")
             require_among("claimed value", options, values)
             if name not in shapes:

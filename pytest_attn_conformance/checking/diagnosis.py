@@ -46,7 +46,9 @@ def explain(
     if read and wrong and (plain or wrong.keys() <= observation.gradients.keys()):
         seen = read(workload.calls, run, workload.unstacked(wrong)[0], precision)
     misses = {name: ratios(got, expected[name]) > 1 for name, got in observation.results.items()}
-    described = workload.operator.describe(workload.calls[0], observation.results, misses)
+    each = zip(workload.calls, *map(workload.unstacked, (observation.results, misses)), strict=True)
+    worst = max(each, key=lambda call: any(wrong.any() for wrong in call[2].values()))
+    described = workload.operator.describe(*worst)
     return Diagnosis(
         misreading or statements.multiples(wrong, expected),
         [*statements.of(workload, wrong, expected), *described],

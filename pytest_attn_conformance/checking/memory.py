@@ -4,7 +4,6 @@ from math import log2
 
 from ..contract.executor import Executor
 from ..contract.findings import Finding
-from ..contract.operator import Sizes
 from ..contract.workload import Workload
 from ..errors import Unsupported
 
@@ -12,7 +11,7 @@ LENGTHS = (2048, 8192)
 STEEPEST = 1.5  # The exponent halfway between linear and quadratic.
 
 
-def check(workload: Workload, sizes: Sizes, executor: Executor, promised: bool) -> list[Finding]:
+def check(workload: Workload, executor: Executor, promised: bool) -> list[Finding]:
     if executor.evidence.level == "simulated":
         raise Unsupported(
             "memory is read from the real compiler: needs compiled or device evidence"
@@ -20,8 +19,7 @@ def check(workload: Workload, sizes: Sizes, executor: Executor, promised: bool) 
     if not promised:
         raise Unsupported("the default call promises no fused kernel")
     letters = workload.operator.sequence_letters
-    longer = (workload.resized({**sizes, **dict.fromkeys(letters, n)}) for n in LENGTHS)
-    needs = list(map(executor.temporary_bytes, longer))
+    needs = [executor.temporary_bytes(workload.resized(dict.fromkeys(letters, n))) for n in LENGTHS]
     exponent = log2(max(needs[1], 1) / max(needs[0], 1)) / log2(LENGTHS[1] / LENGTHS[0])
     # Less than a byte for each pair of positions cannot be a T x S matrix, however steeply it grew.
     if exponent <= STEEPEST or needs[1] < LENGTHS[1] ** 2:

@@ -79,7 +79,8 @@ class Suite:
         left_out, stand_ins = [], self.space.stand_ins
         for axis in self.operator.space.axes:
             missing = [v for v in axis.values if stand_ins.get(v, v) not in self.space.axis_of]
-            for value in missing if axis.name != "head_dim" else ():
+            is_size = all(value.rpartition("-")[2].isdigit() for value in axis.values)
+            for value in () if is_size else missing:
                 family = [v for v in axis.values if v.split("-")[0] == value.split("-")[0]]
                 whole = len(family) > 1 and set(family) <= set(missing)
                 left_out.append(_common_words(family) if whole else value)

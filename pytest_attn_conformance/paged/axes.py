@@ -42,7 +42,7 @@ SCALES = ("no-scales", "scales-tensor", "scales-head", "scales-token", "scales-s
 SWEPT = tuple(f"paths-{letter}" for letter in "BQSLGH")
 
 RANDOM = tuple(f"random-batch-{n}" for n in range(1, 5))
-SMALL = "!ragged-long|decode-long|ragged-many|decode-many|decode-1x1x300|ragged-1x130x300|page-256"
+SMALL = "!ragged-long|decode-long|ragged-many|decode-many|decode-1x1x300|ragged-1x130x300"
 # Each with the pattern of the cases that it applies to.
 LAYOUTS = {
     "only-decode": "ragged",

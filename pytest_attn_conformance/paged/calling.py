@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..contract.result_types import WrongResult
+
 POSITIONAL = ("query", "key_pages", "value_pages", "page_table", "query_starts", "key_lengths")
 
 
@@ -24,5 +26,6 @@ def invoke(
     if len(names) == 4 and parts and isinstance(parts[0], tuple | list):
         parts = [*parts[0], *parts[1:]]
     if len(parts) != len(names):
-        parts = [*parts[:1], *[None] * len(names)]
-    return dict(zip(names, parts, strict=False))
+        got = f"{len(parts)} result{'s' * (len(parts) != 1)}"
+        raise WrongResult("shape", f"it returns {got}, want ({', '.join(names)})")
+    return dict(zip(names, parts, strict=True))

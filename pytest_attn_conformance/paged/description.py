@@ -16,7 +16,7 @@ def describe(call: Call, results: Arrays, wrong: Arrays) -> list[str]:
         if f"{name}_pages" in wrong:
             lines += _write(call.arrays, name, results[f"{name}_pages"], wrong[f"{name}_pages"])
     rows = wrong["output"].any((1, 2)) | np.any(wrong.get("residual", [[False]]), 1)
-    return [*lines, *_layout(call.arrays, rows)]
+    return [*lines, *_layout(call.arrays, rows, bool(call.sample))]
 
 
 def stretches(numbers: Iterable[int]) -> str:
@@ -27,13 +27,13 @@ def stretches(numbers: Iterable[int]) -> str:
     return ", ".join(texts if len(texts) <= 6 else [*texts[:4], "...", texts[-1]]) or "none"
 
 
-def _layout(arrays: Arrays, wrong_rows: np.ndarray) -> Iterator[str]:
+def _layout(arrays: Arrays, wrong_rows: np.ndarray, sampled: bool) -> Iterator[str]:
     sequences, (P, L, _, _) = layout.of_call(arrays), arrays["key_pages"].shape
     padding = len(wrong_rows) - arrays["query_starts"][-1]
     yield f"layout: {len(sequences)} sequences, {P} pages of {L}, {padding} padding rows"
     first = next((s.index for s in sequences if wrong_rows[s.rows].any()), 0)
     top = max(min(first - 1, len(sequences) - SHOWN_SEQUENCES), 0)
-    table = [["sequence", "rows", "wrong rows", "keys", "pages"]]
+    table = [["sequence", "rows", "wrong rows" + " in a sample" * sampled, "keys", "pages"]]
     for s in sequences[top : top + SHOWN_SEQUENCES]:
         pages = list(map(str, s.slots[: s.length : L] // L))
         if len(pages) > SHOWN_PAGES:
@@ -58,7 +58,7 @@ def _write(arrays: Arrays, name: str, got: np.ndarray, wrong: np.ndarray) -> Ite
         untouched = np.array_equal(before[slot], after[slot], equal_nan=True)
         what = "was not written" if untouched else "holds other values"
         yield (
-            f"new_{name} is not stored for rows {stretches(missed)}: "
+            f"new_{name} is not right in the cache for rows {stretches(missed)}: "
             f"row {missed[0]} belongs in {place(slot)}, which {what}"
         )
     if len(strays := np.setdiff1d(slots, targets)):

@@ -22,6 +22,7 @@ def answers(call: Call, precision: Precision) -> dict[str, Expected]:
     for s in layout.of_call(arrays):
         expected["output"].bound[s.rows] = np.inf  # Outside the sample, it need only be finite.
         chosen = np.isin(s.rows, call.sample.get("Q", s.rows))
+        chosen[:1] = chosen[-1:] = True
         positions = s.positions - s.positions[:1] * call.reading.get("positions_from_zero", 0)
         seen = s.sees(positions[chosen], window)
         if call.reading.get("not_causal"):

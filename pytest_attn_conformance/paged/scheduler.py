@@ -52,9 +52,9 @@ def batches(name: str, size: Sizes, window: int, stream: np.random.RandomState) 
     if name != "generation":
         lengths = _lengths(name, roles, queries, room, size["L"], window, stream)
         return [Batch(queries, np.where(roles == "e", 0, lengths.clip(queries, room)))]
-    chunk, one = np.minimum(queries, (room - DECODE_STEPS) // 3), np.ones(B, int)
+    chunk, one = queries.clip(1, max((room - DECODE_STEPS) // 3, 1)), np.ones(B, int)
     steps = [chunk, chunk, np.where(np.arange(B) % 2, chunk, one), *[one] * DECODE_STEPS]
-    return list(map(Batch, steps, np.cumsum(steps, axis=0)))
+    return [b for b in map(Batch, steps, np.cumsum(steps, axis=0)) if b.lengths.max() <= room]
 
 
 def _queries(name: str, roles: np.ndarray, Q: int, stream: np.random.RandomState) -> np.ndarray:

@@ -36,7 +36,11 @@ def affordable(declaration: PagedDeclaration, row: Mapping[str, str]) -> bool:
 def shape_values(size: Sizes) -> list[str]:
     if size["N"] % size["K"]:
         raise SetupError(f"N={size['N']} is not a multiple of K={size['K']}")
-    return ["decode" if size["Q"] == size["B"] else "ragged", head_family(size["N"], size["K"])]
+    if size["Q"] < size["B"]:
+        raise SetupError(f"Q={size['Q']} rows are too few for B={size['B']} sequences")
+    family = "decode" if size["Q"] == size["B"] else "ragged"
+    heads = head_family(size["N"], size["K"])
+    return [family, heads, f"?page-{size['L']}", f"?head-dim-{size['H']}"]
 
 
 def size_values(size: Sizes, declaration: PagedDeclaration) -> dict[str, str]:

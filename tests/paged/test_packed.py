@@ -43,10 +43,10 @@ def test_batches_hold_empty_one_token_and_unequal_sequences(checked):
         for case in run.suite.space.on_each_input(run.cases["default"])
     }
     queries, keys = batches["ordinary"]
-    assert 1 in queries and len(set(queries)) > 2 and sum(queries) < 19 and sum(keys) < 25
+    assert 1 in queries and len(set(queries)) > 2 and sum(queries) < 27 and sum(keys) < 33
     queries, keys = batches["zero-length"]
     assert queries[0] == keys[0] == queries[-1] == 0 and queries[-2] == 0 < keys[-2]
-    assert list(map(sum, batches["unpadded"])) == [19, 25]
+    assert list(map(sum, batches["unpadded"])) == [27, 33]
     assert "keyless-sequence" in batches
     never_tall = checked(attention_impl(packed_reference.attention, unsupported=["tall"]))
     assert "keyless-sequence" not in never_tall.suite.space.axis_of
@@ -107,16 +107,27 @@ def test_a_fault_is_caught_and_explained(checked, function, data, said):
     assert result.outcome == "failed" and said in result.failure_text("CPU")
 
 
-def test_the_longest_lengths_go_to_a_function_that_names_them_and_follow_the_sizes(checked):
+def test_the_longest_lengths_go_to_a_function_that_names_them(checked):
     @attention_impl(layout="packed", keywords={"max_query_length": "most"}, dtypes=["float32"])
     def bounded(q, k, v, starts, key_starts, *, most):
         return right(q, k, v, starts, key_starts) * (jnp.diff(starts).max() == most)
 
     run = checked(bounded, input="ordinary")
     assert run["default"].outcome == "passed" and "never passed" not in run.summary
-    case = run.cases["default"]
-    longer = run.checker.workload(case).resized(run.suite.sizes(case) | {"T": 64})
-    assert longer.calls[0].options["max_query_length"] == 40
+    assert run.checker.workload(run.cases["default"]).calls[0].options["max_query_length"] == 10
+
+
+def test_a_point_beside_a_threshold_keeps_the_declaration_and_real_sequences(checked):
+    run = checked(attention_impl(packed_reference.attention, decode_only=True, seq_multiple=8))
+    case, declared = run.cases["default"], run.suite.declaration
+    for letter, n in (("B", 1), ("B", 2), ("B", 65), ("S", 8)):
+        (sweep,) = run.suite.operator.sweeps(letter, declared)
+        size = sweep.at(run.suite.sizes(case), n)
+        (queries,), (keys,) = map(np.diff, packing.starts(case, size, Draws(0)).values())
+        assert set(queries) == {1} and keys.min() >= 1 and size["T"] % 8 == size["S"] % 8 == 0
+        assert keys[-4:].max() > 1
+        resized = run.checker.workload(case).resized(size).calls[0]
+        assert resized.options["max_key_value_length"] == keys.max()
 
 
 def test_an_option_with_no_meaning_is_reported_and_a_dense_signature_refused(checked):

@@ -1,5 +1,6 @@
 """Each kind of fault is caught by the case that is meant for it, and explained. All in NumPy."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -140,6 +141,17 @@ def test_a_large_group_that_is_no_whole_number_of_tiles():
     name = next(case.name for case in base().suite.plan.cases if case.has("mqa-large"))
     assert result(GroupOfWholeTiles, name).kinds == ["values"]
     assert result(GroupOfWholeTiles, "mqa").outcome == "passed"
+
+
+def test_a_sample_of_the_rows_holds_some_of_every_sequence():
+    checker = base()
+    case = next(case for case in checker.suite.plan.cases if case.has("ragged-long"))
+    (call,) = checker.workload(case).calls
+    call = replace(call, sample={"Q": np.array([5])})
+    bound = checker.suite.operator.oracle(call, checker.precision(case))["output"].bound
+    starts = call.arrays["query_starts"]
+    judged = set(np.flatnonzero(np.isfinite(bound).all((1, 2))))
+    assert judged == {5, *starts[:-1], *(starts[1:] - 1)}
 
 
 def test_a_write_may_take_either_side_of_a_tie_and_keep_int8_symmetric():

@@ -48,6 +48,24 @@ def test_a_narrow_kernel_gets_every_pair_and_nothing_else(checked):
         assert arrays["key_pages"].shape[1] == 48
 
 
+def test_one_large_page_size_loses_no_input_and_a_huge_call_is_declined(checked):
+    large = paged_attention_impl(reference, page_sizes=[256], heads=[(32, 8)], head_dims=[128])
+    run = checked(large, PAGED)
+    space = run.suite.space
+    met = {x["data"] for case in run.cases.values() for x in space.on_each_input(case)}
+    assert met >= space.inputs.keys() & space.axis_of.keys()
+    assert "10 GB is past --attn-memory-limit" in run[run.named("decode-many-300x300x20")[0]].reason
+
+
+def test_a_shape_of_ones_own_names_its_page_and_may_be_too_short_for_a_whole_generation(checked):
+    shape = {"B": 2, "Q": 9, "S": 7, "L": 7, "N": 4, "K": 2, "H": 32}
+    own = paged_attention_impl(reference, shapes=[{**shape, "options": "generation"}])
+    run = checked(own, PAGED)
+    assert run[run.named("ragged-b2+page-7+generation")[0]].outcome == "passed"
+    with pytest.raises(SetupError, match="Q=1 rows are too few for B=2"):
+        checked(paged_attention_impl(reference, shapes=[{**shape, "Q": 1}]), PAGED)
+
+
 def test_a_keyword_with_no_default_is_passed_in_every_case(checked):
     def always_writes(q, k, v, table, starts, lengths, *, new_key, new_value): ...
 
@@ -87,14 +105,14 @@ def test_a_correct_kernel_passes_with_every_option(checked, kernel):
 
 
 def test_static_scales_are_python_floats(checked):
-    @paged_attention_impl(scales=["static"], cache_dtypes=["int8"])
-    def static(q, k, v, table, starts, lengths, *, key_scale, value_scale):
+    @paged_attention_impl(scales=["static"], cache_dtypes=["int8"], dtypes=["bfloat16"])
+    def static(*arrays, key_scale, value_scale, new_key, new_value):
         assert type(key_scale) is type(value_scale) is float
-        scales = {"key_scale": jnp.float32(key_scale), "value_scale": jnp.float32(value_scale)}
-        return reference(q, k, v, table, starts, lengths, **scales)
+        new = {"new_key": new_key, "new_value": new_value}
+        return reference(*arrays, key_scale=key_scale, value_scale=value_scale, **new)
 
     run = checked(static, PAGED, input="ordinary")
-    assert run["int8+scales-static"].outcome == "passed"
+    assert run["int8+scales-static+write"].outcome == "passed"
 
 
 def test_a_scratch_page_may_be_overwritten_only_if_declared(checked):
@@ -111,7 +129,10 @@ def test_a_write_that_returns_no_cache_is_named(checked):
     def forgets(*arrays, new_key=None, new_value=None):
         return plain(*arrays)
 
-    assert checked(forgets, PAGED)["write"].message.startswith("key_pages is missing, want")
+    assert (
+        checked(forgets, PAGED)["write"].message
+        == "it returns 1 result, want (output, key_pages, value_pages)"
+    )
 
 
 def test_a_threshold_in_the_page_size_is_found(checked):
