@@ -65,7 +65,10 @@ def test_the_readmes_kernel_fails_as_the_readme_shows(pytester):
     )
     pytester.makepyfile(kernels=source)
     command, *shown = console.splitlines()
-    printed = pytester.runpytest_subprocess(*command.split()[2:]).stdout.str()
+    printed = pytester.runpytest_subprocess(*command.split()[2:], "-k", "scale-zero").stdout.str()
+    failure, summary = "\n".join(shown).rsplit("\n...\n", 1)
     # The version of jax varies, and with it the last digits.
-    starts = [re.split(r", jax |: [\d,]+ of ", line.strip("_. "))[0] for line in shown]
+    starts = [re.split(r", jax |: [\d,]+ of ", x.strip("_. "))[0] for x in failure.splitlines()]
     assert [start for start in starts if start not in printed] == []
+    planned = sum(map(int, re.findall(r"\d+", summary.splitlines()[0])))
+    assert f"{planned} cases planned" in printed

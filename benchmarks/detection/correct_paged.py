@@ -18,7 +18,7 @@ def rounded(x, dtype):
 def kernel(attend, symmetric=False):
     """Around `attend`, which gives each row's output and logsumexp without the sink."""
 
-    @paged_attention_impl(scales=["tensor", "head", "token"], strict=["nan-padding"])
+    @paged_attention_impl(scales=["tensor", "head", "token", "static"], strict=["nan-padding"])
     def paged_attention(
         query,
         key_pages,
@@ -74,7 +74,7 @@ def kernel(attend, symmetric=False):
 
 
 def quantised(new, scale, dtype, symmetric):
-    quotient = new * (1 / scale[..., None])
+    quotient = new.astype(F32) * (1 / scale[..., None])
     if dtype != jnp.int8:
         return quotient.clip(-448, 448).astype(dtype)
     if symmetric:  # Ties go away from zero.

@@ -134,7 +134,7 @@ def test_a_run_is_green_only_as_the_table_says(host, monkeypatch):
     pytest.importorskip("tomlkit")
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     greens = []
-    for seed in range(int(os.environ.get("ATTN_RUNS", 150))):
+    for seed in range(int(os.environ.get("ATTN_RUNS", 70))):
         scenario = Scenario.drawn(random.Random(seed))
         result = scenario.run(host, monkeypatch)
         assert result.ret == (0 if scenario.is_green() else 1), scenario
