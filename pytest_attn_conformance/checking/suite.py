@@ -47,7 +47,7 @@ class Suite:
         return "sharded-sequence" in self.declaration.strict
 
     def promises(self, case: Case) -> bool:
-        if case.has("sharded-sequence") and not self.splits_sequences:
+        if case["transform"] == "sharded-sequence" and not self.splits_sequences:
             return False
         return self.backend is not None and all(map(self.declaration.promises, self._like(case)))
 

@@ -27,6 +27,9 @@ def build(function=jax.nn.dot_product_attention, level="standard", operator=ATTE
     return suite.build(operator, "mine", function, Settings(level))
 
 
+def aligned(query, key, value, *, scale=None, is_causal=False, causal_alignment="top-left"): ...
+
+
 def ids(built):
     return [case.id for case in built.plan.cases]
 
@@ -105,7 +108,7 @@ def test_the_verifier_stops_a_plan_that_misses_a_pair(monkeypatch):
 
 @pytest.mark.parametrize("operator", [ATTENTION, LSTM], ids=["attention", "lstm"])
 def test_the_last_tier_moves_no_id_at_the_thorough_level(operator):
-    function = jax.nn.dot_product_attention if operator is ATTENTION else lstm_reference.lstm
+    function = aligned if operator is ATTENTION else lstm_reference.lstm
     built = build(function, operator=operator, level="thorough")
     earlier = planning.plan(replace(built.space, tiers=built.space.tiers[:-1]), "thorough")
     assert {case.id for case in earlier.cases} < set(ids(built))

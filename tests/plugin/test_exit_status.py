@@ -114,7 +114,7 @@ class Scenario:
         )
 
     def run(self, host, monkeypatch):
-        executor = lambda function, evidence, folder: Scripted(evidence, self.events)  # noqa: E731
+        executor = lambda function, evidence, *_: Scripted(evidence, self.events)  # noqa: E731
         monkeypatch.setattr(start, "JaxExecutor", executor)
         host.pytester.makeconftest(CONFTEST.format(**vars(self)))
         host.pytester.makepyfile(test_host=f"def test_own(): assert not {self.own_test_fails}")
