@@ -29,6 +29,7 @@ EACH_ROUND = {
 MODES = {"": [], ", -n auto": ["-nauto"]}
 ONCE = {
     "cudnn": ["--attn-impl=cudnn", CLEARED],
+    "paged": ["--paged-impl=reference", CLEARED],
     "splash": ["--attn-impl=splash", CLEARED],
     "thorough": [XLA, CLEARED, "--attn-level=thorough"],
 }
@@ -47,15 +48,18 @@ def plain_loop() -> None:
 
     from pytest_attn_conformance.collection import loading, start
     from pytest_attn_conformance.executors.jax import executor
+    from pytest_attn_conformance.executors.jax.setting import Setting
     from pytest_attn_conformance.registry import REGISTRATIONS
     from pytest_attn_conformance.settings import Settings
 
     function = loading.load(REGISTRATIONS[0], "xla", [])
     suite = start.suite_for(REGISTRATIONS[0], "xla", function, Settings())
     checker = start.checker_for(suite, Settings())
+    setting = Setting(checker.evidence)
     for workload in map(checker.workload, suite.plan.cases):
         program = jax.jit(executor.transformed(function, workload))
-        jax.block_until_ready(program(*executor.arguments(workload)))
+        with setting.entered(workload):
+            jax.block_until_ready(program(*setting.arguments(workload)))
 
 
 def measure(command: list[str], folder: Path, env: dict[str, str] | None = None) -> Cost:
@@ -101,6 +105,7 @@ def suites(folder: Path, options: argparse.Namespace) -> dict[str, float]:
             ratios[f"{name} / {base}{mode}"] = cost[name + mode].seconds / against.seconds
     cold, cudnn = cost["cold"], cost["cudnn"]
     ratios["cudnn / xla, per case"] = (cudnn.seconds / cudnn.cases) / (cold.seconds / cold.cases)
+    ratios["paged / xla"] = cost["paged"].seconds / cold.seconds
     if "thorough" in cost:
         ratios["memory, thorough / standard"] = cost["thorough"].gigabytes / cold.gigabytes
     return ratios
