@@ -47,9 +47,9 @@ def _off_by(factor: float) -> str:
 def _factors(got: np.ndarray, wanted: Expected, axis: int | None) -> np.ndarray | None:
     """The factors along an axis that turn the right answer into this one, if there are any."""
     judged = np.isfinite(wanted.bound)
-    values = np.where(judged, got.astype(np.float64), 0.0)
-    if not np.isfinite(values).all():
+    if not np.isfinite(got.astype(np.float64)[~np.isnan(wanted.bound)]).all():
         return None
+    values = np.where(judged, got.astype(np.float64), 0.0)
     want, bound = np.where(judged, wanted.want, 0.0), np.where(judged, wanted.bound, 1.0)
     norm = (want**2).sum(axis, keepdims=True)
     factors = np.divide(

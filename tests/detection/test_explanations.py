@@ -6,6 +6,8 @@ import pytest
 
 from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.steps import zero
+from pytest_attn_conformance.checking.statements import multiples
+from pytest_attn_conformance.contract.operator import Expected
 from pytest_attn_conformance.reporting import keys_picture
 
 CLAIMS = ("bias", "is_causal")
@@ -98,3 +100,9 @@ def test_an_exception_is_placed_in_the_backward_pass_only_if_it_was_there(verdic
     backward = verdict("attention", lambda q, k, v: identity(q), "default")
     assert "it raised in the backward pass" in backward.diagnosis.statements[0]
     assert not verdict("attention", lambda q, k, v: 1 / 0, "default").diagnosis.statements
+
+
+def test_nan_in_a_row_that_need_only_be_finite_is_not_called_a_factor():
+    expected = {"output": Expected(np.array([1.0, 2.0, 0.0]), np.array([0.1, 0.1, np.inf]))}
+    assert multiples({"output": np.array([1.0, 2.0, np.nan])}, expected) is None
+    assert multiples({"output": np.array([2.0, 4.0, 7.0])}, expected).endswith("2 times too large")
