@@ -1,4 +1,4 @@
-"""Conformance suites for attention, paged attention and LSTM kernels in JAX.
+"""Conformance suites for attention, paged attention and LSTM kernels.
 
 pytest imports this package on every start, so the public names load on first use.
 PYTEST_DONT_REWRITE
@@ -12,27 +12,27 @@ from .registry import REGISTRATIONS as _REGISTRATIONS
 if TYPE_CHECKING:
     from .absl_suite import conformance_test_case as conformance_test_case
     from .attention.contract import attention_impl as attention_impl
-    from .backends.check import FusedCall as FusedCall
-    from .backends.check import assert_fused as assert_fused
-    from .backends.check import fused_calls as fused_calls
-    from .backends.check import uses_cudnn_backend as uses_cudnn_backend
+    from .backends.calls import FusedCall as FusedCall
     from .backends.target_block import target as target
     from .errors import Unsupported as Unsupported
     from .grouping.decorator import grouped as grouped
+    from .kernel_check import assert_fused as assert_fused
+    from .kernel_check import fused_calls as fused_calls
+    from .kernel_check import uses_cudnn_backend as uses_cudnn_backend
     from .known.entry import KnownFailure as KnownFailure
     from .lstm.contract import lstm_impl as lstm_impl
     from .paged.contract import paged_attention_impl as paged_attention_impl
 
 _HOMES = {
-    "FusedCall": "backends.check",
+    "FusedCall": "backends.calls",
     "KnownFailure": "known.entry",
     "Unsupported": "errors",
-    "assert_fused": "backends.check",
+    "assert_fused": "kernel_check",
     "conformance_test_case": "absl_suite",
-    "fused_calls": "backends.check",
+    "fused_calls": "kernel_check",
     "grouped": "grouping.decorator",
     "target": "backends.target_block",
-    "uses_cudnn_backend": "backends.check",
+    "uses_cudnn_backend": "kernel_check",
     **{operator.decorator: f"{operator.name}.contract" for operator in _REGISTRATIONS},
 }
 __all__ = list(_HOMES)

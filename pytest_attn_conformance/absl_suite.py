@@ -31,6 +31,7 @@ def conformance_test_case(
     target: str | None = None,
     require: str | None = None,
     known_failures: str | Path | None = None,
+    framework: str | None = None,
 ) -> type[absltest.TestCase]:
     """A TestCase with one method per case; assign it to a module-level name.
 
@@ -44,7 +45,7 @@ def conformance_test_case(
         raise unknown("operator", operator, registrations)
     if isinstance(groups, str):
         raise SetupError(f"groups takes a list such as ['core'], not {groups!r}")
-    settings = Settings(level, seed, tuple(groups), backend, target, require)
+    settings = Settings(level, seed, tuple(groups), backend, target, require, framework=framework)
     if isinstance(implementation, str):
         name = implementation
         function = loading.load(registrations[operator], name, [Path.cwd()])

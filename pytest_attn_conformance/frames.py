@@ -6,7 +6,7 @@ from types import FrameType
 
 PACKAGE = os.path.dirname(__file__) + os.sep
 MESSAGE_LINES = 24
-_PLUMBING = {"jax", "jaxlib", "importlib", "concurrent", "contextlib"}
+_PLUMBING = {"jax", "jaxlib", "torch", "triton", "importlib", "concurrent", "contextlib"}
 
 
 def is_ours(filename: str) -> bool:
@@ -20,7 +20,7 @@ def library_of(frame: FrameType) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """The exception, with the last frames of the implementation and none of ours or JAX's."""
+    """The exception, with the implementation's last frames and none of ours or a framework's."""
     frames = traceback.StackSummary.extract(
         (frame, line)
         for frame, line in traceback.walk_tb(error.__traceback__)

@@ -57,12 +57,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--attn-input", metavar="INPUT", help="Only this input of each case, as a failure names it."
     )
     add("attn_seed", "N", "Other input values, same cases. Default: 0.")
+    add("attn_framework", "NAME", "jax, torch or numpy: the arrays of a function that names none.")
     add("attn_forward_only", None, "Check no gradient, as if gradients=False were declared.")
     add("attn_devices", "N", "Start JAX with N CPU devices, for a mesh that is built on import.")
     add(
         "attn_backend",
         "KERNEL",
-        "What every case must use: cudnn, splash, pallas, a custom call's name, or none.",
+        "What every case must use: cudnn, splash, pallas, a custom call's name, or none. "
+        "For PyTorch: flash, efficient, cudnn or onednn.",
     )
     add("attn_target", "CHIP", "h100, a100, tpu-v5e, tpu-v6e or cpu, where none is attached.")
     add(
@@ -122,7 +124,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     # With no suite these would leave the run green without having done what they say.
     idle = ("only", "group", "input", "backend", "require", "report", "repro", "forward_only")
-    for name in (*idle, "known_failures_update"):
+    for name in (*idle, "framework", "known_failures_update"):
         if config.getoption(f"attn_{name}"):
             raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {_SUITE_FLAGS}")
 

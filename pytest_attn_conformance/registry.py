@@ -1,10 +1,15 @@
-"""The registry of operators. It holds only strings, so that reading it imports nothing."""
+"""The registry of operators and frameworks. It holds only strings, and so imports nothing."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 ID_PREFIX = "attn-conformance/"
 BUILT_INS = "pytest_attn_conformance.implementations"
+FRAMEWORKS = {
+    name: f"pytest_attn_conformance.executors.{name}.framework"
+    for name in ("jax", "torch", "numpy")
+}
+"""The module that holds each one's `FRAMEWORK` and `start`."""
 
 
 class Registration(NamedTuple):
@@ -51,6 +56,10 @@ REGISTRATIONS = (
             "flax-nnx": "flax_nnx_adapter:nnx_attention",
             "equinox": "equinox_adapters:attention",
             "tokamax": "tokamax_adapter:attention",
+            "torch": "torch_nn:attention",
+            "flex": "torch_flex:attention",
+            "keras-torch": "keras_torch:attention",
+            "onnxruntime": "onnxruntime_attention:attention",
         },
     ),
     Registration(
@@ -65,6 +74,9 @@ REGISTRATIONS = (
             "flax": "flax_adapters:lstm",
             "equinox": "equinox_adapters:lstm",
             "lstm_ref": "lstm_ref_adapter:lstm",
+            "torch": "torch_nn:lstm",
+            "keras-torch": "keras_torch:lstm",
+            "onnxruntime": "onnxruntime_lstm:lstm",
         },
     ),
     Registration(

@@ -10,6 +10,7 @@ import pytest
 
 from .errors import SetupError, unknown
 from .planning.axes import GROUPS, LEVELS
+from .registry import FRAMEWORKS
 from .targets import BACKENDS, REQUIREMENTS, find_target, require_backend
 
 
@@ -34,12 +35,15 @@ class Settings:
     forward_only: bool = False
     devices: int = 0
     """How many CPU devices JAX is to start with. 0 leaves that alone."""
+    framework: str | None = None
+    """Of the functions that declare none."""
 
     def __post_init__(self) -> None:
         checks: tuple[tuple[str, Iterable[str | None], Iterable[str]], ...] = (
             ("level", [self.level], LEVELS),
             ("group", self.groups, GROUPS),
             ("evidence level", [self.require], REQUIREMENTS),
+            ("framework", [self.framework], FRAMEWORKS),
         )
         for what, names, known in checks:
             for name in names:
@@ -54,7 +58,7 @@ class Settings:
     @classmethod
     def of(cls, config: pytest.Config) -> "Settings":
         values: dict[str, Any] = {}
-        for name in ("level", "target", "require"):
+        for name in ("level", "target", "require", "framework"):
             if text := option(config, name):
                 values[name] = text.strip().lower()
         if text := option(config, "backend").strip():

@@ -3,7 +3,6 @@
 import difflib
 import re
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Literal
 
 from .errors import SetupError, unknown
@@ -70,7 +69,8 @@ def require_backend(backend: object) -> None:
 
 
 def kernel_label(backend: str | None) -> str:
-    return {"cudnn": "cuDNN", "pallas": "Pallas"}.get(name := backend or "pallas", name)
+    labels = {"cudnn": "cuDNN", "pallas": "Pallas", "onednn": "oneDNN"}
+    return labels.get(name := backend or "pallas", name)
 
 
 def fitting_targets(backend: str) -> tuple[str, ...]:
@@ -95,10 +95,15 @@ class Evidence:
     backend: str | None
     target: Target
     description: str
+    kernel_unchecked: str = ""
+    """Why the backend's promise cannot be checked here, if it cannot."""
+    lowered_by: str = ""
+    """The framework and its version, if it can lower what it cannot run."""
 
     @property
     def when_only_lowered(self) -> str:
-        return f"lowered for {self.target.label}, no value checked, jax {version('jax')}"
+        text = f"lowered for {self.target.label}, no value checked, {self.lowered_by}"
+        return text if self.lowered_by else ""
 
     @property
     def computed_on(self) -> Platform:

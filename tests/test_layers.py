@@ -12,7 +12,7 @@ import pytest
 NAME = "pytest_attn_conformance"
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "__init__ plugin absl_suite",
+    "__init__ plugin absl_suite kernel_check",
     "collection",
     "reporting",
     "paged",

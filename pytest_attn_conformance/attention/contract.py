@@ -41,6 +41,8 @@ def _shape_values(size: Mapping[str, int]) -> list[str]:
 
 
 def _in_its_layout(operator: Operator, declaration: AttentionDeclaration) -> Operator:
+    if declaration.layout == "BNTH":
+        return replace(operator, swapped=("query", "key", "value", "output"))
     if not declaration.packed:
         return operator
     return replace(
@@ -79,6 +81,7 @@ OPERATOR = Operator(
     read_back=lambda call: dropout.read_back if call.options.get("dropout_rate") else None,
     keys_seen=keys_seen.read,
     as_declared=_in_its_layout,
+    repeats=True,
     sequence_letters="TS",
     nouns={
         "B": "example",

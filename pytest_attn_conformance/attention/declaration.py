@@ -68,7 +68,7 @@ class AttentionDeclaration(HeadsDeclaration):
     MAY_REQUIRE = ONLY_PACKED
     IMPLICIT = tuple(KEYWORDS)[:7]
     DIFFERENTIABLE = ("query", "key", "value", "bias", "sinks")
-    STRICT = ("jvp", "empty-rows", "nan-padding", "huge-logits", "sharded-sequence")
+    STRICT = ("jvp", "vmap", "empty-rows", "nan-padding", "huge-logits", "sharded-sequence")
     LOOSE = ("tf32", "padded-rows", "logits")
 
     def __post_init__(self) -> None:
@@ -82,7 +82,10 @@ class AttentionDeclaration(HeadsDeclaration):
         return self.layout == "packed"
 
     def claimed_keywords(self, function: Callable[..., Any]) -> set[str]:
-        return super().claimed_keywords(function) - {*(NOT_PACKED if self.packed else ONLY_PACKED)}
+        claimed = super().claimed_keywords(function)
+        if self.framework == "torch" and "dropout_rate" in claimed:
+            claimed.add("dropout_rng")  # PyTorch's own generator is seeded in its place.
+        return claimed - {*(NOT_PACKED if self.packed else ONLY_PACKED)}
 
     @property
     def takes_one_query(self) -> bool:

@@ -75,6 +75,10 @@ def call(
         if case.has(name):
             axes[name] = FORMS[case[name].partition("-")[2]]
     shapes = {name: tuple(size.get(a, 1) for a in letters) for name, letters in axes.items()}
+    # As in multi-query attention, and for a mask that is expanded over the heads.
+    repeated = {"key", "value", "bias", "mask"} if case.has("strides-expanded") else set()
+    whole = {name: shapes[name] for name in repeated & shapes.keys()}
+    shapes |= {n: tuple(1 if a in "NK" else size.get(a, 1) for a in axes[n]) for n in whole}
     options = options_of(case)
     reading: dict[str, Any] = {
         "causal_alignment": declaration.causal_alignment,
@@ -99,6 +103,7 @@ def call(
             for other in sharing
         )
         arrays["bias"] = _bias(case, shapes["bias"], seen, draws)
+    arrays |= {name: np.broadcast_to(arrays[name], shape).copy() for name, shape in whole.items()}
     if case.has("sinks"):
         arrays["sinks"] = rounded(1.0 + draws.normal("sinks", shapes["sinks"]), case["dtype"])
     if case.has("dropout"):

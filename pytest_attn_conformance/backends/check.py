@@ -1,27 +1,24 @@
-"""Ask of any function, up to a whole training step, whether fused kernels do its work."""
+"""Ask of a JAX function, up to a whole training step, whether fused kernels do its work."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import jax
 import numpy as np
 
-from ..errors import CannotRun, SetupError, unknown
+from ..errors import CannotRun, unknown
 from ..targets import BACKENDS, Evidence, require_backend
 from . import debugging
+from .calls import FusedCall, KernelReport, require_layers
 from .evidence import active, resolve
 from .inspection import results
-from .inspection.inspected import Inspected, KernelReport, jit
-from .inspection.sites import FusedCall
+from .inspection.inspected import Inspected, jit
 from .inspection.work import Work
 from .machine import attached_platform
 from .simulation.stand_ins import own_limits
 from .simulation.state import simulated
-
-__all__ = ["FusedCall", "KernelReport", "assert_fused", "fused_calls", "uses_cudnn_backend"]
 
 _TRACED = (
     "The kernel check traces the function as jax.jit does. Pass the part of your step that can be "
@@ -75,11 +72,6 @@ def _evidence(backend: str) -> Evidence:
 
 
 def uses_cudnn_backend(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
-    """Whether cuDNN's attention or LSTM does the work of `fn(*args, **kwargs)`.
-
-    Where a gradient passes through them, that has to hold for the backward pass too. Without a GPU
-    the answer is for the enclosing `with target(...)`, or for an H100. `assert_fused` says why.
-    """
     chip = simulated()
     if chip is not None and chip.platform != "gpu":
         return False
@@ -88,7 +80,6 @@ def uses_cudnn_backend(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 
 def fused_calls(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[FusedCall]:
-    """Every call of a cuDNN or Pallas kernel in `fn(*args, **kwargs)`, used or not."""
     chip = simulated()
     platform = chip.platform if chip else attached_platform()
     if chip is not None and platform == "cpu":
@@ -108,31 +99,17 @@ def assert_fused(
     backward: bool | None = None,
     **kwargs: Any,
 ) -> KernelReport:
-    """Assert that the backend's kernels do the work of `fn(*args, **kwargs)`, and explain.
-
-    Args:
-        fn: Jitted or not. Bind keywords of its own that clash with these by `functools.partial`.
-        backend: "cudnn", "splash", "pallas", or the start of a custom call's name.
-        layers: How many times a kernel has to be applied. A layer that never tries the kernel
-            leaves no call site, so only this count can miss it.
-        backward: Whether each forward call needs a backward one. By default, each that a gradient
-            passes through.
-
-    Returns:
-        The report, which prints as the summary, the call sites and the evidence.
-    """
     __tracebackhide__ = True
     if backend in (None, "none"):
         raise unknown("backend", backend, BACKENDS)
     require_backend(backend)
-    if layers is not None and not (isinstance(layers, Integral) and layers > 0):
-        raise SetupError(f"layers takes a positive whole number, not {layers!r}")
+    require_layers(layers)
     with _inspecting(fn, args, kwargs, _evidence(backend)) as inspected:
         work = Work(inspected)
         ok, summary, hints = work.verdict(layers, backward)
-        report = inspected.explain(ok, [summary], work.calls)
-    lines = [report.explanation, *(f"hint: {hint}" for hint in hints)]
+        found = inspected.explain(ok, [summary], work.calls)
+    lines = [found.explanation, *(f"hint: {hint}" for hint in hints)]
     explanation = "\n".join([*lines, f"evidence: {inspected.evidence.description}"])
-    if not report.ok:
+    if not ok:
         raise AssertionError(explanation)
-    return replace(report, explanation=explanation)
+    return replace(found, explanation=explanation)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager
+from functools import partial
 
 import jax
 
@@ -64,12 +65,13 @@ def resolve(
         raise unknown("evidence level", require, REQUIREMENTS)
     chip = _choose_target(backend, target_name)
     platform, version = attached_platform(), f"jax {jax.__version__}"
+    evidence = partial(Evidence, lowered_by=version)
     attached = _attached_target(platform)
     if chip is None or attached_stands_for(chip, least_capability):
         chip = attached
     if chip is attached or chip.platform == "cpu":
         cudnn = f"cuDNN {cudnn_version()}, " if chip.platform == "gpu" and cudnn_version() else ""
-        return Evidence("device", backend, chip, f"{chip.label}, {cudnn}{version}")
+        return evidence("device", backend, chip, f"{chip.label}, {cudnn}{version}")
     why = f"no {chip.platform.upper()} is attached: JAX runs on the {platform.upper()} here"
     if chip.platform == platform:
         why = f"the attached {attached.label} does not run the {chip.label}'s kernels"
@@ -81,7 +83,7 @@ def resolve(
         missing = f"{NO_COMPILER} is set" if turned_off else compilers.why_missing(chip)
         if missing is None:
             description = f"compiled for {chip.label} with no device, values simulated, {version}"
-            return Evidence("compiled", backend, chip, description)
+            return evidence("compiled", backend, chip, description)
         if require == "compiled":
             raise SetupError(f"compiled evidence for {chip.label} is required, but {missing}.")
-    return Evidence("simulated", backend, chip, f"simulated {chip.label}, {version}")
+    return evidence("simulated", backend, chip, f"simulated {chip.label}, {version}")

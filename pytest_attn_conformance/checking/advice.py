@@ -40,6 +40,7 @@ _ROUNDED_LOGITS = (
     "logits that are rounded to the input dtype fail here. If yours are, keep them in float32 "
     'or declare loose=["logits"]'
 )
+_ARRAYS = {"jax": "JAX arrays", "torch": "torch tensors", "numpy": "NumPy arrays"}
 
 
 def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None:
@@ -54,6 +55,14 @@ def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None
     unmasked = "!mask|causal|window|segments|kv-lengths"
     rounded = in_values and case.has(f"!float32+high-logits|overflow+{unmasked}")
     return _ROUNDED_LOGITS if rounded and "logits" not in suite.declaration.loose else None
+
+
+def wrong_arrays(suite: Suite, fitting: str) -> str:
+    given = _ARRAYS[suite.declaration.framework or "jax"]
+    return (
+        f"it was given {given}, but it runs on {_ARRAYS[fitting]}. Declare "
+        f'framework="{fitting}"' + f", or pass --attn-framework={fitting}" * (given == "JAX arrays")
+    )
 
 
 def notes(suite: Suite) -> Iterator[str]:

@@ -39,7 +39,15 @@ T = TypeVar("T")
 
 
 class Checker:
-    def __init__(self, suite: Suite, executor: Executor, settings: Settings) -> None:
+    def __init__(
+        self,
+        suite: Suite,
+        executor: Executor,
+        settings: Settings,
+        fitting_framework: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        """The last names the framework whose arrays the function takes, if it gets another's."""
+        self.fitting_framework = cache(fitting_framework)
         self.suite = suite
         self.executor = executor
         self.settings = settings
@@ -122,6 +130,7 @@ class Checker:
     def _check(self, case: Case, keep: bool, explain: bool) -> Verdict:
         self._require_room(case)
         workload, promised = self.workload(case), self.suite.promises(case)
+        promised = promised and not self.evidence.kernel_unchecked
         if case.has("memory"):
             return Verdict(memory.check(workload, self.executor, promised))
         if case.has(REFUSED):
@@ -193,7 +202,7 @@ class Checker:
         verdict = Verdict(findings, None, judged.ratio, fused, judged.pictures, diagnosis=found)
         following = workload.operator.next_call(workload.calls[0], observation.results)
         if findings or following is None:
-            return replace(verdict, slow=program.slow)
+            return replace(verdict, slow=program.slow, notes=observation.notes)
         later = self._values(case, replace(workload, calls=[following]), promised, keep, explain)
         return replace(later, ratio=max(judged.ratio, later.ratio or 0.0))
 

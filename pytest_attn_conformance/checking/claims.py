@@ -52,7 +52,8 @@ def offered(operator: Operator, declaration: Declaration) -> Space:
     axes = tuple(Axis(keyword, "core", values) for keyword, values in own.items())
     grid = replace(space.grid, values={**space.grid.values, **own})
     tiers = (*space.tiers, Tier(axes, {"edges": tuple(recipes)}))
-    return replace(space, tiers=tiers, grid=grid, always=tuple(recipes[:: len(operator.tuned)]))
+    always = (*space.always, *recipes[:: len(operator.tuned)])
+    return replace(space, tiers=tiers, grid=grid, always=always)
 
 
 def _require_own_keywords(declaration: Declaration, function: Callable[..., Any]) -> None:

@@ -1,7 +1,8 @@
 """A `paths` case: the programs to check on both sides of the function's own thresholds."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
 
@@ -14,6 +15,7 @@ from .suite import Suite
 from .thresholds import Line, Threshold
 
 MOST_PROGRAMS = 24
+RUN_SHARE = 32
 ENOUGH_CALLS = 4_000_000
 """Of Python functions, along one size. Past that, single dtypes and options are not searched."""
 _SLOW = "tracing is slow, so some dtypes and options were searched for thresholds only together"
@@ -47,9 +49,28 @@ def search(checker: Checker, case: Case) -> Paths:
     variants = [Case(case.group, name, row) for name, row in by_name.items()]
     wanted: list[tuple[Why, Case]] = []
     for sweep in suite.operator.sweeps(case[INPUT].rpartition("-")[2], suite.declaration):
+        if not checker.executor.traces:
+            sweep = _affordable(checker, sweep, variants[0], found)
         wanted += _wanted(checker, sweep, variants, found) if sweep.sizes else []
     _choose(checker, sorted(wanted, key=lambda item: item[0]), found)
     return found
+
+
+def _affordable(checker: Checker, sweep: Sweep, usual: Case, found: Paths) -> Sweep:
+    """A function that cannot be traced is run at each size, hundreds of times in all."""
+    suite, limit = checker.suite, checker.settings.memory_limit
+
+    def too_large(size: int) -> bool:
+        sizes = suite.operator.derived(_point(suite, sweep, usual, size).sizes)
+        return suite.operator.run_bytes(sizes) > limit * 1e9 / RUN_SHARE
+
+    count = bisect_left(sweep.sizes, True, key=too_large)
+    if count < len(sweep.sizes):
+        found.notes.append(
+            f"no threshold was sought from {sweep.label} = {sweep.sizes[count]:,} on, where a "
+            f"call takes 1/{RUN_SHARE} of --attn-memory-limit={limit:g}"
+        )
+    return replace(sweep, sizes=sweep.sizes[:count])
 
 
 def _wanted(
@@ -121,7 +142,9 @@ def _line(checker: Checker, sweep: Sweep, variant: Case) -> Line:
     def trace(size: int, fresh: bool) -> Branches | None:
         if fresh:
             checker.executor.forget_traces()
-        return checker.executor.branches(workload.resized(point(size).sizes))
+        if checker.executor.traces:
+            return checker.executor.branches(workload.resized(point(size).sizes))
+        return checker.executor.branches(checker.workload(point(size)))
 
     return Line(sweep.sizes, trace, lambda size: suite.space.claims(point(size).values))
 

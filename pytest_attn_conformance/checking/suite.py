@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..contract.declaration import Declaration, require_among
+from ..contract.framework import Framework
 from ..contract.operator import Operator
 from ..errors import SetupError
 from ..planning.axes import REFUSED, Case, Space
@@ -23,6 +24,7 @@ from . import claims, refusals
 class Suite:
     label: str
     """Such as `attention[cudnn]`."""
+    registration: Registration
     operator: Operator
     function: Callable[..., Any]
     declaration: Declaration
@@ -88,20 +90,30 @@ class Suite:
         return list(dict.fromkeys([*left_out, *limits]))
 
 
+def operator_of(registration: Registration) -> Operator:
+    return importlib.import_module(registration.module).OPERATOR
+
+
+def is_built_in(registration: Registration, name: str) -> bool:
+    return name in registration.built_ins or name.startswith(f"{BUILT_INS}.")
+
+
 def build(
     registration: Registration,
     name: str,
     function: Callable[..., Any],
     settings: Settings,
-    attached_platform: Callable[[], str] = lambda: "cpu",
+    framework: Framework | None = None,
 ) -> Suite:
-    """`attached_platform` may start the framework, so it is asked only if the plan needs it."""
-    operator: Operator = importlib.import_module(registration.module).OPERATOR
+    operator, framework = operator_of(registration), framework or Framework()
     declared = operator.declaration.of(function)
-    declaration, backend, target = _promise(declared, settings, attached_platform)
-    on_the_cpu = declared.on and not (backend or target) and attached_platform() == "cpu"
-    elsewhere = _kernels_elsewhere(declared, settings) if on_the_cpu else None
-    operator = operator.as_declared(operator, declaration)
+    declaration, backend, target = _promise(declared, settings, framework)
+    named = backend or (target if framework.simulates else target == "cpu")
+    on_the_cpu = declared.on and not named and framework.attached_platform() == "cpu"
+    elsewhere = _kernels_elsewhere(declared, settings, framework) if on_the_cpu else None
+    operator = framework.adapt(operator.as_declared(operator, declaration), declaration)
+    if settings.forward_only or not framework.differentiates:
+        declaration = replace(declaration, gradients=False)
     space = claims.claimed(operator, declaration, function, backend)
     _require_positional(function, operator, declaration)
     space, shapes = claims.with_shapes(operator, declaration, space)
@@ -109,9 +121,9 @@ def build(
     # Entries with limits do not shape the plan, or its ids would depend on the machine.
     doomed = [known.when for known in declaration.known_failures if known.when and known.always]
     planned = plan(space, settings.level, doomed)
-    built_in = name in registration.built_ins or name.startswith(f"{BUILT_INS}.")
     suite = Suite(
         label,
+        registration,
         operator,
         function,
         declaration,
@@ -120,7 +132,7 @@ def build(
         space,
         shapes,
         planned,
-        built_in,
+        is_built_in(registration, name),
         elsewhere,
     )
 
@@ -149,7 +161,7 @@ def _require_memory(operator: Operator, shape: str, sizes: Mapping[str, int]) ->
 
 
 def _promise(
-    declared: Declaration, settings: Settings, attached_platform: Callable[[], str]
+    declared: Declaration, settings: Settings, framework: Framework
 ) -> tuple[Declaration, str | None, str | None]:
     """The declaration for the platform in question, the promised backend, and the target."""
 
@@ -157,21 +169,25 @@ def _promise(
         return fitting_targets(backend)[0] if backend and backend != "none" else None
 
     target = settings.target
-    if target is None and settings.backend in ("cudnn", "splash"):
-        target = default_target(settings.backend)
-    platform = attached_platform() if declared.on and target is None else "cpu"
-    if platform == "cpu":
-        target = target or declared.target or default_target(declared.backend)
-        platform = TARGETS[target or "cpu"].platform
+    if not framework.simulates:
+        target = target or declared.target
+        platform = framework.attached_platform() if declared.on and target != "cpu" else "cpu"
+    else:
+        if target is None and settings.backend in ("cudnn", "splash"):
+            target = default_target(settings.backend)
+        platform = framework.attached_platform() if declared.on and target is None else "cpu"
+        if platform == "cpu":
+            target = target or declared.target or default_target(declared.backend)
+            platform = TARGETS[target or "cpu"].platform
     declaration = declared.for_platform(platform)
     if settings.backend:
         declaration = replace(declaration, backend=settings.backend, fused_when=None)
-    if settings.forward_only:
-        declaration = replace(declaration, gradients=False)
     return declaration, None if declaration.backend == "none" else declaration.backend, target
 
 
-def _kernels_elsewhere(declared: Declaration, settings: Settings) -> str | None:
+def _kernels_elsewhere(
+    declared: Declaration, settings: Settings, framework: Framework
+) -> str | None:
     targets = [
         next(name for name, chip in TARGETS.items() if chip.platform == platform)
         for platform in declared.on
@@ -183,9 +199,9 @@ def _kernels_elsewhere(declared: Declaration, settings: Settings) -> str | None:
     if settings.require in ("compiled", "device"):
         raise SetupError(
             f"{settings.require} evidence is required, but no accelerator is attached, and on "
-            f"the CPU it promises no kernel. Name the chip: {flags}."
+            "the CPU it promises no kernel." + f" Name the chip: {flags}." * framework.simulates
         )
-    return f"{flags} checks one"
+    return f"{flags} checks one" if framework.simulates else "only a GPU can check the one in on="
 
 
 def _require_promises(suite: Suite, cases: Sequence[Case]) -> None:

@@ -30,6 +30,7 @@ class Verdict:
     lowered: bool = False
     """Whether the program could not run here, so that no value was checked."""
     slow: bool = False
+    notes: Sequence[str] = ()
 
     @property
     def kinds(self) -> list[str]:

@@ -1,7 +1,6 @@
 """Adds the requested suites to a pytest run. Registered only when one is requested."""
 
 import faulthandler
-import importlib
 import os
 import re
 import sys
@@ -14,7 +13,6 @@ import pytest
 
 from ..backends import startup
 from ..errors import SetupError, unknown
-from ..frames import describe
 from ..known import failures_file
 from ..registry import ID_PREFIX, REGISTRATIONS, Registration
 from ..settings import Settings, option
@@ -27,10 +25,11 @@ if TYPE_CHECKING:
     from .subject import Subject
 
 _ID = re.compile(re.escape(ID_PREFIX) + r"(\w+)\[(.+?)\](?:::.*)?")
+_JAX_CACHE = "pytest_attn_conformance.executors.jax.cache"
 
 
 class SuiteHooks:
-    """xdist's controller collects nothing, so it never imports jax."""
+    """xdist's controller collects nothing, so it imports no framework."""
 
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
@@ -144,10 +143,6 @@ class SuiteHooks:
         return report
 
     def _modules(self, session: pytest.Session) -> list[SuiteModule]:
-        try:
-            importlib.import_module("jax")
-        except Exception as error:  # As when jaxlib does not fit it.
-            raise SetupError(f"importing jax failed: {describe(error)}") from None
         parent = folder.node(session, self._folder, self._collected)
         self._cache = self._cache_folder()
         self._subjects = [self._subject(r, n, spec) for (_, n), (r, spec) in self._specs.items()]
@@ -245,9 +240,7 @@ class SuiteHooks:
     def pytest_unconfigure(self) -> None:
         for subject in self._subjects:
             subject.checker.executor.release()
-        if self._cache:
-            from ..executors.jax import cache
-
+        if self._cache and (cache := sys.modules.get(_JAX_CACHE)):
             cache.prune(self._cache)
         if self._stderr is not None:
             os.close(self._stderr)

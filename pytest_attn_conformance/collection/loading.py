@@ -16,7 +16,8 @@ from ..errors import SetupError, unknown
 from ..frames import describe
 from ..registry import BUILT_INS, Registration
 
-EXTRAS = ("keras", "flax", "equinox", "tokamax")
+EXTRAS = {name: name for name in ("keras", "flax", "equinox", "tokamax", "torch", "onnxruntime")}
+EXTRAS["onnx"] = "onnxruntime"
 
 
 def locate(registration: Registration, spec: str) -> tuple[str, str]:
@@ -84,7 +85,7 @@ def _import(source: str, folders: Sequence[Path]) -> ModuleType:
         if missing and (source + ".").startswith(missing + "."):
             raise SetupError(f"no module {missing!r} is installed or in {folders[0]}") from None
         if source.startswith(BUILT_INS) and missing in EXTRAS:
-            raise SetupError(f"it needs {missing}: install the extra [{missing}]") from None
+            raise SetupError(f"it needs {missing}: install the extra [{EXTRAS[missing]}]") from None
         raise SetupError(f"importing {source} failed: {describe(error)}") from None
 
 

@@ -103,7 +103,8 @@ class Subject:
     def _again(self, item: pytest.Item, failing_input: str | None = None) -> str:
         settings, default = self.checker.settings, Settings()
         flags = [f"{self.registration.flag}={self.spec}", "--attn-only"]
-        for name in ("level", "seed", "backend", "target", "require", "devices", "memory_limit"):
+        names = ("level", "seed", "framework", "backend", "target", "require", "devices")
+        for name in (*names, "memory_limit"):
             if getattr(settings, name) != getattr(default, name):
                 flags.append(f"--attn-{name.replace('_', '-')}={getattr(settings, name)}")
         if only := failing_input or settings.input:

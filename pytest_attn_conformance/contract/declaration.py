@@ -12,6 +12,7 @@ from ..errors import SetupError, unknown
 from ..frames import describe
 from ..known.entry import KnownFailure
 from ..planning.axes import Case
+from ..registry import FRAMEWORKS
 from ..targets import TARGETS, require_backend
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -30,6 +31,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Declaration:
     """The keywords that every operator's decorator takes; docs/your-function.md has the table."""
 
+    framework: str | None = None
     backend: str | None = None
     target: str | None = None
     fused_when: str | Callable[[Case], bool] | None = None
@@ -56,7 +58,7 @@ class Declaration:
     IMPLICIT: ClassVar[tuple[str, ...]]
     """The keywords that `**kwargs` claims."""
     DIFFERENTIABLE: ClassVar[tuple[str, ...]]
-    STRICT: ClassVar[tuple[str, ...]] = ("jvp",)
+    STRICT: ClassVar[tuple[str, ...]] = ("jvp", "vmap")
     LOOSE: ClassVar[tuple[str, ...]] = ("tf32",)
 
     def __post_init__(self) -> None:
@@ -83,6 +85,7 @@ class Declaration:
             self._require_list("gradients", str, f'["{self.DIFFERENTIABLE[0]}"], or False')
             require_among("array with a gradient", self.gradients, self.DIFFERENTIABLE)
         object.__setattr__(self, "axes", {k: _choices(k, v) for k, v in self.axes.items()})
+        require_among("framework", filter(None, [self.framework]), FRAMEWORKS)
         require_among("dtype", self.dtypes, DTYPES)
         require_backend(self.backend or None)
         require_among("target", filter(None, [self.target]), TARGETS)
@@ -111,6 +114,8 @@ class Declaration:
         if not isinstance(changes, Mapping):
             raise SetupError(f'on takes a dict for each platform, as in {{"{platform}": {{...}}}}')
         self.require_fields(changes)
+        if "framework" in changes:
+            raise SetupError("a function has one framework, so declare it outside on")
         return replace(self, **{**changes, "on": {}})
 
     @property
@@ -191,6 +196,8 @@ class Declaration:
 
             for name in (name for name in _JAX_METHODS if hasattr(function, name)):
                 setattr(declared_function, name, getattr(function, name))
+            if declaration.framework == "torch" and hasattr(function, "forward"):  # A module.
+                vars(declared_function)["__signature__"] = inspect.signature(function.forward)
             result = function if isinstance(function, type) else declared_function
             setattr(result, _ATTRIBUTE, declaration)
             return cast(F, result)
@@ -243,4 +250,4 @@ def _value_name(keyword: str, value: object) -> str:
 
 
 def dtype_name(dtype: Any) -> str:
-    return str(getattr(dtype, "__name__", dtype))
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")

@@ -6,7 +6,7 @@ answer: `Raised`, `WrongResult` or `Unsupported`. Any other exception is the plu
 """
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -26,7 +26,7 @@ _PYTEST_TIMEOUT = re.compile(r"\bFailed: (Timeout \(?>.*)")
 
 @dataclass(frozen=True)
 class Observation:
-    """What a run gave. The last two are empty if the workload has nothing to differentiate."""
+    """What a run gave. With nothing to differentiate, it has only the plain call's results."""
 
     results: Arrays
     """Of the plain call."""
@@ -34,6 +34,8 @@ class Observation:
     """The results of the differentiated call, which may run other forward code."""
     gradients: Arrays = field(default_factory=dict)
     """Named `d` and the array's name."""
+    notes: Sequence[str] = ()
+    """What a reader of the result must know, such as that an interpreter ran the kernel."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class Program(Protocol):
 class Executor(Protocol):
     evidence: Evidence
     differentiates: bool
+    traces: bool
+    """Whether `branches` needs only shapes. If not, it runs the function on the arrays."""
 
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> Program:
         """Trace and compile, if the framework does. With `keep`, later calls may get it too."""
@@ -91,7 +95,7 @@ class Executor(Protocol):
         """After `CannotRun`: check the result's types, that it lowers, and perhaps the kernel."""
 
     def branches(self, workload: Workload) -> Branches | None:
-        """Trace with shapes only. None if that is too much work, as for a long unrolled loop.
+        """The way through the function. None if that is too much work, as for a long unrolled loop.
 
         Code whose trace the framework remembers is left out.
         """

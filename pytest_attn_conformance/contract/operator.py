@@ -37,6 +37,10 @@ class Call:
     """The integer arrays that an executor turns into its framework's random keys."""
     sample: Sample = field(default_factory=dict)
     """The rows that are checked, if not all. The cotangents are zero on the others."""
+    manner: Mapping[str, Any] = field(default_factory=dict)
+    """How to make the call, in terms that only the framework's executor reads."""
+    decoy: Arrays = field(default_factory=dict)
+    """Other values for the arrays, where the transform makes a second call."""
 
     @property
     def differentiable(self) -> tuple[str, ...]:
@@ -152,5 +156,9 @@ class Operator:
     """The sizes with those that follow from them. One with an option's name is that option."""
     as_declared: Callable[["Operator", Any], "Operator"] = lambda operator, declaration: operator
     """This operator in the form that a declaration asks for, such as another layout."""
+    swapped: tuple[str, ...] = ()
+    """The arrays and results whose axes -3 and -2 `invoke` swaps."""
+    repeats: bool = False
+    """Whether a `strides-expanded` case has arrays that repeat along an axis."""
     least_capability: float = AMPERE
     """Of an NVIDIA GPU that has this operator's fused kernels."""

@@ -13,6 +13,7 @@ def require_type(name: str, result: Any, shape: tuple[int, ...], dtypes: Sequenc
     if not hasattr(result, "shape"):
         got = "missing" if result is None else f"a {type(result).__name__}"
         raise WrongResult("shape", f"{name} is {got}, want an array {want}")
-    if result.shape != shape or result.dtype.name not in dtypes:
+    dtype = str(result.dtype).removeprefix("torch.")
+    if result.shape != shape or dtype not in dtypes:
         kind = "shape" if result.shape != shape else "dtype"
-        raise WrongResult(kind, f"{name} is {result.dtype.name}{list(result.shape)}, want {want}")
+        raise WrongResult(kind, f"{name} is {dtype}{list(result.shape)}, want {want}")

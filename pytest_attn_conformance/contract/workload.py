@@ -117,6 +117,7 @@ class Workload:
                 for letter in split
                 if letter in letters
             },
+            **call.manner,
         }
 
     @cached_property

@@ -14,7 +14,7 @@ from ..versions import is_installed
 
 KINDS = (
     *("values", "gradient", "shape", "dtype", "not-finite"),
-    *("raised", "not-refused", "fell-back", "memory"),
+    *("raised", "not-refused", "fell-back", "memory", "changed-input"),
 )
 
 

@@ -56,5 +56,6 @@ OPERATOR = Operator(
     misreadings=misreadings.misreadings,
     sequence_letters="T",
     nouns={"B": "example", "T": "step", "H": "unit", "L": "state", "M": "mapped call"},
+    repeats=True,
     least_capability=0.0,
 )

@@ -35,6 +35,8 @@ def call(
         floats["x"] = np.where(valid, floats["x"], np.copysign(HUGE_PADDING, floats["x"]))
     if case.has("zero-state"):
         floats |= {name: np.zeros(state_shape) for name in ("h0", "c0")}
+    if case.has("strides-expanded"):  # As a learned first state is.
+        floats |= {name: floats[name][..., :1, :].repeat(B, -2) for name in ("h0", "c0")}
     if case.has("large-cell"):
         floats["c0"] *= 200.0  # Past where exp overflows in a naive tanh, and past any clip.
     if case.has("counting"):

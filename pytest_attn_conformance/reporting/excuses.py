@@ -24,7 +24,7 @@ def expecting_failure(
 ) -> list[KnownFailure]:
     """The entries that are stale if every input of this test passes.
 
-    A pattern says nothing of sizes that it does not know, and no entry of what a flag left out.
+    A pattern says nothing of sizes that it does not know, and no entry of what went unchecked.
     """
     about_sizes = checker.suite.space.is_about_sizes(case) or case.has(REFUSED)
     in_part = checker.settings.input or checker.settings.forward_only
@@ -33,6 +33,7 @@ def expecting_failure(
         for entry in in_force(checker, known)
         if entry.matches(case) or entry.names(test)
         if not (in_part or (entry.when and about_sizes))
+        if not (checker.evidence.kernel_unchecked and entry.excuses("fell-back", entry.match))
     ]
 
 

@@ -13,7 +13,7 @@ from ..errors import unknown
 from ..known.entry import KINDS, KnownFailure
 from ..planning.axes import INPUT, Case
 from ..targets import LOWERED
-from ..versions import untested_jax
+from ..versions import untested_library
 from . import excuses
 from .record import CaseResult, FailedInput, SuiteInfo
 
@@ -50,6 +50,7 @@ def suite_info(
         gradients=None if declared.gradients is True else list(declared.with_gradients),
         when_lowered=checker.evidence.when_only_lowered,
         accepts_lowered=checker.settings.require == LOWERED,
+        kernel_unchecked=checker.evidence.kernel_unchecked,
     )
 
 
@@ -89,6 +90,7 @@ def conclude(
         failed_inputs=[_failed_input(*run) for run in failing],
         thresholds=examined.thresholds,
         notes=examined.notes
+        + list(dict.fromkeys(note for _, verdict in runs for note in verdict.notes))
         + [f"unsupported at {', '.join(dict.fromkeys(refused))}"] * bool(refused),
     )
     if failing:
@@ -151,9 +153,11 @@ def _rounded(ratio: float | None) -> float | None:
 def _although_listed(
     checker: Checker, result: CaseResult, stale: list[KnownFailure], known: Sequence[KnownFailure]
 ) -> CaseResult:
-    # The user cannot edit a built-in's entries, and a newer jax may have fixed its fault.
-    if checker.suite.built_in and untested_jax() and not any(entry in known for entry in stale):
-        return replace(result, reason=f"no longer a known failure on this jax: {stale[0].reason}")
+    # The user cannot edit a built-in's entries, and a newer library may have fixed its fault.
+    newer = checker.suite.built_in and untested_library()
+    if newer and not any(entry in known for entry in stale):
+        reason = f"no longer a known failure on this {newer}: {stale[0].reason}"
+        return replace(result, reason=reason)
     listed = "\n".join(f"  {entry.describe()}: {entry.reason}" for entry in stale)
     message = f"passes, but is listed as a known failure; remove or narrow the entry:\n{listed}"
     result = replace(result, stale_entries=[entry.describe() for entry in stale])
@@ -185,6 +189,8 @@ def _failed(
         )
     said = "\n".join([result.message, *result.statements])
     hint = None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, said)
+    if {"raised", "shape"} & set(its.kinds) and (other := checker.fitting_framework()):
+        hint = advice.wrong_arrays(checker.suite, other)
     return replace(result, hint=hint), smallest
 
 

@@ -29,6 +29,7 @@ FAILURES = {
     "not-refused": "it does not refuse the call",
     "fell-back": "the fused kernel does not do the work",
     "memory": "memory grows faster than the sequence",
+    "changed-input": "it changes an array that it was given",
     "now-passes": "listed as a known failure, but passes",
     PLUGIN_ERROR: "an error in the plugin itself",
 }
@@ -151,6 +152,8 @@ class SuiteInfo:
     when_lowered: str = ""
     """What describes the evidence of a case that only lowers."""
     accepts_lowered: bool = False
+    kernel_unchecked: str = ""
+    """Why this machine cannot check the promised kernel, if it cannot."""
 
     def evidence_of(self, case: CaseResult) -> str:
         return self.when_lowered if case.lowered else self.evidence_description
@@ -232,7 +235,7 @@ class SuiteResult:
         if whole and not (lowers or any(c.vouches for c in self.cases) or self.counts["failed"]):
             return "passed no case"
         unchecked = self.info.backend and all(case.fused is None for case in self.cases)
-        if whole and unchecked and not self.counts["failed"]:
+        if whole and unchecked and not (self.counts["failed"] or self.info.kernel_unchecked):
             return f"promises {self.info.backend} but checked it in no case"
         return None
 

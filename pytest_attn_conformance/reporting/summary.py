@@ -38,6 +38,8 @@ def alert(suite: SuiteResult) -> str | None:
         return f"WARNING: {label} checked no value in {len(suite.lowered)} of its cases"
     if suite.cases and not counts["passed"] and not counts["failed"]:
         return f"WARNING: no case passed in this part of {label}, so it shows nothing to be right"
+    if suite.info.kernel_unchecked:
+        return f"WARNING: {label} promises {suite.info.backend}, and that was not checked"
     return None
 
 
@@ -45,7 +47,11 @@ def facts(suite: SuiteResult) -> list[str]:
     info, cases = suite.info, suite.cases
     lines = [f"evidence: {evidence(suite)}"]
     checked = [case.fused for case in cases if case.fused is not None]
-    if info.backend and not checked:
+    if info.kernel_unchecked:
+        lines.append(
+            f"kernel: {info.backend} is promised, but not checked: {info.kernel_unchecked}"
+        )
+    elif info.backend and not checked:
         lines.append(f"kernel: {info.backend} is promised, but no case checked it")
     elif info.backend:
         does = "is called" if suite.lowered else "did the work"

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import pytest
 
 from pytest_attn_conformance.checking.expected import expected_of
-from pytest_attn_conformance.collection import start
 from pytest_attn_conformance.contract.executor import Observation, blaming_the_function
 from pytest_attn_conformance.contract.precision import Precision
 from pytest_attn_conformance.errors import Unsupported
+from pytest_attn_conformance.executors.jax import framework
 
 CASES = ("core[default]", "masks[causal]", "edges[high-logits]")
 KERNELS_FAULT = ("wrong", "raises")
@@ -115,7 +115,7 @@ class Scenario:
 
     def run(self, host, monkeypatch):
         executor = lambda function, evidence, *_: Scripted(evidence, self.events)  # noqa: E731
-        monkeypatch.setattr(start, "JaxExecutor", executor)
+        monkeypatch.setattr(framework, "JaxExecutor", executor)
         host.pytester.makeconftest(CONFTEST.format(**vars(self)))
         host.pytester.makepyfile(test_host=f"def test_own(): assert not {self.own_test_fails}")
         entry = '[[known]]\nsuite = "attention[kernels:right]"\ncase = "{}"\nreason = "r"\n'

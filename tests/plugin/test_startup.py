@@ -52,4 +52,4 @@ def test_a_jax_that_does_not_import_gets_one_line(host):
     host.pytester.makepyfile(jax="raise RuntimeError('jaxlib is too new')")
     result = host.suite("right")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    result.stderr.fnmatch_lines(["ERROR: importing jax failed: RuntimeError: jaxlib is too new"])
+    result.stderr.fnmatch_lines(["ERROR: *importing * failed: RuntimeError: jaxlib is too new"])

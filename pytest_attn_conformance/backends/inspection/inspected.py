@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,28 +10,14 @@ import numpy as np
 
 from ...targets import Evidence, is_custom, kernel_label
 from .. import compilers
+from ..calls import MATERIAL, NOT_IN_HLO, NOT_RUN, UNUSED, FusedCall, KernelReport, changes, listed
 from ..jaxprs import as_function, equations
 from ..simulation import questions, rules, stand_ins
 from ..simulation.custom_call import left_open
 from . import hlo, probes
 from .foreign import Foreign
-from .sites import NOT_IN_HLO, NOT_RUN, UNUSED, FusedCall, instrument
+from .sites import instrument
 from .swallowed import swallowed_exceptions
-
-# A probe moves a kernel's results by about their own size. Outputs that move by less than this
-# share of theirs took only rounding errors from it, as in `fused + stop_gradient(plain - fused)`.
-_MATERIAL = 0.1
-_MOST_LINES = 8
-
-
-@dataclass(frozen=True)
-class KernelReport:
-    ok: bool
-    explanation: str
-    calls: tuple[FusedCall, ...]
-
-    def __str__(self) -> str:
-        return self.explanation
 
 
 def _as_floats(tree: Any) -> Iterator[np.ndarray]:
@@ -41,14 +27,7 @@ def _as_floats(tree: Any) -> Iterator[np.ndarray]:
 
 
 def distances(before: Any, after: Any) -> list[float]:
-    """For each array, its largest change as a share of the size of its elements."""
-    shares = []
-    for a, b in zip(_as_floats(before), _as_floats(after), strict=True):
-        finite = np.isfinite(a) & np.isfinite(b)
-        change = np.abs(a[finite] - b[finite]).max(initial=0)
-        size = np.quantile(np.abs(a[finite]), 0.95) if change else 1
-        shares.append(float(change / size) if size else np.inf)
-    return shares
+    return changes(_as_floats(before), _as_floats(after))
 
 
 def jit(fn: Callable[..., Any]) -> Any:
@@ -132,10 +111,7 @@ class Inspected:
         return tuple(calls)
 
     def explain(self, ok: bool, summary: list[str], calls: tuple[FusedCall, ...]) -> KernelReport:
-        worst_first = sorted(calls, key=lambda call: call.used)
-        lines = list(dict.fromkeys(map(str, worst_first)))
-        if len(lines) > _MOST_LINES:
-            lines[_MOST_LINES - 1 :] = [f"and {len(lines) - _MOST_LINES + 1} more call sites"]
+        lines = listed(calls)
         if not ok and is_custom(self.evidence.backend):
             lines.append(self._other_custom_calls())
         if not ok:
@@ -186,7 +162,7 @@ class Inspected:
             missed = [
                 label
                 for label, part in parts.items()
-                if not on or max(distances(outputs[part], spoiled[part]), default=0) < _MATERIAL
+                if not on or max(distances(outputs[part], spoiled[part]), default=0) < MATERIAL
             ]
             if missed:
                 faults.append(f"no {direction} {kernel} kernel computes {' or '.join(missed)}")

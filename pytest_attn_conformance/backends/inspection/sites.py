@@ -11,59 +11,14 @@ import jax
 
 from ...frames import PACKAGE, is_ours
 from ...targets import Evidence, is_custom
+from ..calls import INTERPRETED, USED, FusedCall
 from ..jaxprs import equations, map_nested, with_equations, within
 from ..simulation.interpreters import kernel_name
 from . import hlo, probes
 from .foreign import PALLAS, Foreign, as_one_call
 
-USED = "used"
-UNUSED = "computed, but no result depends on it"
-CANCELLED = "computed, but subtracted again"
-NOT_RUN = "not run"
-INTERPRETED = "interpreted, so no kernel is launched"
-NOT_IN_HLO = "missing from the HLO"
-UNDECIDED = "undecided: pass arrays, not shapes, to see whether it runs"
-
 _CUDNN = re.compile(r"(dot_product_attention(?:_fp8)?|rnn)_(fwd|bwd)(?:_wrapper)?")
 _JAX = os.path.dirname(jax.__file__) + os.sep
-
-
-@dataclass(frozen=True)
-class FusedCall:
-    """One place in a program that calls a fused kernel.
-
-    Attributes:
-        backend: "cudnn", "splash", "pallas", or the custom call's name that was asked for.
-        kernel: "cuDNN attention", "cuDNN LSTM", or the name of the Pallas kernel or custom call.
-        direction: "forward" or "backward".
-        source: The user's line that led to the call.
-        control_flow: What encloses it, outermost first, such as ("scan of 12", "remat").
-        recomputed: Whether it repeats a forward call for the backward pass, under remat.
-        runs: How often one execution ran it. Without values, the product of the scans' lengths.
-        status: "used", or why the call does not count.
-    """
-
-    backend: str
-    kernel: str
-    direction: str
-    source: str
-    control_flow: tuple[str, ...] = ()
-    recomputed: bool = False
-    runs: int = 1
-    status: str = USED
-
-    @property
-    def used(self) -> bool:
-        return self.status == USED
-
-    def belongs_to(self, backend: str | None) -> bool:
-        return backend in (None, self.backend) or (backend, self.backend) == ("pallas", "splash")
-
-    def __str__(self) -> str:
-        way = "forward again" if self.recomputed else self.direction
-        inside = f", in {' > '.join(self.control_flow)}" if self.control_flow else ""
-        runs = f", {self.runs} runs" if self.runs > 1 else ""
-        return f"{self.kernel}, {way}, at {self.source}{inside}{runs}: {self.status}"
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 
 from ...targets import kernel_label
+from ..calls import CANCELLED, NOT_RUN, UNDECIDED, UNUSED, FusedCall
 from . import probes
 from .dataflow import Dataflow
 from .inspected import Inspected, distances
-from .sites import CANCELLED, NOT_RUN, UNDECIDED, UNUSED, FusedCall, Site, is_differentiated
+from .sites import Site, is_differentiated
 
 # The second strength shows through noise, and through an update that is rounded to little.
 _STRENGTHS = (1, 256)

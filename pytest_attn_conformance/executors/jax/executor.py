@@ -73,7 +73,7 @@ class JaxProgram:
 
 
 class JaxExecutor:
-    differentiates = True
+    differentiates = traces = True
 
     def __init__(
         self,

@@ -1,0 +1,88 @@
+"""PyTorch's `scaled_dot_product_attention` and `nn.LSTM`, with their known faults."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from pytest_attn_conformance import attention_impl, lstm_impl
+
+
+@attention_impl(
+    framework="torch",
+    layout="BNTH",
+    value_dim=True,
+    strict=["empty-rows", "vmap"],
+    backend="flash",
+    # PyTorch's rules on the CPU. Every other call takes its math path, in silence.
+    fused_when="!bias+!mask-3d+!dropout+!value-dim+!strides-last+!unbatched",
+    unsupported=["bias+mask", "causal+bias|mask"],
+)
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+    dropout_rate: float = 0.0,
+) -> Tensor:
+    return scaled_dot_product_attention(
+        query,
+        key,
+        value,
+        attn_mask=mask if bias is None else bias,
+        dropout_p=dropout_rate,
+        is_causal=is_causal,
+        scale=scale,
+        enable_gqa=query.shape[-3] != key.shape[-3],
+    )
+
+
+@lstm_impl(
+    framework="torch",
+    stacked=True,
+    backend="onednn",
+    fused_when="!lengths+!float16",
+    unsupported=["zero-length"],  # It cannot be packed.
+)
+def lstm(
+    x: Tensor,
+    h0: Tensor,
+    c0: Tensor,
+    kernel: Any,
+    recurrent_kernel: Any,
+    bias: Any,
+    *,
+    seq_lengths: Tensor | None = None,
+    bidirectional: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    if h0.ndim == 2:
+        weights = [kernel], [recurrent_kernel], [bias]
+        y, h_n, c_n = lstm(x, h0[None], c0[None], *weights, seq_lengths=seq_lengths)
+        return y, h_n[0], c_n[0]
+
+    layers = len(h0) // (1 + bidirectional)
+    module = torch.nn.LSTM(
+        x.shape[-1],
+        h0.shape[-1],
+        layers,
+        batch_first=True,
+        bidirectional=bidirectional,
+        device="meta",
+    )
+    # Its gates are the contract's. Its matrices are transposed, and it adds two biases.
+    cells = zip(kernel, recurrent_kernel, bias, strict=True)
+    values = [w for k, r, b in cells for w in (k.T, r.T, b, torch.zeros_like(b))]
+    parameters = dict(zip(module.state_dict(), (w.contiguous() for w in values), strict=True))
+    steps: Any = x
+    if seq_lengths is not None:
+        steps = pack_padded_sequence(x, seq_lengths.cpu(), batch_first=True, enforce_sorted=False)
+    y, (h_n, c_n) = torch.func.functional_call(module, parameters, (steps, (h0, c0)))
+    if seq_lengths is not None:
+        y, _ = pad_packed_sequence(y, batch_first=True, total_length=x.shape[1])
+    return y, h_n, c_n

@@ -1,0 +1,1 @@
+"""PyTorch's devices, its kernel check, and Triton's interpreter."""

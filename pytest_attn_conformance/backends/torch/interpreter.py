@@ -1,0 +1,75 @@
+"""With no GPU, Triton kernels run in Triton's interpreter, except where that is wrong.
+
+TRITON_INTERPRET would have to be set before the kernels are defined, and for the whole process. So
+launches are redirected instead, only while a case runs.
+"""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from math import prod
+from typing import Any
+from unittest.mock import patch
+
+from ...errors import NotModelled, SetupError
+
+NOTE = "Triton's interpreter ran its kernels, with the first of any autotuned configurations"
+MOST_PROGRAMS = 1024
+"""In one launch. Each takes some milliseconds."""
+_BFLOAT16 = "Triton's interpreter computes wrongly in bfloat16"
+
+
+@contextmanager
+def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list[Any]]:
+    """Gives the kernels that were launched. Without `launch`, they are only listed."""
+    launches: list[Any] = []
+    if not (on_the_cpu and "triton" in sys.modules):
+        yield launches
+        return
+    jit, autotuner, interpreter = (
+        importlib.import_module(f"triton.runtime.{name}")
+        for name in ("jit", "autotuner", "interpreter")
+    )
+    interpreted, builder = interpreter.InterpretedFunction, interpreter.InterpreterBuilder
+    really_run, set_grid, create_dot = interpreted.run, builder.set_grid_dim, builder.create_dot
+
+    def run(kernel: Any, *args: Any, **kwargs: Any) -> None:
+        launches.append(kernel)
+        if not launch:
+            return
+        if not allowed:
+            raise SetupError("device evidence is required, but no GPU can run its Triton kernel")
+        if any("bfloat16" in str(getattr(x, "dtype", "")) for x in (*args, *kwargs.values())):
+            raise NotModelled(_BFLOAT16)
+        try:
+            really_run(interpreted(kernel.fn), *args, **kwargs)
+        except interpreter.InterpreterError as error:
+            cause: Any = error
+            while isinstance(cause, interpreter.InterpreterError):
+                cause = cause.__cause__
+            raise cause or error from None
+
+    def checked_grid(self: Any, *grid: int) -> None:
+        if prod(grid) > MOST_PROGRAMS:
+            raise NotModelled(
+                f"Triton's interpreter gets grids of at most {MOST_PROGRAMS} programs"
+            )
+        set_grid(self, *grid)
+
+    def checked_dot(self: Any, a: Any, b: Any, *others: Any) -> Any:
+        if a.dtype.is_bf16() or b.dtype.is_bf16():
+            raise NotModelled(_BFLOAT16)
+        return create_dot(self, a, b, *others)
+
+    with ExitStack() as stack:
+        for owner, name, replacement in (
+            (jit.JITFunction, "run", run),
+            (jit.JITFunction, "__call__", lambda self, *a, **k: interpreted(self.fn)(*a, **k)),
+            (interpreted, "run", run),
+            (builder, "set_grid_dim", checked_grid),
+            (builder, "create_dot", checked_dot),
+            (autotuner.Autotuner, "_bench", lambda *args, **kwargs: [0.0] * 3),
+        ):
+            stack.enter_context(patch.object(owner, name, replacement))
+        yield launches

@@ -1,0 +1,85 @@
+"""The proof that one of PyTorch's fused kernels computes a case's results."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ...targets import kernel_label
+from ..calls import MATERIAL, UNUSED, FusedCall, KernelReport, changes, listed
+from .probes import probing
+
+_SDPA = {
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+}
+
+
+def check(
+    run: Callable[[], Sequence[Mapping[str, np.ndarray]]],
+    backend: str,
+    forward: Mapping[str, int],
+    backward: Mapping[str, int],
+) -> KernelReport:
+    """Whether each labelled part of what `run()` gives comes from a kernel of that direction."""
+    kernel = kernel_label(backend)
+    with probing() as executions:
+        outputs = run()
+    calls, faults = [execution.call for execution in executions], []
+    for direction, parts in (("forward", forward), ("backward", backward)):
+        on = [call for call in calls if (call.backend, call.direction) == (backend, direction)]
+        missed = list(parts)
+        if on and parts:
+            with probing(lambda _, call: call in on):  # noqa: B023
+                spoiled = run()
+            moved = {
+                label: max(changes(_floats(outputs[part]), _floats(spoiled[part])))
+                for label, part in parts.items()
+            }
+            missed = [label for label in parts if moved[label] < MATERIAL]
+        if missed:
+            faults.append(f"no {direction} {kernel} kernel computes {' or '.join(missed)}")
+        if missed == list(parts):
+            calls = [replace(call, status=UNUSED) if call in on else call for call in calls]
+    if not any(call.backend == backend for call in calls):
+        faults = [f"it makes no call of a {kernel} kernel"]
+    summary = faults or [f"{kernel} computes {', '.join([*forward, *backward])}"]
+    return explain(not faults, summary, calls, run, backend)
+
+
+def explain(
+    ok: bool, summary: list[str], calls: Iterable[FusedCall], run: Callable[[], Any], backend: str
+) -> KernelReport:
+    sites = by_site(calls)
+    # Another backend's kernel is part of the explanation, but does not count.
+    lines = [*listed(sites), *(() if ok else _reasons(run, backend))]
+    own = tuple(call for call in sites if call.backend == backend)
+    return KernelReport(ok, "\n".join([*summary, *(f"  {line}" for line in lines)]), own)
+
+
+def by_site(calls: Iterable[FusedCall]) -> list[FusedCall]:
+    return [replace(call, runs=runs) for call, runs in Counter(calls).items()]
+
+
+def _reasons(run: Callable[[], Any], backend: str) -> list[str]:
+    """Allowed only this backend, PyTorch warns of each reason that it has against it."""
+    if backend not in _SDPA:
+        return []
+    with warnings.catch_warnings(record=True) as caught, sdpa_kernel(_SDPA[backend]):
+        warnings.simplefilter("always")
+        with suppress(Exception):
+            run()
+    texts = [str(warning.message) for warning in caught if "sdp_utils" in str(warning.message)]
+    reasons = (text.partition(" (Triggered internally")[0] for text in texts)
+    told = (text for text in reasons if not text.endswith(("because:", "runtime disabled.")))
+    return [f"PyTorch says: {text}" for text in dict.fromkeys(told)]
+
+
+def _floats(arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    return (x.astype(np.float64) for x in arrays.values())

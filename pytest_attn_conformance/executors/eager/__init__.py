@@ -1,0 +1,1 @@
+"""What the frameworks share whose functions simply run: PyTorch and NumPy."""

@@ -1,0 +1,43 @@
+"""The parts of an executor that a function with no tracing and no lowering has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NoReturn
+
+from ...contract.executor import Branches
+from ...contract.workload import Workload
+from ...targets import Evidence
+from .. import branches
+
+
+class EagerExecutor(ABC):
+    traces = False
+    plumbing: tuple[str, ...] = ()
+    """The packages whose branches are no thresholds of the function's."""
+
+    def __init__(self, function: Callable[..., object], evidence: Evidence) -> None:
+        self.function, self.evidence = function, evidence
+
+    @abstractmethod
+    def rehearse(self, workload: Workload) -> None:
+        """Take the function through its Python code. No result is wanted."""
+
+    def branches(self, workload: Workload) -> Branches | None:
+        return branches.record(
+            lambda: self.rehearse(workload), lambda module: module.split(".")[0] in self.plumbing
+        )
+
+    def lower(self, workload: Workload, check_kernel: bool) -> NoReturn:
+        raise AssertionError("what cannot run here is unsupported, since nothing is lowered")
+
+    def temporary_bytes(self, workload: Workload) -> NoReturn:
+        raise AssertionError("no memory case is planned")
+
+    def forget_traces(self) -> None:  # noqa: B027
+        """There are none."""
+
+    def device_works(self) -> bool:
+        return True
+
+    def release(self) -> None:  # noqa: B027
+        """Nothing is kept."""

@@ -1,0 +1,1 @@
+"""Runs a forward-only function of NumPy arrays."""

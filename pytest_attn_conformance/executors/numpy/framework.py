@@ -1,0 +1,81 @@
+"""NumPy as a framework: any forward-only callable, such as an ONNX Runtime session."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...contract.declaration import Declaration
+from ...contract.executor import Executor, Observation, blaming_the_function
+from ...contract.framework import Framework, Request
+from ...contract.operator import Expected, Operator
+from ...contract.workload import Workload
+from ...errors import SetupError
+from ...planning.axes import Space
+from ...targets import TARGETS, Evidence
+from .. import script
+from ..eager.executor import EagerExecutor
+from ..eager.space import STATEFUL, adapted
+from . import calls
+
+_RUN = """\
+    call = lambda arrays: invoke(FUNCTION, arrays, OPTIONS, CONVENTION)
+    plain, differentiated, gradients = observe(call, SPEC, arrays, decoy), {}, {}"""
+
+
+@dataclass(frozen=True)
+class NumpyProgram:
+    function: Callable[..., Any]
+    matmul_roundoff = 0.0
+    slow = False
+
+    def run(self, workload: Workload) -> Observation:
+        (one,), invoke = workload.calls, workload.operator.invoke
+        call = partial(invoke, self.function, options=one.options, convention=workload.convention)
+        # The hard inputs overflow on purpose, and the results say whether that matters.
+        with blaming_the_function("running"), np.errstate(all="ignore"):
+            return Observation(calls.observe(call, workload.transform_spec, one.arrays, one.decoy))
+
+    def kernel_use(self, workload: Workload) -> NoReturn:
+        raise AssertionError("no kernel is promised")
+
+
+class NumpyExecutor(EagerExecutor):
+    differentiates = False
+    plumbing = ("onnx", "onnxruntime", "google", "scipy")
+
+    def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> NumpyProgram:
+        return NumpyProgram(self.function)
+
+    def rehearse(self, workload: Workload) -> None:
+        NumpyProgram(self.function).run(workload)
+
+    def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
+        return script.write(workload, expected, function, [calls], _RUN)
+
+
+def _adapt(operator: Operator, declaration: Declaration) -> Operator:
+    if declaration.gradients not in (True, False):
+        raise SetupError('framework="numpy" is checked forward only, so it takes no gradients=')
+    for reading in {"jvp", "vmap"} & set(declaration.strict):
+        raise SetupError(f'framework="numpy" has no {reading}, so strict cannot name it')
+
+    def extend(space: Space) -> Space:
+        return space.with_axis("transform", values=("eager", *STATEFUL), rare=(), sized=())
+
+    return adapted(operator, declaration, extend, lambda case: {"swapped": operator.swapped})
+
+
+def start(request: Request) -> Executor:
+    if request.backend:
+        raise SetupError(
+            f'no kernel can be seen inside a function of framework="numpy", so {request.backend} '
+            "cannot be checked"
+        )
+    evidence = Evidence("device", None, TARGETS["cpu"], f"CPU, numpy {np.__version__}")
+    return NumpyExecutor(request.function, evidence)
+
+
+FRAMEWORK = Framework(simulates=False, adapt=_adapt, differentiates=False)

@@ -1,0 +1,94 @@
+"""The ways to call a function that only PyTorch has. docs/pytorch.md explains each value."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...contract.declaration import Declaration
+from ...contract.operator import Call, Operator
+from ...planning.axes import Axis, Case, Space, Tier
+from ..eager.space import STATEFUL, adapted
+
+HALF = "bfloat16|float16"
+TRAINING = ("checkpoint", "some-gradients", "second-backward")
+PAIRED = ("eager", *STATEFUL, *TRAINING, "autocast", "autocast-float32")
+RARE = ("checkpoint-reentrant", "compile", "compile-dynamic")
+
+AXES = (
+    Axis(
+        "strides",
+        "transforms",
+        (
+            *("contiguous", "strides-permuted", "strides-sliced", "strides-mixed"),
+            *("strides-expanded", "strides-last", "strides-last-transposed"),
+        ),
+    ),
+    Axis(
+        "cotangent",
+        "transforms",
+        (
+            *("plain-cotangent", "cotangent-permuted", "cotangent-sliced"),
+            *("cotangent-expanded", "cotangent-last"),
+        ),
+    ),
+    # Inference comes first, so that what it leaves in a cache meets the training call.
+    Axis("grad_mode", "transforms", ("inference-mode", "no-grad", "grad-enabled")),
+    Axis("allocation", "transforms", ("filled-memory", "unfilled-memory")),
+)
+UNEVEN = "?strides-mixed+?cotangent-permuted"
+NAMED = (
+    "checkpoint-reentrant",
+    "strides-sliced+?square",  # Only here do query, key and value share one buffer.
+    "refilled+?mask-full|mask-right+?kv-lengths",
+    "compile",
+    f"compile-dynamic+?{HALF}+?causal|lengths+?gqa+?strides-permuted",
+)
+FORBIDDEN = (
+    "autocast+float32|bias-float32",  # Autocast may round a float32 bias.
+    "refilled+strides-expanded",  # An expanded tensor cannot be written to.
+    "vmap+strides|cotangent|dropout",
+)
+
+
+def adapt(operator: Operator, declaration: Declaration) -> Operator:
+    trains = bool(declaration.with_gradients)
+    unclaimed = {
+        "vmap": "vmap" not in declaration.strict,
+        "|".join([*TRAINING, "cotangent"]): not trains,
+        "autocast-float32": not trains or "float32" not in declaration.dtypes,
+        "strides-expanded": not operator.repeats,
+    }
+    large = tuple(f"{recipe}+{UNEVEN}" for recipe in operator.tuned)
+
+    def extend(space: Space) -> Space:
+        own = next(axis for axis in space.axes if axis.name == "transform")
+        paired = [value for value in own.values if value.startswith("vmap")]
+        rare = [value for value in own.rare if value.startswith(("vmap", "jvp"))]
+        space = space.with_axis(
+            "transform", values=(*PAIRED, *paired), rare=(*RARE, *rare), sized=()
+        )
+        return replace(
+            space,
+            tiers=(*space.tiers, Tier(AXES, {"transforms": NAMED, "edges": large})),
+            forbidden=(*space.forbidden, *FORBIDDEN),
+            stand_ins={**space.stand_ins, "remat": "checkpoint"},
+            always=(*space.always, large[0], NAMED[2]),
+        )
+
+    def manner(case: Case) -> dict[str, Any]:
+        own = {axis.name: case[axis.name] for axis in AXES}
+        return {**own, "dtype": case["dtype"], "swapped": operator.swapped}
+
+    eager = adapted(operator, declaration, extend, manner)
+
+    def call(case: Case, *others: Any) -> Call:
+        made = eager.call(case, *others)
+        if not case.has("cotangent-expanded"):
+            return made
+        # As after a sum. Whole rows must still be zero where nothing may flow back.
+        rows = {n: np.repeat(x[..., :1], x.shape[-1], -1) for n, x in made.cotangents.items()}
+        return replace(made, cotangents=rows)
+
+    left_out = [pattern for pattern, applies in unclaimed.items() if applies]
+    return replace(eager, narrow=lambda d: eager.narrow(d).without(left_out), call=call)

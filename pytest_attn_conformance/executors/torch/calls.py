@@ -1,0 +1,197 @@
+"""A workload's calls of a PyTorch function. It is pasted into scripts, so it stands alone."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.autograd.forward_ad
+import torch.utils.checkpoint
+
+from ...contract.result_types import WrongResult, require_type
+from .tensors import Given, to_array, to_tensor
+
+Arrays = Mapping[str, np.ndarray]
+Tensors = dict[str, Any]
+_MODES = {
+    "inference-mode": torch.inference_mode,
+    "no-grad": torch.no_grad,
+    "grad-enabled": torch.enable_grad,
+}
+
+
+def compiled(function: Callable[..., Any], spec: Mapping[str, Any]) -> Callable[..., Any]:
+    if not spec["transform"].startswith("compile"):
+        return function
+    return torch.compile(function, dynamic=spec["transform"] == "compile-dynamic")
+
+
+@dataclass(frozen=True)
+class Calls:
+    call: Callable[[Tensors], Tensors]
+    spec: Mapping[str, Any]
+    arrays: Arrays
+    cotangents: Arrays
+    decoy: Arrays
+    device: str
+
+    def observe(self) -> tuple[Arrays, Arrays, Arrays]:
+        """The plain call's results, the differentiated call's, and the gradients."""
+        wanted, transform = self.spec["differentiable"], self.spec["transform"]
+        with self._isolated():
+            with _MODES[self.spec["grad_mode"]]():
+                parameters = wanted if self.spec["grad_mode"] == "no-grad" else ()
+                plain = self._read(self._forward(parameters)[1])
+            if not wanted:
+                return plain, {}, {}
+            gradients: Tensors = {}
+            for some in [[name] for name in wanted] if transform == "some-gradients" else [wanted]:
+                results, found = (self._mapped if transform == "vmap-grad" else self._trained)(some)
+                gradients |= found
+            derivatives = {f"d{n}": self._narrowed(x, n) for n, x in gradients.items()}
+            if transform == "jvp":
+                derivatives["jvp"] = self._along(gradients)
+            return plain, self._read(results), {n: to_array(x) for n, x in derivatives.items()}
+
+    @contextmanager
+    def _isolated(self) -> Iterator[None]:
+        """In deterministic mode `torch.empty` is full of NaN, so what stays unwritten shows."""
+        before = torch.get_deterministic_debug_mode()
+        torch.set_deterministic_debug_mode(int(self.spec["allocation"] == "filled-memory"))
+        gpus = [torch.cuda.current_device()] if self.device == "cuda" else []
+        try:
+            with torch.random.fork_rng(gpus), torch.enable_grad(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "(?i).*(deterministic|the batching rule for)")
+                yield
+        finally:
+            torch.set_deterministic_debug_mode(before)
+
+    def _tensors(self, arrays: Arrays) -> Tensors:
+        tensors = {n: to_tensor(x) for n, x in arrays.items() if n not in self.spec["seeds"]}
+        if self.spec["transform"] == "autocast-float32":
+            tensors |= {name: x.float() for name, x in tensors.items() if x.is_floating_point()}
+        return {name: x.to(self.device) for name, x in tensors.items()}
+
+    def _given(self, arrays: Arrays, wanted: Collection[str]) -> Given:
+        layout = self.spec["strides"].removeprefix("strides-")
+        given = Given(self._tensors(arrays), layout, self.spec["swapped"])
+        for name in wanted:
+            given.tensors[name].requires_grad_()
+        return given
+
+    def _forward(self, wanted: Collection[str]) -> tuple[Given, Tensors]:
+        def other_call() -> Given:
+            other = self._given(self.decoy, wanted)
+            results = self._called(other.tensors, self.decoy)
+            if wanted and torch.is_grad_enabled():
+                self._backward(other, results, wanted)
+            return other
+
+        if self.spec["transform"] == "refilled":
+            given = other_call()
+            given.refill(self._tensors(self.arrays))
+        else:
+            given = self._given(self.arrays, wanted)
+        results = self._called(given.tensors, self.arrays)
+        if self.spec["transform"] == "interleaved":
+            other_call()
+        given.require_unchanged("the call", writable=self.spec["results"])
+        return given, results
+
+    def _called(self, tensors: Tensors, arrays: Arrays) -> Tensors:
+        transform, call = self.spec["transform"], self._checked
+        for name in self.spec["seeds"]:
+            torch.manual_seed(int(arrays[name]))
+        for _ in self.spec["mapped_shape"]:
+            call = torch.func.vmap(call, in_dims=(self.spec["in_axes"],))
+        if transform.startswith("autocast"):
+            with torch.autocast(self.device, getattr(torch, self.spec["dtype"])):
+                return call(tensors)
+        if not transform.startswith("checkpoint") or not self._trains(tensors):
+            return call(tensors)
+
+        def flat(*values: Any) -> tuple[Any, ...]:
+            return tuple(call(dict(zip(tensors, values, strict=True))).values())
+
+        reentrant = transform == "checkpoint-reentrant"
+        values = torch.utils.checkpoint.checkpoint(flat, *tensors.values(), use_reentrant=reentrant)
+        return dict(zip(self.spec["results"], values, strict=True))
+
+    def _trains(self, tensors: Tensors) -> bool:
+        return torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())
+
+    def _checked(self, tensors: Tensors) -> Tensors:
+        results = self.call(tensors)
+        for name, (shape, dtypes) in self.spec["results"].items():
+            x = results[name]
+            if hasattr(x, "shape") and not isinstance(x, torch.Tensor):
+                raise WrongResult("shape", f"{name} is a {type(x).__name__}, want a torch tensor")
+            wide = ["float32"] * self.spec["transform"].startswith("autocast")
+            require_type(name, x, tuple(shape), [*dict.fromkeys([*dtypes, *wide])])
+        return {name: results[name] for name in self.spec["results"]}
+
+    def _trained(self, wanted: Collection[str]) -> tuple[Tensors, Tensors]:
+        given, results = self._forward(wanted)
+        if self.spec["transform"] == "second-backward":
+            self._backward(given, results, wanted, again=True)
+        return results, self._backward(given, results, wanted)
+
+    def _backward(
+        self, given: Given, results: Tensors, wanted: Collection[str], again: bool = False
+    ) -> Tensors:
+        layout = self.spec["cotangent"].removeprefix("cotangent-")
+        layout = {"expanded": "expanded-last"}.get(layout, layout)
+        tensors = {n: x.to(results[n].dtype) for n, x in self._tensors(self.cotangents).items()}
+        cotangents = Given(tensors, layout, self.spec["swapped"])
+        # A result may not depend on one array alone. If it depends on none, torch is to say so.
+        names = [name for name in tensors if results[name].requires_grad]
+        if names := names or list(tensors) * (self.spec["transform"] != "some-gradients"):
+            outputs, flowing = ([x[n] for n in names] for x in (results, cotangents.tensors))
+            torch.autograd.backward(outputs, flowing, retain_graph=again)
+        cotangents.require_unchanged("the backward pass", of="the cotangent of ")
+        given.require_unchanged("the backward pass")
+        gradients = {}
+        for name in wanted:
+            x = given.tensors[name]
+            gradients[name], x.grad = torch.zeros_like(x) if x.grad is None else x.grad, None
+        return gradients
+
+    def _mapped(self, wanted: Collection[str]) -> tuple[Tensors, Tensors]:
+        def one(tensors: Tensors, cotangents: Tensors) -> tuple[Tensors, Tensors]:
+            def split(floats: Tensors) -> tuple[Tensors, Tensors]:
+                results = self._checked({**tensors, **floats})
+                return {name: results[name] for name in cotangents}, results
+
+            floats = {name: tensors[name] for name in wanted}
+            _, backward, results = torch.func.vjp(split, floats, has_aux=True)
+            return results, backward(cotangents)[0]
+
+        tensors = self._given(self.arrays, ()).tensors
+        mapped = torch.func.vmap(one, in_dims=(self.spec["in_axes"], 0))
+        return mapped(tensors, self._tensors(self.cotangents))
+
+    def _along(self, gradients: Tensors) -> torch.Tensor:
+        """Along the gradient, the tangent's product with the cotangent is the squared norm."""
+        forward_ad, tensors = torch.autograd.forward_ad, self._given(self.arrays, ()).tensors
+        with forward_ad.dual_level():
+            duals = {name: forward_ad.make_dual(tensors[name], x) for name, x in gradients.items()}
+            results = self._called(tensors | duals, self.arrays)
+            products = [
+                (tangent.float() * x.float()).sum()
+                for name, x in self._tensors(self.cotangents).items()
+                if (tangent := forward_ad.unpack_dual(results[name]).tangent) is not None
+            ]
+        return sum(products, torch.zeros((), device=self.device))
+
+    def _narrowed(self, x: torch.Tensor, name: str) -> torch.Tensor:
+        """Under autocast, float32 stands for the case's dtype."""
+        dtypes = self.spec["results"][name][1] if name in self.spec["results"] else ()
+        if self.spec["transform"].startswith("autocast") and "float32" not in dtypes:
+            return x.to(getattr(torch, self.spec["dtype"])) if x.dtype == torch.float32 else x
+        return x
+
+    def _read(self, results: Tensors) -> Arrays:
+        return {name: to_array(self._narrowed(x, name)) for name, x in results.items()}

@@ -1,0 +1,140 @@
+"""Runs a PyTorch function on the CPU or the attached GPU."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...backends.torch import interpreter, proof
+from ...contract.executor import KernelUse, Observation, Raised, blaming_the_function
+from ...contract.operator import Arrays, Expected
+from ...contract.workload import Workload
+from ...errors import Unsupported
+from ...targets import Evidence
+from .. import script
+from ..eager.executor import EagerExecutor
+from . import calls, tensors
+
+RECOMPILES = 100_000
+"""Past its limit, a function that compiles itself would run eagerly, and pass for itself."""
+_NEEDS_CUDA = re.compile(
+    r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
+    r"|with arguments from the 'CPU' backend|No available kernel|No viable backend"
+)
+_RUN = """\
+    function = compiled(FUNCTION, SPEC)
+    call = lambda tensors: invoke(function, tensors, OPTIONS, CONVENTION)
+    calls = Calls(call, SPEC, arrays, cotangents, decoy, DEVICE)
+    plain, differentiated, gradients = calls.observe()"""
+_INTERPRETING = 'import os\n\nos.environ["TRITON_INTERPRET"] = "1"  # No GPU ran this.\n'
+
+
+@dataclass(frozen=True)
+class TorchProgram:
+    function: Callable[..., Any]
+    evidence: Evidence
+    may_interpret: bool
+    matmul_roundoff = 0.0
+    slow = False
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.evidence.computed_on == "gpu" else "cpu"
+
+    def run(self, workload: Workload) -> Observation:
+        with self.interpreting() as launches:
+            observed = self.observe(workload)
+        return Observation(*observed, notes=[interpreter.NOTE] * bool(launches))
+
+    def kernel_use(self, workload: Workload) -> KernelUse:
+        forward, backward = {"the plain call": 0}, {}
+        if workload.differentiable:
+            forward["the differentiated call"], backward["the gradients"] = 1, 2
+        assert self.evidence.backend
+        with self.interpreting():
+            run = partial(self.observe, workload)
+            report = proof.check(run, self.evidence.backend, forward, backward)
+        return KernelUse(report.ok, report.explanation)
+
+    def interpreting(self, launch: bool = True) -> Any:
+        return interpreter.interpreting(self.device == "cpu", self.may_interpret, launch)
+
+    def observe(self, workload: Workload) -> tuple[Arrays, Arrays, Arrays]:
+        one, invoke = workload.calls[0], workload.operator.invoke
+        call = partial(invoke, self.function, options=one.options, convention=workload.convention)
+        arrays = workload.arrays, workload.cotangents, one.decoy
+        try:
+            with blaming_the_function("running"), _compiling_every_call():
+                return calls.Calls(call, workload.transform_spec, *arrays, self.device).observe()
+        except Raised as error:
+            if self.evidence.level != "device" and _NEEDS_CUDA.search(str(error)):
+                raise Unsupported(f"it needs a GPU: {str(error).splitlines()[0][:200]}") from None
+            if workload.transform.startswith("compile") and "InvalidCxxCompiler" in str(error):
+                raise Unsupported("torch.compile needs a C++ compiler, and finds none") from None
+            raise
+
+
+class TorchExecutor(EagerExecutor):
+    differentiates = True
+    plumbing = ("torch", "triton", "sympy", "einops")
+
+    def __init__(
+        self, function: Callable[..., Any], evidence: Evidence, may_interpret: bool
+    ) -> None:
+        super().__init__(function, evidence)
+        self._eager = TorchProgram(function, evidence, may_interpret)
+        self._compiled: dict[str, TorchProgram] = {}
+
+    def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> TorchProgram:
+        if not workload.transform.startswith("compile"):
+            return self._eager
+        if workload.signature not in self._compiled:
+            if self._launches_triton(workload):
+                raise Unsupported("torch.compile cannot call a Triton kernel without a GPU")
+            torch.compiler.reset()
+            function = calls.compiled(self.function, workload.transform_spec)
+            program = TorchProgram(function, self.evidence, self._eager.may_interpret)
+            self._compiled = {workload.signature: program}
+        return self._compiled[workload.signature]
+
+    def rehearse(self, workload: Workload) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            stack.enter_context(self._eager.interpreting(launch=False))
+            if "torch._dynamo" in sys.modules:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            self._eager.observe(workload)
+
+    def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
+        opening = f"DEVICE = {self._eager.device!r}\n"
+        opening += _INTERPRETING * self._launches_triton(workload)
+        return script.write(workload, expected, function, [tensors, calls], _RUN, opening)
+
+    def device_works(self) -> bool:
+        try:
+            return bool(torch.ones(1, device=self._eager.device) + 1 == 2)
+        except RuntimeError:
+            return False
+
+    def release(self) -> None:
+        self._compiled = {}
+
+    def _launches_triton(self, workload: Workload) -> bool:
+        """Whether the interpreter would run one of its kernels."""
+        with self._eager.interpreting(launch=False) as launches, suppress(Exception):
+            self._eager.observe(workload)  # What it raises is for the real call to report.
+        return bool(launches)
+
+
+@contextmanager
+def _compiling_every_call() -> Iterator[None]:
+    with ExitStack() as stack:
+        if dynamo := sys.modules.get("torch._dynamo"):
+            limits = ("cache_size_limit", "accumulated_cache_size_limit")
+            stack.enter_context(dynamo.config.patch(dict.fromkeys(limits, RECOMPILES)))
+        yield

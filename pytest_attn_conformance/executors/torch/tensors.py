@@ -1,0 +1,116 @@
+"""Arrays as tensors in a memory layout, and back. It is pasted into scripts, so it stands alone."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...contract.result_types import WrongResult
+
+# NumPy knows these only through ml_dtypes, so they cross as integers of the same width.
+_AS_BITS = {"bfloat16": "int16", "float8_e4m3fn": "int8"}
+_MIXED = ("permuted", "sliced", "contiguous")
+
+
+def to_tensor(array: np.ndarray) -> torch.Tensor:
+    name = array.dtype.name
+    return torch.from_numpy(array.copy().view(_AS_BITS.get(name, name))).view(getattr(torch, name))
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    name = str(tensor.dtype).removeprefix("torch.")
+    bits = tensor.detach().view(getattr(torch, _AS_BITS.get(name, name)))
+    return bits.numpy(force=True).copy().view(name)
+
+
+class Given:
+    """Fresh tensors in one layout. It remembers every byte of the memory that they lie in."""
+
+    def __init__(
+        self, tensors: Mapping[str, torch.Tensor], layout: str, swapped: Collection[str]
+    ) -> None:
+        def as_seen(name: str, x: torch.Tensor) -> torch.Tensor:
+            return x.swapaxes(-3, -2) if name in swapped else x
+
+        placed = _laid_out({name: as_seen(name, x) for name, x in tensors.items()}, layout)
+        self.tensors = {name: as_seen(name, x).detach() for name, x in placed.items()}
+        self._remember()
+
+    def _remember(self) -> None:
+        self._before = {n: (_memory(x).clone(), _geometry(x)) for n, x in self.tensors.items()}
+
+    def refill(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        with torch.no_grad():
+            for name, x in self.tensors.items():
+                x.copy_(tensors[name])
+        self._remember()
+
+    def require_unchanged(self, who: str, writable: Collection[str] = (), of: str = "") -> None:
+        """Contents are compared, since a kernel's writes do not move the version counter."""
+        beside = []
+        for name, x in self.tensors.items():
+            before, geometry = self._before[name]
+            if _geometry(x) != geometry:
+                raise WrongResult("changed-input", f"{who} reshapes {of}{name} in place")
+            if torch.equal(_memory(x), before):
+                continue
+            old, new = to_array(before.as_strided(*geometry).view(x.dtype)), to_array(x)
+            if name not in writable and old.tobytes() != new.tobytes():
+                raise WrongResult("changed-input", f"{who} changes {of}{name}")
+            after = _memory(x).clone()
+            for other in (self.tensors[n] for n in self.tensors if n in writable):
+                if _memory(other).data_ptr() == _memory(x).data_ptr():
+                    after.as_strided(*_geometry(other)).copy_(before.as_strided(*_geometry(other)))
+            beside += [name] * (not torch.equal(after, before))
+        if beside:
+            raise WrongResult("changed-input", f"{who} writes to the memory beside {of}{beside[0]}")
+
+
+def _geometry(x: torch.Tensor) -> tuple[Any, ...]:
+    return x.shape, x.stride(), x.storage_offset()
+
+
+def _memory(x: torch.Tensor) -> torch.Tensor:
+    """All of the tensor's storage, as integers, among which NaN equals itself."""
+    dtype = getattr(torch, f"int{8 * x.element_size()}")
+    return torch.tensor([], dtype=dtype, device=x.device).set_(x.untyped_storage())
+
+
+def _laid_out(tensors: Mapping[str, torch.Tensor], layout: str) -> dict[str, torch.Tensor]:
+    placed: dict[str, torch.Tensor] = {}
+    fused: dict[Any, list[str]] = {}
+    for index, (name, x) in enumerate(tensors.items()):
+        how = _MIXED[index % len(_MIXED)] if layout == "mixed" else layout
+        placed[name] = x = x.clone(memory_format=torch.contiguous_format)
+        if x.ndim < 2:
+            continue
+        if how == "permuted" and x.ndim > 2:
+            placed[name] = x.swapaxes(-3, -2).contiguous().swapaxes(-3, -2)
+        elif how == "last-transposed":
+            placed[name] = x.mT.contiguous().mT
+        elif how == "last":
+            placed[name] = _rubbish(x, (*x.shape, 2))[..., 1].copy_(x)
+        elif how.startswith("expanded"):
+            placed[name] = _expanded(x, x.ndim - (how != "expanded-last"))
+        elif how == "sliced":
+            fused.setdefault((x.shape, x.dtype), []).append(name)
+    for (shape, _), names in fused.items():
+        buffer = _rubbish(placed[names[0]], (*shape[:-1], max(len(names), 3), shape[-1]))
+        for slot, name in enumerate(names, -len(names)):
+            placed[name] = buffer[..., slot, :].copy_(placed[name])
+    return placed
+
+
+def _rubbish(like: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """An integer may be an index, so it has to stay within any array."""
+    return like.new_full(shape, float("nan") if like.is_floating_point() else 0)
+
+
+def _expanded(x: torch.Tensor, axes: int) -> torch.Tensor:
+    """A stride of 0 on each of the first axes along which the values repeat."""
+    part = x
+    for axis in range(axes):
+        if torch.equal(part, (first := part.narrow(axis, 0, 1)).expand_as(part)):
+            part = first
+    return part.clone(memory_format=torch.contiguous_format).expand_as(x)
