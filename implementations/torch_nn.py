@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from pytest_attn_conformance import attention_impl, lstm_impl
+from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
 
 
 @attention_impl(
@@ -18,7 +18,33 @@ from pytest_attn_conformance import attention_impl, lstm_impl
     backend="flash",
     # PyTorch's rules on the CPU. Every other call takes its math path, in silence.
     fused_when="!bias+!mask-3d+!dropout+!value-dim+!strides-last+!unbatched",
-    unsupported=["bias+mask", "causal+bias|mask"],
+    unsupported=["bias+mask", "causal+bias|mask"],  # It takes only one of the three.
+    known_failures=[
+        KnownFailure(
+            when="causal+scale-zero|scale-negative",
+            kinds=["not-finite"],
+            reason="a causal call with a scale of 0 or less gives NaN",
+        ),
+        KnownFailure(
+            when="bfloat16|float16+mqa-large|tall-long-33000x6",
+            kinds=["gradient"],
+            reason="the gradients of key and value are summed in half precision",
+        ),
+        KnownFailure(
+            when="bias-1d",
+            kinds=["raised"],
+            match="Dimension out of range",
+            reason="a bias with one axis raises",
+        ),
+        KnownFailure(
+            when="vmap-all|vmap-options+bias+!bias-3d+!unbatched+!value-dim",
+            kinds=["raised"],
+            match="not differentiable with respect to argument 'attn_mask'",
+            reason="under vmap, a mapped bias reaches the kernel that cannot differentiate it",
+        ),
+    ],
+    # Which kernel CUDA takes depends on the GPU. Name one with --attn-backend.
+    on={"gpu": {"backend": "none", "fused_when": None, "known_failures": []}},
 )
 def attention(
     query: Tensor,
@@ -47,8 +73,21 @@ def attention(
     framework="torch",
     stacked=True,
     backend="onednn",
-    fused_when="!lengths+!float16",
+    fused_when="float32+!lengths",  # In half precision it depends on the processor.
     unsupported=["zero-length"],  # It cannot be packed.
+    known_failures=[
+        KnownFailure(
+            when=f"autocast-float32+{dtype}+{equal_lengths}",
+            kinds=["raised"],
+            match="could not create a primitive descriptor",
+            targets=["cpu"],
+            reason="autocast gives oneDNN a dtype that it lacks on this processor",
+        )
+        for dtype in ("float16", "bfloat16")
+        if dtype == "float16" or not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        for equal_lengths in ("!lengths", "one-step|batch-of-one")
+    ],
+    on={"gpu": {"backend": "cudnn", "fused_when": "!bfloat16"}},
 )
 def lstm(
     x: Tensor,

@@ -15,7 +15,9 @@ from .suite import Suite
 from .thresholds import Line, Threshold
 
 MOST_PROGRAMS = 24
-RUN_SHARE = 32
+RUN_SHARE, BRIEF_RUN_SHARE = 16, 256
+"""Of the memory limit, for a function that cannot be traced and so is run at each size. The second
+is for the programs with a single dtype or option, of which there are many."""
 ENOUGH_CALLS = 4_000_000
 """Of Python functions, along one size. Past that, single dtypes and options are not searched."""
 _SLOW = "tracing is slow, so some dtypes and options were searched for thresholds only together"
@@ -49,28 +51,20 @@ def search(checker: Checker, case: Case) -> Paths:
     variants = [Case(case.group, name, row) for name, row in by_name.items()]
     wanted: list[tuple[Why, Case]] = []
     for sweep in suite.operator.sweeps(case[INPUT].rpartition("-")[2], suite.declaration):
-        if not checker.executor.traces:
-            sweep = _affordable(checker, sweep, variants[0], found)
         wanted += _wanted(checker, sweep, variants, found) if sweep.sizes else []
     _choose(checker, sorted(wanted, key=lambda item: item[0]), found)
     return found
 
 
-def _affordable(checker: Checker, sweep: Sweep, usual: Case, found: Paths) -> Sweep:
-    """A function that cannot be traced is run at each size, hundreds of times in all."""
-    suite, limit = checker.suite, checker.settings.memory_limit
+def _within(checker: Checker, sweep: Sweep, usual: Case, share: int) -> Sweep:
+    suite, limit = checker.suite, checker.settings.memory_limit * 1e9 / share
 
     def too_large(size: int) -> bool:
-        sizes = suite.operator.derived(_point(suite, sweep, usual, size).sizes)
-        return suite.operator.run_bytes(sizes) > limit * 1e9 / RUN_SHARE
+        return suite.operator.run_bytes(suite.sizes(_point(suite, sweep, usual, size))) > limit
 
-    count = bisect_left(sweep.sizes, True, key=too_large)
-    if count < len(sweep.sizes):
-        found.notes.append(
-            f"no threshold was sought from {sweep.label} = {sweep.sizes[count]:,} on, where a "
-            f"call takes 1/{RUN_SHARE} of --attn-memory-limit={limit:g}"
-        )
-    return replace(sweep, sizes=sweep.sizes[:count])
+    if checker.executor.traces:
+        return sweep
+    return replace(sweep, sizes=sweep.sizes[: max(bisect_left(sweep.sizes, True, key=too_large), 1)])
 
 
 def _wanted(
@@ -86,13 +80,20 @@ def _wanted(
         return new
 
     checker.executor.forget_traces()
+    far, near = (_within(checker, sweep, variants[0], n) for n in (RUN_SHARE, BRIEF_RUN_SHARE))
+    if near.sizes != sweep.sizes:
+        found.notes.append(
+            f"thresholds were sought up to {sweep.label} = {far.sizes[-1]:,}, and for single "
+            f"options up to {near.sizes[-1]:,}, as --attn-memory-limit allows"
+        )
     calls = 0
     for variant in variants:
         if calls > ENOUGH_CALLS and variant not in variants[-2:]:
             if _SLOW not in found.notes:
                 found.notes.append(_SLOW)
             continue
-        point, line = partial(_point, checker.suite, sweep, variant), _line(checker, sweep, variant)
+        point = partial(_point, checker.suite, sweep, variant)
+        line = _line(checker, far if variant in (variants[0], *variants[-2:]) else near, variant)
         # Most programs change where an earlier one did, and a few traces show that.
         line.visit([*line.ends, *(size for t in known for size in (t.below, t.above))])
         sides = {(site, *side) for site, *both in line.changes() for side in both}

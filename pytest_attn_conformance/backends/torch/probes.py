@@ -67,6 +67,8 @@ def probing(spoil: Spoil = lambda number, call: 0) -> Iterator[list[Execution]]:
                     _spoil(list(_floats(results[:count])), backward, strength)
         return results
 
+    if "torch._dynamo" in sys.modules:  # After a graph break, it would compile the probe too.
+        probe = torch.compiler.disable(probe)
     library = torch.library.Library("aten", "IMPL")
     try:
         for kernel in KERNELS:

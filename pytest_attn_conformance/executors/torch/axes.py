@@ -65,12 +65,13 @@ def adapt(operator: Operator, declaration: Declaration) -> Operator:
         own = next(axis for axis in space.axes if axis.name == "transform")
         paired = [value for value in own.values if value.startswith("vmap")]
         rare = [value for value in own.rare if value.startswith(("vmap", "jvp"))]
-        space = space.with_axis(
-            "transform", values=(*PAIRED, *paired), rare=(*RARE, *rare), sized=()
-        )
+        transform = Axis("transform", "transforms", (*PAIRED, *paired), (*RARE, *rare))
+        # Paired last, beside the other large axes, the transforms need no rows of their own.
+        earlier = (replace(t, axes=tuple(a for a in t.axes if a is not own)) for t in space.tiers)
+        last = Tier((transform, *AXES), {"transforms": NAMED, "edges": large})
         return replace(
             space,
-            tiers=(*space.tiers, Tier(AXES, {"transforms": NAMED, "edges": large})),
+            tiers=(*earlier, last),
             forbidden=(*space.forbidden, *FORBIDDEN),
             stand_ins={**space.stand_ins, "remat": "checkpoint"},
             always=(*space.always, large[0], NAMED[2]),

@@ -65,6 +65,7 @@ class Calls:
         try:
             with torch.random.fork_rng(gpus), torch.enable_grad(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?i).*(deterministic|the batching rule for)")
+                warnings.filterwarnings("ignore", category=DeprecationWarning, module="torch")
                 yield
         finally:
             torch.set_deterministic_debug_mode(before)

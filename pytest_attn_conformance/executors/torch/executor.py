@@ -1,5 +1,6 @@
 """Runs a PyTorch function on the CPU or the attached GPU."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -69,7 +70,7 @@ class TorchProgram:
         call = partial(invoke, self.function, options=one.options, convention=workload.convention)
         arrays = workload.arrays, workload.cotangents, one.decoy
         try:
-            with blaming_the_function("running"), _compiling_every_call():
+            with blaming_the_function("running"), _fit_for_many_calls():
                 return calls.Calls(call, workload.transform_spec, *arrays, self.device).observe()
         except Raised as error:
             if self.evidence.level != "device" and _NEEDS_CUDA.search(str(error)):
@@ -132,8 +133,12 @@ class TorchExecutor(EagerExecutor):
 
 
 @contextmanager
-def _compiling_every_call() -> Iterator[None]:
+def _fit_for_many_calls() -> Iterator[None]:
     with ExitStack() as stack:
+        # Where each worker takes every core, their threads spend most of the time waiting.
+        threads, workers = torch.get_num_threads(), os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)
+        stack.callback(torch.set_num_threads, threads)
+        torch.set_num_threads(max(threads // int(workers), 1))
         if dynamo := sys.modules.get("torch._dynamo"):
             limits = ("cache_size_limit", "accumulated_cache_size_limit")
             stack.enter_context(dynamo.config.patch(dict.fromkeys(limits, RECOMPILES)))
