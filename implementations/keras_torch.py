@@ -2,9 +2,7 @@
 
 import os
 import warnings
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
@@ -27,6 +25,17 @@ if keras.config.backend() != "torch":
 @attention_impl(
     framework="torch",
     unsupported=["unbatched", "bias+mask"],
+    known_failures=[
+        KnownFailure(when=when, kinds=[kind], targets=["cpu"], reason=f"in PyTorch, {reason}")
+        for when, kind, reason in (
+            (
+                "causal+scale-zero|scale-negative",
+                "not-finite",
+                "a causal call with a scale of 0 or less gives NaN",
+            ),
+            ("bias-1d", "raised", "a bias with one axis raises"),
+        )
+    ],
 )
 def attention(
     query: Tensor,
@@ -77,6 +86,8 @@ def lstm(
     with warnings.catch_warnings():
         # Keras says so of its own cell, though the mask is applied around the cell.
         warnings.filterwarnings("ignore", ".*does not support masking")
-        (y, h_n, c_n), _ = layer.stateless_call(weights, seeds, x, initial_state=[h0, c0], mask=mask)
+        (y, h_n, c_n), _ = layer.stateless_call(
+            weights, seeds, x, initial_state=[h0, c0], mask=mask
+        )
     # go_backwards returns the steps in the order in which it took them.
     return y.flip(1) if reverse else y, h_n, c_n

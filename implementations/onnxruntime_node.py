@@ -30,4 +30,6 @@ def run(
     options.intra_op_num_threads = 1  # A session lives for one call, and threads are slow to start.
     options.log_severity_level = 4  # It would print each exception too.
     providers = ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers).run(None, feed)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers).run(
+        None, feed
+    )

@@ -1,4 +1,4 @@
-"""python -m benchmarks.detection faults|mutants|margins [--operator=attention|lstm|paged]"""
+"""python -m benchmarks.detection faults|mutants|margins|torch [--operator=attention|lstm|paged]"""
 
 import argparse
 import importlib
@@ -6,12 +6,17 @@ import os
 import sys
 import time
 
-MODULES = {"faults": "written", "mutants": "mutants", "margins": "margins"}
+MODULES = {
+    "faults": "written",
+    "mutants": "mutants",
+    "margins": "margins",
+    "torch": "torch_margins",
+}
 OPERATORS = ("attention", "lstm", "paged")
 
 
 def measure(measurement, operator):
-    if operator != "paged":
+    if operator != "paged" or measurement == "torch":
         return importlib.import_module(f"{__package__}.{MODULES[measurement]}").measure(operator)
     paged = importlib.import_module(f"{__package__}.paged")
     return measurement == "mutants" or getattr(paged, measurement)()

@@ -64,7 +64,9 @@ def _within(checker: Checker, sweep: Sweep, usual: Case, share: int) -> Sweep:
 
     if checker.executor.traces:
         return sweep
-    return replace(sweep, sizes=sweep.sizes[: max(bisect_left(sweep.sizes, True, key=too_large), 1)])
+    return replace(
+        sweep, sizes=sweep.sizes[: max(bisect_left(sweep.sizes, True, key=too_large), 1)]
+    )
 
 
 def _wanted(

@@ -54,7 +54,7 @@ class Step:
                 spoiled = self.run()
             if [x.shape for x in spoiled] != [x.shape for x in outputs]:
                 return True
-            moved = zip(changes(outputs, spoiled), noise, strict=True)
+            moved = zip(proof.moves(outputs, spoiled), noise, strict=True)
             return any(change > _ABOVE_NOISE * floor for change, floor in moved)
 
         return [

@@ -8,6 +8,7 @@ import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from math import prod
 from typing import Any
 from unittest.mock import patch
@@ -50,6 +51,11 @@ def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list
                 cause = cause.__cause__
             raise cause or error from None
 
+    def bound(function: Any, instance: Any, _: Any = None) -> Any:
+        """As in `x.max()`."""
+        is_tensor = isinstance(instance, sys.modules["triton.language"].tensor)
+        return partial(function, instance) if is_tensor else function
+
     def checked_grid(self: Any, *grid: int) -> None:
         if prod(grid) > MOST_PROGRAMS:
             raise NotModelled(
@@ -66,10 +72,11 @@ def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list
         for owner, name, replacement in (
             (jit.JITFunction, "run", run),
             (jit.JITFunction, "__call__", lambda self, *a, **k: interpreted(self.fn)(*a, **k)),
+            (jit.JITFunction, "__get__", bound),
             (interpreted, "run", run),
             (builder, "set_grid_dim", checked_grid),
             (builder, "create_dot", checked_dot),
             (autotuner.Autotuner, "_bench", lambda *args, **kwargs: [0.0] * 3),
         ):
-            stack.enter_context(patch.object(owner, name, replacement))
+            stack.enter_context(patch.object(owner, name, replacement, create=True))
         yield launches

@@ -120,8 +120,9 @@ def _spoil(results: list[torch.Tensor], backward: bool, strength: float) -> None
 
     Unevenly, since a normalisation would remove a constant. In place, since compiled code relies
     on the strides. Gradients that are all zero stay so: that call was given no cotangent.
+    What is not finite becomes so, which shows a kernel whose results are all NaN.
     """
-    sizes = [float(x.nan_to_num(0, 0, 0).abs().max()) for x in results]
+    sizes = [float(x.nan_to_num_(0, 0, 0).abs().max()) for x in results]
     for x, size in zip(results, sizes, strict=True):
         ripple = (1 + torch.arange(x.shape[-1], device=x.device) % 3) / 3
         size = size or (max(sizes) if backward else 1.0)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -39,7 +39,7 @@ def check(
             with probing(lambda _, call: call in on):  # noqa: B023
                 spoiled = run()
             moved = {
-                label: max(changes(_floats(outputs[part]), _floats(spoiled[part])))
+                label: max(moves(_floats(outputs[part]), _floats(spoiled[part])))
                 for label, part in parts.items()
             }
             missed = [label for label in parts if moved[label] < MATERIAL]
@@ -67,6 +67,12 @@ def by_site(calls: Iterable[FusedCall]) -> list[FusedCall]:
     return [replace(call, runs=runs) for call, runs in Counter(calls).items()]
 
 
+def moves(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> list[float]:
+    """As `changes`, but an array has also moved if a probe made one of its elements finite."""
+    mended = ((np.isfinite(b) & ~np.isfinite(a)).any() for a, b in zip(before, after, strict=True))
+    return [np.inf if m else x for m, x in zip(mended, changes(before, after), strict=True)]
+
+
 def _reasons(run: Callable[[], Any], backend: str) -> list[str]:
     """Allowed only this backend, PyTorch warns of each reason that it has against it."""
     if backend not in _SDPA:
@@ -81,5 +87,5 @@ def _reasons(run: Callable[[], Any], backend: str) -> list[str]:
     return [f"PyTorch says: {text}" for text in dict.fromkeys(told)]
 
 
-def _floats(arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
-    return (x.astype(np.float64) for x in arrays.values())
+def _floats(arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    return [x.astype(np.float64) for x in arrays.values()]

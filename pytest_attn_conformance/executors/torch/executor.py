@@ -32,7 +32,12 @@ _RUN = """\
     call = lambda tensors: invoke(function, tensors, OPTIONS, CONVENTION)
     calls = Calls(call, SPEC, arrays, cotangents, decoy, DEVICE)
     plain, differentiated, gradients = calls.observe()"""
-_INTERPRETING = 'import os\n\nos.environ["TRITON_INTERPRET"] = "1"  # No GPU ran this.\n'
+_INTERPRETING = """\
+import os
+
+os.environ["TRITON_INTERPRET"] = "1"  # The failure was seen with no GPU, where nothing is timed.
+importlib.import_module("triton").runtime.Autotuner._bench = lambda *args, **kwargs: [0.0] * 3
+"""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,213 @@
+"""The kernel check for PyTorch, in the suites and on whole steps. Only the last needs a GPU."""
+
+import copy
+
+import pytest
+
+from pytest_attn_conformance import (
+    KnownFailure,
+    Unsupported,
+    assert_fused,
+    attention_impl,
+    fused_calls,
+    uses_cudnn_backend,
+)
+from pytest_attn_conformance.errors import SetupError
+
+torch = pytest.importorskip("torch")
+
+from pytest_attn_conformance.implementations import torch_nn  # noqa: E402
+from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
+
+from benchmarks.detection.correct_torch import formula  # noqa: E402
+
+sdpa = torch.nn.functional.scaled_dot_product_attention
+HAS_GPU = torch.cuda.is_available()
+without_a_gpu = pytest.mark.skipif(HAS_GPU, reason="a GPU is attached")
+
+
+def promising(function, backend="flash", **more):
+    return attention_impl(function, framework="torch", layout="BNTH", backend=backend, **more)
+
+
+class PlainBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, *qkv):
+        ctx.save_for_backward(*qkv)
+        return sdpa(*qkv)
+
+    @staticmethod
+    def backward(ctx, cotangent):
+        return torch.func.vjp(formula, *ctx.saved_tensors)[1](cotangent)
+
+
+@pytest.mark.parametrize(
+    ("operator", "case", "says"),
+    [
+        (0, "bias-full", "no backward flash kernel computes the gradients"),
+        (0, "mask-3d", "no call of a flash kernel"),
+        (0, "dropout", "PyTorch says: Both fused kernels do not support non-zero dropout"),
+        (0, "value-dim-larger", "PyTorch says: Flash attention requires q,k,v to have the same"),
+        (0, "strides-last", "stride 1"),
+        (1, "lengths", "no call of a oneDNN kernel"),
+        (1, "float16", "oneDNN kernel"),
+    ],
+)
+def test_each_silent_fallback_on_the_cpu_fails(checked, operator, case, says):
+    function, backend = [(torch_nn.attention, "flash"), (torch_nn.lstm, "onednn")][operator]
+    suite = checked(function, operator, backend=backend, target="cpu", input="ordinary")
+    assert suite["default"].fused and suite["checkpoint"].fused
+    assert suite[case].kinds == ["fell-back"] and says in suite.results[-1].message
+
+
+@pytest.mark.parametrize(
+    ("function", "says"),
+    [
+        (lambda q, k, v: formula(q, k, v) + 0 * sdpa(q, k, v), "no result depends on it"),
+        (
+            lambda q, k, v: (x := sdpa(q, k, v)) + (formula(q, k, v) - x).detach(),
+            "no forward flash kernel computes the plain call or the differentiated call",
+        ),
+        (lambda q, k, v: PlainBackward.apply(q, k, v), "no backward flash kernel"),
+        (
+            lambda q, k, v: (sdpa if torch.is_grad_enabled() else formula)(q, k, v),
+            "no forward flash kernel computes the plain call\n",
+        ),
+    ],
+    ids=["unused", "cancelled", "plain backward", "plain in inference"],
+)
+def test_a_kernel_that_is_called_but_does_not_do_the_work(checked, function, says):
+    result = checked(promising(function), target="cpu", input="ordinary")["default"]
+    assert result.kinds == ["fell-back"] and says in result.message
+
+
+@without_a_gpu
+class TestWithoutAGpu:
+    def test_a_promise_for_cuda_is_not_checked_and_never_kept(self, checked):
+        listed = KnownFailure(when="gqa", kinds=["fell-back"], reason="on a GPU")
+        function = promising(lambda q, k, v: formula(q, k, v), "cudnn", known_failures=[listed])
+        suite = checked(function, input="ordinary")
+        assert (suite["default"].outcome, suite["default"].fused) == ("passed", None)
+        assert checked(function)["gqa"].outcome == "passed"
+        assert "cudnn is promised, but not checked: PyTorch's choice" in suite.summary
+        assert "no accelerator ran this" in suite.summary and "WARNING" in suite.summary
+        with pytest.raises(SetupError, match="device evidence is required, but no GPU"):
+            checked(function, require="device")
+
+    def test_flash_on_the_cpu_does_not_stand_for_flash_on_a_gpu(self, checked):
+        suite = checked(promising(lambda q, k, v: sdpa(q, k, v), target="h100"), input="ordinary")
+        assert suite["default"].fused is None and "not checked" in suite.summary
+
+    def test_a_call_that_only_cuda_takes_is_unsupported(self, checked):
+        def function(q, k, v):
+            with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+                return sdpa(q, k, v)
+
+        suite = checked(promising(function, "cudnn"))
+        assert suite["default"].reason.startswith("it needs a GPU")
+        assert "executed no case, so the run fails" in suite.summary
+
+    def test_the_question_has_no_answer(self):
+        with pytest.raises(Unsupported, match="cannot be asked without a GPU"):
+            uses_cudnn_backend(sdpa, *[torch.randn(1, 2, 8, 16)] * 3)
+
+
+def test_a_backend_of_another_framework_or_operator_is_refused(checked):
+    for backend in ("splash", "onednn"):
+        with pytest.raises(SetupError, match="Choose from: flash, efficient, cudnn"):
+            checked(promising(formula, backend))
+
+
+class Model(torch.nn.Module):
+    def __init__(self, *attends):
+        super().__init__()
+        self.attends = attends
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(16, 48) for _ in attends)
+        self.norm = torch.nn.BatchNorm2d(2)
+
+    def forward(self, x):
+        for attend, layer in zip(self.attends, self.layers, strict=True):
+            x = x + attend(*layer(x).chunk(3, -1))
+        return self.norm(torch.nn.functional.dropout(x, 0.1))
+
+
+@pytest.fixture
+def x():
+    torch.manual_seed(0)
+    return torch.randn(2, 2, 8, 16)
+
+
+def stepping(model):
+    optimiser = torch.optim.Adam(model.parameters())
+
+    def step(x):
+        (model(x) * x).mean().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step, optimiser
+
+
+def test_a_training_step_is_checked_and_left_as_it_was(x):
+    model = Model(sdpa, sdpa)
+    (step, optimiser), before = stepping(model), copy.deepcopy(model.state_dict())
+    generator = torch.get_rng_state()
+    report = assert_fused(step, x, backend="flash", layers=2)
+    assert str(report).startswith("all 2 layers use flash, both ways")
+    assert "test_torch_kernel_check.py" in report.calls[0].source
+    assert all(torch.equal(before[name], now) for name, now in model.state_dict().items())
+    assert not optimiser.state and all(p.grad is None for p in model.parameters())
+    assert torch.equal(generator, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("second", "says"),
+    [
+        (formula, "1 layer uses flash, not 2"),
+        (lambda *qkv: sdpa(*qkv, dropout_p=0.1), "PyTorch says: Both fused kernels"),
+        (lambda *qkv: 0 * sdpa(*qkv) + formula(*qkv), "other calls of it do none of the work"),
+        (PlainBackward.apply, "2 layers use flash forward, but 1 backward"),
+    ],
+    ids=["never tried", "fell back", "unused", "plain backward"],
+)
+def test_one_layer_of_a_step_that_leaves_the_kernel(x, second, says):
+    with pytest.raises(AssertionError, match=says):
+        assert_fused(stepping(Model(sdpa, second))[0], x, backend="flash", layers=2)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointed_and_frozen_layers_pass(x, reentrant):
+    def again(*qkv):
+        return torch.utils.checkpoint.checkpoint(sdpa, *qkv, use_reentrant=reentrant)
+
+    model = Model(sdpa, again)
+    model.layers[0].requires_grad_(False)
+    report = assert_fused(stepping(model)[0], x, backend="flash", layers=2)
+    assert any(call.recomputed for call in report.calls)
+    with pytest.raises(AssertionError, match="but 1 backward"):
+        assert_fused(stepping(model)[0], x, backend="flash", backward=True)
+
+
+def test_a_module_a_closure_and_a_jax_function_are_told_apart(x):
+    import jax
+
+    lstm = torch.nn.LSTM(16, 4, 2)
+    assert [(call.kernel, call.runs) for call in fused_calls(lstm, x[0])] == [("oneDNN LSTM", 2)]
+    assert [call.backend for call in fused_calls(lambda: sdpa(x, x, x))] == ["flash"]
+    ones = jax.numpy.ones(3)
+    assert fused_calls(lambda y: y * float(x.sum()), ones) == []
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="it needs a GPU")
+@pytest.mark.parametrize("backend", ["flash", "efficient", "cudnn"])
+def test_each_kernel_of_cuda_is_seen_and_no_other(backend):
+    qkv = [torch.randn(2, 2, 128, 64, device="cuda").half().requires_grad_() for _ in range(3)]
+
+    def step(chosen):
+        with sdpa_kernel(chosen):
+            return torch.autograd.grad(sdpa(*qkv).square().sum(), qkv)
+
+    own = getattr(SDPBackend, f"{backend.upper()}_ATTENTION")
+    assert "both ways" in str(assert_fused(lambda: step(own), backend=backend))
+    with pytest.raises(AssertionError, match="no call of"):
+        assert_fused(lambda: step(SDPBackend.MATH), backend=backend)

@@ -1,0 +1,120 @@
+"""PyTorch functions as a user meets them: declarations, messages, scripts and the built-ins."""
+
+import json
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from pytest_attn_conformance import attention_impl
+
+torch = pytest.importorskip("torch")
+
+from benchmarks.detection.correct_torch import formula  # noqa: E402
+
+KERNELS = """
+import torch
+from pytest_attn_conformance import attention_impl
+
+@attention_impl(framework="torch", layout="BNTH", dtypes=[torch.bfloat16])
+def attention(q, k, v):
+    k = k.as_strided(k.shape, k.contiguous().stride())
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+"""
+
+
+def test_the_wrong_kind_of_array_gets_the_declaration_that_is_lacking(checked):
+    import jax
+
+    undeclared = attention_impl(lambda q, k, v: formula(q, k, v), layout="BNTH")
+    hint = checked(undeclared)["gqa"].hint
+    assert 'it runs on torch tensors. Declare framework="torch", or pass' in hint
+    in_jax = attention_impl(
+        lambda q, k, v: jax.nn.dot_product_attention(q, k, v), framework="torch"
+    )
+    assert 'Declare framework="jax"' in checked(in_jax)["default"].hint
+
+
+def test_a_module_claims_the_keywords_of_its_forward(checked):
+    class Attention(torch.nn.Module):
+        def forward(self, q, k, v, is_causal=False):
+            return formula(*(x.transpose(1, 2) for x in (q, k, v)), is_causal=is_causal).transpose(
+                1, 2
+            )
+
+    suite = checked(Attention(), framework="torch", input="ordinary")
+    assert suite["causal"].outcome == "passed" and not suite.named("bias|mask|window")
+
+
+def test_a_result_with_no_gradient_is_told_to_declare_that(checked):
+    function = attention_impl(
+        lambda q, k, v: formula(q, k, v).detach(), framework="torch", layout="BNTH"
+    )
+    assert "gradients=False" in checked(function, diagnose=True)["default"].hint
+    suite = checked(function, forward_only=True, input="ordinary")
+    assert suite["second-backward"].outcome == "passed"
+
+
+def test_the_hosts_settings_neither_matter_nor_change(checked):
+    suite, state = checked(formula, input="ordinary"), torch.get_rng_state()
+    with torch.no_grad():
+        assert suite["default"].outcome == "passed" and not torch.is_grad_enabled()
+    assert not torch.are_deterministic_algorithms_enabled()
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_script_needs_neither_jax_nor_the_plugin(pytester):
+    pytester.makepyfile(kernels=KERNELS, jax="raise ImportError")
+    case = "attn-conformance/attention[kernels:attention]::transforms[strides-permuted]"
+    result = pytester.runpytest_subprocess("-p", "no:randomly", case, "--attn-repro=repro")
+    result.assert_outcomes(failed=1)
+    (script,) = (pytester.path / "repro").iterdir()
+    blocked = "import runpy, sys; sys.modules['pytest_attn_conformance'] = None; "
+    command = (sys.executable, "-c", f"{blocked}runpy.run_path({str(script)!r}, None, '__main__')")
+    failing = pytester.run(*command)
+    failing.stdout.fnmatch_lines(["output of the plain call: * elements differ", "  first at *"])
+    pytester.makepyfile(kernels=KERNELS.replace("k = k.as", "_ = k.as"))
+    assert (failing.ret, pytester.run(*command).ret) == (1, 0)
+
+
+def run(pytester, *flags):
+    result = pytester.runpytest_subprocess("-p", "no:randomly", "--attn-report=r.json", *flags)
+    assert result.ret == 0
+    suites = json.loads((pytester.path / "r.json").read_text())["suites"]
+    return [case for suite in suites for case in suite["cases"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "needs", "chosen", "faults"),
+    [
+        ("torch", "torch", "scale-negative+causal", ["a scale of 0 or less gives NaN"]),
+        ("keras-torch", "keras", "scale-negative+causal", ["a scale of 0 or less gives NaN"]),
+        (
+            "onnxruntime",
+            "onnxruntime",
+            "causal+op-multihead or zero-length",
+            ["last query sees every key", "length 0 returns zeros"],
+        ),
+    ],
+)
+def test_a_built_in_passes_and_finds_its_librarys_faults(
+    pytester, monkeypatch, name, needs, chosen, faults
+):
+    if not find_spec(needs):
+        pytest.skip(f"it needs {needs}")
+    monkeypatch.delenv("KERAS_BACKEND", raising=False)
+    pytester.makepyfile(jax="raise ImportError")
+    small = "(attn_core or attn_masks) and not (long or block)"
+    flags = (f"--attn-impl={name}", f"--lstm-impl={name}", "--attn-target=cpu")
+    cases = run(pytester, *flags, "-k", f"{small} or {chosen}")
+    assert sum(case["outcome"] == "passed" for case in cases) > 25
+    reasons = " ".join(case["reason"] for case in cases if case["outcome"] == "known-failure")
+    assert [fault for fault in faults if fault not in reasons] == []
+
+
+def test_flex(checked):
+    from pytest_attn_conformance.implementations import torch_flex
+
+    suite = checked(torch_flex.attention, input="ordinary")
+    with pytest.warns(UserWarning, match="without torch.compile"):
+        assert suite[suite.named("bias+mask+causal+kv-lengths+gqa")[0]].outcome == "passed"
