@@ -16,6 +16,7 @@ import tempfile
 import time
 import venv
 from collections import defaultdict
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -30,6 +31,7 @@ MODES = {"": [], ", -n auto": ["-nauto"]}
 ONCE = {
     "cudnn": ["--attn-impl=cudnn", CLEARED],
     "paged": ["--paged-impl=reference", CLEARED],
+    "torch": ["--attn-impl=torch", "-knot compile"],
     "splash": ["--attn-impl=splash", CLEARED],
     "thorough": [XLA, CLEARED, "--attn-level=thorough"],
 }
@@ -94,7 +96,9 @@ def suites(folder: Path, options: argparse.Namespace) -> dict[str, float]:
             for name, flags in EACH_ROUND.items():
                 record(name + mode, run_suite(folder, flags + more))
     for name, flags in ONCE.items():
-        if not (name == "thorough" and options.no_thorough):
+        if not (name == "thorough" and options.no_thorough) and (
+            name != "torch" or find_spec(name)
+        ):
             record(name, run_suite(folder, flags))
 
     ratios = {}
@@ -106,6 +110,8 @@ def suites(folder: Path, options: argparse.Namespace) -> dict[str, float]:
     cold, cudnn = cost["cold"], cost["cudnn"]
     ratios["cudnn / xla, per case"] = (cudnn.seconds / cudnn.cases) / (cold.seconds / cold.cases)
     ratios["paged / xla"] = cost["paged"].seconds / cold.seconds
+    if "torch" in cost:
+        ratios["torch, not compiled / xla"] = cost["torch"].seconds / cold.seconds
     if "thorough" in cost:
         ratios["memory, thorough / standard"] = cost["thorough"].gigabytes / cold.gigabytes
     return ratios

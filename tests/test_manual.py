@@ -59,7 +59,7 @@ def test_the_paged_pages_adapter_passes_and_fails_as_shown_without_its_plus_one(
 
 
 def test_the_readmes_kernel_fails_as_the_readme_shows(pytester):
-    (source,), (console,) = (
+    (source, _), (console, _) = (
         re.findall(rf"```{language}\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)
         for language in ("python", "console")
     )

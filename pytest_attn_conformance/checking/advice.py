@@ -26,12 +26,18 @@ _REFUSALS = {
     "cuDNN is not detected": "--attn-backend=cudnn simulates cuDNN where there is no GPU",
     "(?i)incompatible devices|number of devices": _OWN_MESH,
     "No FFI handler|No registered implementation|not found for platform cpu": _FOR_A_CHIP,
+    "not compiled with CUDA|with arguments from the 'CPU' backend|is_cuda": (
+        'if it takes only CUDA tensors, it needs a GPU; target="h100" says so in the reports'
+    ),
+    "(?i)contiguous|view size is not compatible": (
+        'if it needs contiguous inputs, declare unsupported=["strides"]; a cotangent may have any'
+    ),
     "Only interpret mode is supported": 'backend="pallas" runs it in an interpreter',
 }
 _NO_BACKWARD_PASS = (
     r"no backward \S+ kernel computes|cannot be differentiated|Differentiation rule for"
     r"|Reverse-mode differentiation does not|do(es)? not support JVP|Linearization failed"
-    f"|{IN_THE_BACKWARD_PASS}"
+    f"|does not require grad and does not have a grad_fn|{IN_THE_BACKWARD_PASS}"
 )
 _FORWARD_ONLY = (
     'if it has no backward pass, declare gradients=False; if it has only some, gradients=["{}"]'
@@ -39,6 +45,10 @@ _FORWARD_ONLY = (
 _ROUNDED_LOGITS = (
     "logits that are rounded to the input dtype fail here. If yours are, keep them in float32 "
     'or declare loose=["logits"]'
+)
+_AUTOCAST = (
+    "autocast rounds a matmul's operands even after .float(). Turn it off inside your function, or "
+    'declare unsupported=["autocast"]'
 )
 _ARRAYS = {"jax": "JAX arrays", "torch": "torch tensors", "numpy": "NumPy arrays"}
 
@@ -51,6 +61,8 @@ def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None
             remedies[_NO_BACKWARD_PASS] = _FORWARD_ONLY.format(suite.operator.positional[0])
         return next((remedy for text, remedy in remedies.items() if re.search(text, message)), None)
     in_values = set(kinds) <= {"values", "gradient", "not-finite"}
+    if in_values and case.has("autocast"):
+        return _AUTOCAST
     # If it takes hidden keys to fail, the number that hides them is the likelier cause.
     unmasked = "!mask|causal|window|segments|kv-lengths"
     rounded = in_values and case.has(f"!float32+high-logits|overflow+{unmasked}")

@@ -1,8 +1,10 @@
 """PyTorch functions as a user meets them: declarations, messages, scripts and the built-ins."""
 
 import json
+import re
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,9 @@ from pytest_attn_conformance import attention_impl
 torch = pytest.importorskip("torch")
 
 from benchmarks.detection.correct_torch import formula  # noqa: E402
+from pytest_attn_conformance.executors.torch import axes  # noqa: E402
+
+ROOT = Path(__file__).parents[2]
 
 KERNELS = """
 import torch
@@ -118,3 +123,26 @@ def test_flex(checked):
     suite = checked(torch_flex.attention, input="ordinary")
     with pytest.warns(UserWarning, match="without torch.compile"):
         assert suite[suite.named("bias+mask+causal+kv-lengths+gqa")[0]].outcome == "passed"
+
+
+def test_the_ids_are_the_stored_ones(pytester):
+    """Users keep ids in known-failure files, so a change here is a change of format."""
+    flags = ("--attn-impl=torch", "--lstm-impl=torch", "--attn-target=cpu", "--co", "-q")
+    listed = sorted(x for x in pytester.runpytest_subprocess(*flags).stdout.lines if "::" in x)
+    assert listed == Path(__file__).with_name("case_ids.txt").read_text().split()
+
+
+def test_the_manual_names_every_value():
+    page = (ROOT / "docs" / "pytorch.md").read_text()
+    values = [*axes.PAIRED, *axes.RARE, *(value for axis in axes.AXES for value in axis.values)]
+    assert [value for value in values if f"`{value}`" not in page] == []
+
+
+def test_the_readmes_kernel_fails_as_the_readme_shows(checked):
+    (_, source), (_, console) = (
+        re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+        for language in ("python", "console")
+    )
+    exec(source, names := {})
+    message = checked(names["attention"], target="cpu")["strides-last"].message
+    assert [line for line in console.splitlines()[3:-1] if line not in message] == []

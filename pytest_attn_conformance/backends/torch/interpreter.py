@@ -13,6 +13,8 @@ from math import prod
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+
 from ...errors import NotModelled, SetupError
 
 NOTE = "Triton's interpreter ran its kernels, with the first of any autotuned configurations"
@@ -68,7 +70,8 @@ def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list
             raise NotModelled(_BFLOAT16)
         return create_dot(self, a, b, *others)
 
-    with ExitStack() as stack:
+    # The interpreter computes in NumPy, which would warn of each infinite logit.
+    with ExitStack() as stack, np.errstate(all="ignore"):
         for owner, name, replacement in (
             (jit.JITFunction, "run", run),
             (jit.JITFunction, "__call__", lambda self, *a, **k: interpreted(self.fn)(*a, **k)),
