@@ -2,7 +2,9 @@
 
 import os
 import warnings
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
@@ -22,19 +24,24 @@ if keras.config.backend() != "torch":
     )
 
 
+def _of_pytorch(when: str, kind: str, reason: str) -> KnownFailure:
+    return KnownFailure(when=when, kinds=[kind], targets=["cpu"], reason=f"in PyTorch, {reason}")
+
+
 @attention_impl(
     framework="torch",
     unsupported=["unbatched", "bias+mask"],
     known_failures=[
-        KnownFailure(when=when, kinds=[kind], targets=["cpu"], reason=f"in PyTorch, {reason}")
-        for when, kind, reason in (
-            (
-                "causal+scale-zero|scale-negative",
-                "not-finite",
-                "a causal call with a scale of 0 or less gives NaN",
-            ),
-            ("bias-1d", "raised", "a bias with one axis raises"),
-        )
+        KnownFailure(
+            when="bias-float32",
+            kinds=["values", "gradient"],
+            reason="Keras rounds a float32 bias to the dtype of the inputs",
+        ),
+        _of_pytorch(
+            "causal+scale-zero|scale-negative", "not-finite", "a scale of 0 or less gives NaN"
+        ),
+        _of_pytorch("bias-1d", "raised", "a bias with one axis raises"),
+        _of_pytorch("!float32+tall-long-33000x6", "gradient", "dvalue is summed in half precision"),
     ],
 )
 def attention(
@@ -58,6 +65,22 @@ def attention(
     )
 
 
+@torch.compiler.disable  # A model makes its layers before it is compiled.
+def _layer(x: Tensor, units: int, reverse: bool) -> Any:
+    layer = keras.layers.LSTM(
+        units,
+        return_sequences=True,
+        return_state=True,
+        go_backwards=reverse,
+        kernel_initializer="zeros",
+        recurrent_initializer="zeros",
+        unit_forget_bias=False,
+        dtype=str(x.dtype).removeprefix("torch."),
+    )
+    layer.build(x.shape)
+    return layer
+
+
 @lstm_impl(framework="torch")
 def lstm(
     x: Tensor,
@@ -70,17 +93,7 @@ def lstm(
     mask: Tensor | None = None,
     reverse: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    layer = keras.layers.LSTM(
-        h0.shape[-1],
-        return_sequences=True,
-        return_state=True,
-        go_backwards=reverse,
-        kernel_initializer="zeros",
-        recurrent_initializer="zeros",
-        unit_forget_bias=False,
-        dtype=str(x.dtype).removeprefix("torch."),
-    )
-    layer.build(x.shape)
+    layer = _layer(x, h0.shape[-1], reverse)
     weights = [kernel, recurrent_kernel, bias]
     seeds = [variable.value for variable in layer.non_trainable_variables]
     with warnings.catch_warnings():
