@@ -117,7 +117,9 @@ def lstm(
     # Its gates are the contract's. Its matrices are transposed, and it adds two biases.
     cells = zip(kernel, recurrent_kernel, bias, strict=True)
     values = [w for k, r, b in cells for w in (k.T, r.T, b, torch.zeros_like(b))]
-    parameters = dict(zip(module.state_dict(), (w.contiguous() for w in values), strict=True))
+    # On a GPU it moves its parameters into one buffer, so they have to be copies.
+    copies = (w.clone(memory_format=torch.contiguous_format) for w in values)
+    parameters = dict(zip(module.state_dict(), copies, strict=True))
     steps: Any = x
     if seq_lengths is not None:
         steps = pack_padded_sequence(x, seq_lengths.cpu(), batch_first=True, enforce_sorted=False)

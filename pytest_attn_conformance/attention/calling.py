@@ -18,7 +18,7 @@ def invoke(
     for name in {"max_query_length", "max_key_value_length"} & keywords.keys():
         if name not in (*convention["keywords"], *inspect.signature(function).parameters):
             del keywords[name]
-    if heads_first:
+    if heads_first and not convention.get("operands_swapped"):
         operands = [operand.swapaxes(-3, -2) for operand in operands]
 
     spelled = {convention["keywords"].get(k, k): v for k, v in keywords.items()}

@@ -29,9 +29,6 @@ _REFUSALS = {
     "not compiled with CUDA|with arguments from the 'CPU' backend|is_cuda": (
         'if it takes only CUDA tensors, it needs a GPU; target="h100" says so in the reports'
     ),
-    "(?i)contiguous|view size is not compatible": (
-        'if it needs contiguous inputs, declare unsupported=["strides"]; a cotangent may have any'
-    ),
     "Only interpret mode is supported": 'backend="pallas" runs it in an interpreter',
 }
 _NO_BACKWARD_PASS = (
@@ -46,6 +43,7 @@ _ROUNDED_LOGITS = (
     "logits that are rounded to the input dtype fail here. If yours are, keep them in float32 "
     'or declare loose=["logits"]'
 )
+_STRIDES = 'if it is meant for contiguous inputs only, declare unsupported=["strides"]'
 _AUTOCAST = (
     "autocast rounds a matmul's operands even after .float(). Turn it off inside your function, or "
     'declare unsupported=["autocast"]'
@@ -57,6 +55,8 @@ def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None
     """For the smallest failing case, once no misreading has explained it."""
     if "raised" in kinds or "fell-back" in kinds:
         remedies = {**_REFUSALS}
+        if case.has("strides"):
+            remedies["(?i)contiguous|stride"] = _STRIDES
         if suite.declaration.gradients and "no forward" not in message:
             remedies[_NO_BACKWARD_PASS] = _FORWARD_ONLY.format(suite.operator.positional[0])
         return next((remedy for text, remedy in remedies.items() if re.search(text, message)), None)

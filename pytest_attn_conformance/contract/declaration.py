@@ -196,8 +196,10 @@ class Declaration:
 
             for name in (name for name in _JAX_METHODS if hasattr(function, name)):
                 setattr(declared_function, name, getattr(function, name))
-            if declaration.framework == "torch" and hasattr(function, "forward"):  # A module.
-                vars(declared_function)["__signature__"] = inspect.signature(function.forward)
+            # A torch module or custom op takes *args, and hands them to the function that it holds.
+            for name in ("forward", "_init_fn") if declaration.framework == "torch" else ():
+                if held := getattr(function, name, None):
+                    vars(declared_function)["__signature__"] = inspect.signature(held)
             result = function if isinstance(function, type) else declared_function
             setattr(result, _ATTRIBUTE, declaration)
             return cast(F, result)

@@ -157,7 +157,7 @@ class Operator:
     as_declared: Callable[["Operator", Any], "Operator"] = lambda operator, declaration: operator
     """This operator in the form that a declaration asks for, such as another layout."""
     swapped: tuple[str, ...] = ()
-    """The arrays and results whose axes -3 and -2 `invoke` swaps."""
+    """The arrays and results whose axes -3 and -2 the function has swapped."""
     repeats: bool = False
     """Whether a `strides-expanded` case has arrays that repeat along an axis."""
     least_capability: float = AMPERE

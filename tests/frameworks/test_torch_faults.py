@@ -131,6 +131,26 @@ FAULTS = {
         "square+strides-sliced",
         "differs",
     ),
+    "a cache's head stride": (
+        lambda q, k, v: right(q, as_if(k) if k.stride(-2) == k.shape[-1] else k, v),
+        "strides-prefix",
+        "output",
+    ),
+    "no offset, if contiguous": (
+        lambda q, k, v: right(q, k, as_if(v, offset=0)),
+        "offset-memory",
+        "not finite",
+    ),
+    "reshapes an input": (
+        lambda q, k, v: right(q, k.transpose_(-1, -2).mT, v),
+        "default",
+        "the call reshapes key in place",
+    ),
+    "the output with some gradients": (
+        lambda q, k, v: right(q, k, v) + (q.requires_grad and not k.requires_grad),
+        "some-gradients",
+        "output of the differentiated call differs",
+    ),
     "one set of strides": (
         lambda q, k, v: right(q, k, as_if(v, k.stride())),
         "strides-mixed",
@@ -218,11 +238,40 @@ def test_a_mask_that_checkpoint_cannot_replay_gives_wrong_gradients(checked):
 
     def own_stream():
         backward = torch._C._current_autograd_node() is not None
-        return torch.Generator().manual_seed(torch.initial_seed() + backward)
+        return torch.Generator().manual_seed(int(torch.randint(99, ())) + backward)
 
     assert dropping(lambda: None)["dropout+checkpoint"].outcome == "passed"
     assert dropping(own_stream)["dropout"].outcome == "passed"
     assert dropping(own_stream)["dropout+checkpoint"].kinds == ["gradient"]
+
+
+@pytest.mark.parametrize("says", ["does not advance", "rewinds"])
+def test_dropout_that_would_repeat_its_masks(checked, says):
+    def function(q, k, v, *, dropout_rate=0.0):
+        own = torch.Generator().manual_seed(torch.initial_seed()) if "advance" in says else None
+        keep = torch.rand(*q.shape[:-1], k.shape[-2], generator=own) >= dropout_rate
+        output = (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) * keep / (1 - dropout_rate) @ v
+        if output.requires_grad:
+            state = torch.get_rng_state()
+            output.register_hook(lambda _: torch.set_rng_state(state))
+        return output
+
+    assert says in checked(declared(function), input="ordinary")["dropout"].message
+
+
+def test_an_option_that_is_kept_outside_the_graph_meets_another_call(checked):
+    latest = {}
+
+    def function(q, k, v, *, scale=None):
+        latest["scale"] = own = scale or 1.0
+        output = right(q, k, v, scale=scale)
+        if output.requires_grad:
+            output.register_hook(lambda cotangent: cotangent * latest["scale"] / own)
+        return output
+
+    suite = checked(declared(function), input="ordinary")
+    assert suite["scale-custom"].outcome == "passed"
+    assert suite[suite.named("scale+interleaved")[0]].kinds == ["gradient"]
 
 
 def test_a_fault_that_only_the_compiler_meets(checked, monkeypatch):

@@ -81,6 +81,14 @@ def test_a_kernel_that_is_called_but_does_not_do_the_work(checked, function, say
     assert result.kinds == ["fell-back"] and says in result.message
 
 
+def test_a_fallback_in_only_one_of_the_calls_with_some_gradients(checked):
+    def function(q, k, v):
+        return (formula if q.requires_grad and not k.requires_grad else sdpa)(q, k, v)
+
+    suite = checked(promising(function), target="cpu", input="ordinary")
+    assert suite["default"].fused and "computes dquery alone" in suite["some-gradients"].message
+
+
 @without_a_gpu
 class TestWithoutAGpu:
     def test_a_promise_for_cuda_is_not_checked_and_never_kept(self, checked):
@@ -186,6 +194,23 @@ def test_checkpointed_and_frozen_layers_pass(x, reentrant):
     assert any(call.recomputed for call in report.calls)
     with pytest.raises(AssertionError, match="but 1 backward"):
         assert_fused(stepping(model)[0], x, backend="flash", backward=True)
+
+
+def test_a_model_that_is_yet_to_be_compiled(x):
+    compiled = torch.compile(Model(sdpa, sdpa), backend="aot_eager")
+    assert_fused(lambda: (compiled(x) * x).sum().backward(), backend="flash", layers=2)
+
+
+def test_a_global_that_only_inner_code_names_and_a_growing_cache_are_restored(x):
+    names = {"model": Model(sdpa), "cache": []}
+    exec(
+        "def step(x): [cache.append(model(x)) or (cache[-1] * x).sum().backward() for _ in 'a']",
+        names,
+    )
+    assert_fused(names["step"], x, backend="flash", layers=1)
+    assert names["cache"] == [] and names["model"].norm.num_batches_tracked == 0
+    with pytest.raises(SetupError, match="call a lazy model once"):
+        fused_calls(torch.nn.LazyLinear(2), x)
 
 
 def test_a_module_a_closure_and_a_jax_function_are_told_apart(x):

@@ -51,6 +51,21 @@ def test_a_module_claims_the_keywords_of_its_forward(checked):
     assert suite["causal"].outcome == "passed" and not suite.named("bias|mask|window")
 
 
+def test_a_custom_op_claims_the_keywords_of_its_function(checked):
+    @torch.library.custom_op("conformance::attention", mutates_args=())
+    def op(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return formula(q, k, v)
+
+    suite = checked(attention_impl(op, framework="torch", layout="BNTH", gradients=False))
+    assert suite["default"].outcome == "passed" and not suite.named("causal|scale")
+
+
+def test_a_function_that_compiles_itself_allows_a_second_backward_pass(checked):
+    compiled = torch.compile(lambda q, k, v: formula(q, k, v), backend="aot_eager")
+    suite = checked(attention_impl(compiled, framework="torch", layout="BNTH"), input="ordinary")
+    assert [suite[name].outcome for name in ("default", "second-backward")] == ["passed"] * 2
+
+
 def test_a_result_with_no_gradient_is_told_to_declare_that(checked):
     function = attention_impl(
         lambda q, k, v: formula(q, k, v).detach(), framework="torch", layout="BNTH"
@@ -134,7 +149,7 @@ def test_the_ids_are_the_stored_ones(pytester):
 
 def test_the_manual_names_every_value():
     page = (ROOT / "docs" / "pytorch.md").read_text()
-    values = [*axes.PAIRED, *axes.RARE, *(value for axis in axes.AXES for value in axis.values)]
+    values = [*axes.PAIRED, *axes.RARE, *(value for axis in axes.AXES for value in axis.every)]
     assert [value for value in values if f"`{value}`" not in page] == []
 
 

@@ -37,6 +37,10 @@ def test_what_the_interpreter_gets_wrong_is_unsupported(kernel):
         "weights.to(value.dtype), value", "weights.to(tl.bfloat16), value.to(tl.bfloat16)"
     )
     assert "wrongly in bfloat16" in cast["default"].reason
+    assert (
+        "lacks libdevice"
+        in kernel("tl.exp(logits", "tl.extra.libdevice.exp(logits")["default"].reason
+    )
     assert "without a GPU" in kernel()["compile"].reason
 
 

@@ -18,7 +18,8 @@ from .state import State, as_floats, reachable
 # The second strength shows through noise, and through an update that is rounded to little.
 _STRENGTHS = (1, 256)
 _ABOVE_NOISE = 8
-_NUMBERS = (torch.Tensor, np.ndarray, float)
+_NUMBERS = (torch.Tensor, np.ndarray, float, int)
+_HIDDEN = "hint: zero weights behind a kernel hide it, and so does a result that is not returned"
 _FROZEN = "hint: if those layers are frozen, call assert_fused with backward=False"
 
 
@@ -110,9 +111,9 @@ def _report(step: Step, backend: str, layers: int | None, backward: bool | None)
     if not own:
         summary = f"it makes no call of a {kernel} kernel"
     elif not count:
-        summary = f"no {kernel} kernel does any of the work"
+        summary, hints = f"no {kernel} kernel does any of the work", [_HIDDEN]
     elif count < len(first):
-        summary = f"{many}, but other calls of it do none of the work"
+        summary, hints = f"{many}, but other calls of it do none of the work", [_HIDDEN]
     elif backwards < trained:
         summary = f"{many} forward, but {backwards or 'none'} backward"
         hints = [_FROZEN] * (backward is None)

@@ -21,6 +21,7 @@ NOTE = "Triton's interpreter ran its kernels, with the first of any autotuned co
 MOST_PROGRAMS = 1024
 """In one launch. Each takes some milliseconds."""
 _BFLOAT16 = "Triton's interpreter computes wrongly in bfloat16"
+_LACKING = "Triton's interpreter lacks libdevice and inline assembly, and raised {!r}"
 
 
 @contextmanager
@@ -51,6 +52,8 @@ def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list
             cause: Any = error
             while isinstance(cause, interpreter.InterpreterError):
                 cause = cause.__cause__
+            if isinstance(cause, NotImplementedError) or _uses_libdevice(kernel.fn):
+                raise NotModelled(_LACKING.format(cause)) from None
             raise cause or error from None
 
     def bound(function: Any, instance: Any, _: Any = None) -> Any:
@@ -83,3 +86,13 @@ def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list
         ):
             stack.enter_context(patch.object(owner, name, replacement, create=True))
         yield launches
+
+
+def _uses_libdevice(kernel: Any) -> bool:
+    """There its functions return None, which raises some lines later."""
+    homes = (
+        getattr(x, "__module__", getattr(x, "__name__", "")) for x in kernel.__globals__.values()
+    )
+    return (
+        any("libdevice" in str(home) for home in homes) or "libdevice" in kernel.__code__.co_names
+    )

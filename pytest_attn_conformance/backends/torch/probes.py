@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 
 from ...errors import own_work
 from ...frames import PACKAGE, is_ours, library_of
@@ -59,7 +60,7 @@ def probing(spoil: Spoil = lambda number, call: 0) -> Iterator[list[Execution]]:
         finally:
             inside.pop()
         # One op may call another, and the compiler calls them on tensors that hold no values.
-        if not inside and type(results[0]) in (torch.Tensor, type(None)):
+        if not (inside or any(x.is_meta or isinstance(x, FakeTensor) for x in _floats(args))):
             with own_work():
                 executions.append(_execution(kernel, backward, args))
                 if strength := spoil(len(executions) - 1, executions[-1].call):

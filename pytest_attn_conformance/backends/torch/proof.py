@@ -22,35 +22,30 @@ _SDPA = {
 
 
 def check(
-    run: Callable[[], Sequence[Mapping[str, np.ndarray]]],
-    backend: str,
-    forward: Mapping[str, int],
-    backward: Mapping[str, int],
+    run: Callable[[], Mapping[str, Mapping[str, Mapping[str, np.ndarray]]]], backend: str
 ) -> KernelReport:
-    """Whether each labelled part of what `run()` gives comes from a kernel of that direction."""
+    """`run()` gives, for each direction, the labelled arrays that such a kernel has to compute."""
     kernel = kernel_label(backend)
     with probing() as executions:
         outputs = run()
     calls, faults = [execution.call for execution in executions], []
-    for direction, parts in (("forward", forward), ("backward", backward)):
+    for direction, parts in outputs.items():
         on = [call for call in calls if (call.backend, call.direction) == (backend, direction)]
-        missed = list(parts)
-        if on and parts:
-            with probing(lambda _, call: call in on):  # noqa: B023
-                spoiled = run()
-            moved = {
-                label: max(moves(_floats(outputs[part]), _floats(spoiled[part])))
-                for label, part in parts.items()
-            }
-            missed = [label for label in parts if moved[label] < MATERIAL]
+        with probing(lambda _, call: call in on):  # noqa: B023
+            spoiled = run()[direction] if on else parts
+        missed = [
+            label
+            for label in parts
+            if max(moves(_floats(parts[label]), _floats(spoiled[label]))) < MATERIAL
+        ]
         if missed:
             faults.append(f"no {direction} {kernel} kernel computes {' or '.join(missed)}")
         if missed == list(parts):
             calls = [replace(call, status=UNUSED) if call in on else call for call in calls]
     if not any(call.backend == backend for call in calls):
         faults = [f"it makes no call of a {kernel} kernel"]
-    summary = faults or [f"{kernel} computes {', '.join([*forward, *backward])}"]
-    return explain(not faults, summary, calls, run, backend)
+    labels = ", ".join(label for parts in outputs.values() for label in parts)
+    return explain(not faults, faults or [f"{kernel} computes {labels}"], calls, run, backend)
 
 
 def explain(

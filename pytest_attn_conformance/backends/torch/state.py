@@ -5,13 +5,17 @@ import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
+from ...errors import SetupError
 from ...frames import is_ours
+
+_STATEFUL = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer)
+_COUNTING = (torch.nn.Module, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)
 
 
 def reachable(*roots: Any) -> Iterator[Any]:
@@ -39,20 +43,31 @@ def _held_by(x: Any) -> list[Any]:
     if isinstance(x, FunctionType):
         if (x.__module__ or "").split(".")[0] == "torch" or is_ours(x.__code__.co_filename):
             return [getattr(x, "__wrapped__", None)]
-        named = inspect.getclosurevars(x)
-        return [*named.nonlocals.values(), *named.globals.values(), x.__defaults__]
+        names = list(_names(x.__code__))
+        held = [*inspect.getclosurevars(x).nonlocals.values(), *map(x.__globals__.get, names)]
+        # As in `models.encoder`. Whatever else a module holds would lead all over Python.
+        beside = (vars(m).get(name) for m in held if isinstance(m, ModuleType) for name in names)
+        return [*held, *(y for y in beside if isinstance(y, _STATEFUL)), x.__defaults__]
     return list(getattr(x, "__dict__", {}).values())
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
+        yield from _names(inner)
 
 
 class State:
     def __init__(self, *roots: Any) -> None:
         found = list(reachable(*roots))
         self.tensors = [x for x in found if isinstance(x, torch.Tensor)]
+        if any(torch.nn.parameter.is_lazy(x) or x.is_meta for x in self.tensors):
+            raise SetupError("the kernel check needs values: call a lazy model once, or load it")
         self._values = [x.detach().clone() for x in self.tensors]
         self._grads = [(x, x.grad, copy.deepcopy(x.grad)) for x in self.tensors if x.is_leaf]
-        # An optimiser makes its state in the first step, and a scheduler or a cache counts steps.
-        self._dicts = [(x, dict(x)) for x in found if isinstance(x, dict)]
-        self._dicts += [(vars(x), dict(vars(x))) for x in found if _is_torchs(x)]
+        # An optimiser makes its state in the first step, and a cache grows.
+        self._containers = [(x, x.copy()) for x in found if isinstance(x, dict | list)]
+        self._attributes = [(vars(x), vars(x).copy()) for x in found if isinstance(x, _COUNTING)]
 
     def written(self) -> Iterator[np.ndarray]:
         """How far each tensor has moved, and each gradient."""
@@ -76,14 +91,22 @@ class State:
                     x.copy_(before)
         for x, grad, before in self._grads:
             x.grad = None if grad is None else grad.copy_(before)
-        for mapping, items in self._dicts:
-            if list(map(id, mapping.values())) != list(map(id, items.values())):
-                mapping.clear()
-                mapping.update(items)
+        for attributes, saved in self._attributes:
+            _refill(attributes, saved)
+        # One with no tensor may be a library's registry, which is filled only once.
+        for container, saved in self._containers:
+            if _differs(container, saved) and any(map(torch.is_tensor, reachable(container))):
+                _refill(container, saved)
 
 
-def _is_torchs(x: Any) -> bool:
-    return isinstance(x, torch.nn.Module | torch.optim.lr_scheduler.LRScheduler)
+def _differs(container: Any, saved: Any) -> bool:
+    now, before = (x.values() if isinstance(x, dict) else x for x in (container, saved))
+    return list(map(id, now)) != list(map(id, before))
+
+
+def _refill(container: Any, saved: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict) else container.extend)(saved)
 
 
 def as_floats(x: torch.Tensor) -> np.ndarray:

@@ -2,12 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ...contract.executor import Branches
 from ...contract.workload import Workload
 from ...targets import Evidence
 from .. import branches
+
+
+def caller(function: Callable[..., Any], workload: Workload) -> Callable[..., dict[str, Any]]:
+    """`call(arrays, **options)`, where the options take the place of the workload's."""
+    invoke, own, convention = (
+        workload.operator.invoke,
+        workload.calls[0].options,
+        workload.convention,
+    )
+    return lambda arrays, **options: invoke(function, arrays, {**own, **options}, convention)
+
+
+CALLER = "call = lambda arrays, **options: invoke(function, arrays, OPTIONS | options, CONVENTION)"
+"""The same, in a script."""
 
 
 class EagerExecutor(ABC):

@@ -26,7 +26,11 @@ def adapted(
         raise SetupError('only a JAX function can be checked for strict=["sharded-sequence"]')
 
     def call(case: Case, declared: Any, sizes: Sizes, draws: Draws, sample: Sample) -> Call:
-        made = replace(operator.call(case, declared, sizes, draws, sample), manner=manner(case))
+        made = operator.call(case, declared, sizes, draws, sample)
+        # Another size or flag might be one that the function does not take, but any number will do.
+        halved = {name: x / 2 for name, x in made.options.items() if type(x) is float}
+        other = {"other_options": halved if case.has("interleaved") else {}}
+        made = replace(made, manner={"swapped": operator.swapped, **other, **manner(case)})
         if case["transform"] not in STATEFUL:
             return made
         decoy = operator.call(case, declared, sizes, Draws(draws.seed, 1), sample)
@@ -38,4 +42,6 @@ def adapted(
         space=extend(operator.space),
         narrow=lambda declared: extend(operator.narrow(declared)).without(["weak", "memory"]),
         call=call,
+        # The function must get the very arrays that are watched, and not views of them.
+        convention=lambda declared: {**operator.convention(declared), "operands_swapped": True},
     )

@@ -11,23 +11,22 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def observe(
-    call: Callable[[dict[str, Any]], dict[str, Any]],
+    call: Callable[..., dict[str, Any]],
     spec: Mapping[str, Any],
     arrays: Arrays,
     decoy: Arrays,
 ) -> dict[str, np.ndarray]:
-    def fresh(name: str, x: np.ndarray) -> np.ndarray:
-        """Contiguous in the layout that the function sees."""
-        if name in spec["swapped"]:
-            return x.swapaxes(-3, -2).copy().swapaxes(-3, -2)
-        return x.copy()
+    def fresh(group: Arrays) -> dict[str, np.ndarray]:
+        """Contiguous, in the function's own layout."""
+        return {
+            n: (x.swapaxes(-3, -2) if n in spec["swapped"] else x).copy() for n, x in group.items()
+        }
 
-    def called(given: Arrays) -> dict[str, Any]:
+    def called(given: Arrays, **options: Any) -> dict[str, Any]:
         seeds = {name: np.random.default_rng(given[name]) for name in spec["seeds"]}
-        return call({**given, **seeds})
+        return call({**given, **seeds}, **options)
 
-    given = {name: fresh(name, x) for name, x in arrays.items()}
-    other = {name: fresh(name, x) for name, x in decoy.items()}
+    before, given, other = fresh(arrays), fresh(arrays), fresh(decoy)
     if spec["transform"] == "refilled":
         called(other)
         for name, x in given.items():
@@ -35,10 +34,11 @@ def observe(
         given = other
     results = called(given)
     if spec["transform"] == "interleaved":
-        called(other)
+        called(other, **spec["other_options"])
 
     for name, x in given.items():
-        if name not in spec["results"] and x.tobytes() != arrays[name].tobytes():
+        same = (x.shape, x.tobytes()) == (before[name].shape, before[name].tobytes())
+        if not (same or name in spec["results"]):
             raise WrongResult("changed-input", f"the call changes {name}")
     for name, (shape, dtypes) in spec["results"].items():
         if hasattr(results[name], "shape") and not isinstance(results[name], np.ndarray):

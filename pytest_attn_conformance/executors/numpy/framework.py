@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,13 +15,14 @@ from ...errors import SetupError
 from ...planning.axes import Space
 from ...targets import TARGETS, Evidence
 from .. import script
-from ..eager.executor import EagerExecutor
+from ..eager.executor import CALLER, EagerExecutor, caller
 from ..eager.space import STATEFUL, adapted
 from . import calls
 
-_RUN = """\
-    call = lambda arrays: invoke(FUNCTION, arrays, OPTIONS, CONVENTION)
-    plain, differentiated, gradients = observe(call, SPEC, arrays, decoy), {}, {}"""
+_RUN = f"""\
+    function = FUNCTION
+    {CALLER}
+    plain, differentiated, gradients = observe(call, SPEC, arrays, decoy), {{}}, {{}}"""
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,7 @@ class NumpyProgram:
     slow = False
 
     def run(self, workload: Workload) -> Observation:
-        (one,), invoke = workload.calls, workload.operator.invoke
-        call = partial(invoke, self.function, options=one.options, convention=workload.convention)
+        (one,), call = workload.calls, caller(self.function, workload)
         # The hard inputs overflow on purpose, and the results say whether that matters.
         with blaming_the_function("running"), np.errstate(all="ignore"):
             return Observation(calls.observe(call, workload.transform_spec, one.arrays, one.decoy))
@@ -65,7 +64,7 @@ def _adapt(operator: Operator, declaration: Declaration) -> Operator:
     def extend(space: Space) -> Space:
         return space.with_axis("transform", values=("eager", *STATEFUL), rare=(), sized=())
 
-    return adapted(operator, declaration, extend, lambda case: {"swapped": operator.swapped})
+    return adapted(operator, declaration, extend)
 
 
 def start(request: Request) -> Executor:

@@ -21,8 +21,9 @@ AXES = (
         "transforms",
         (
             *("contiguous", "strides-permuted", "strides-sliced", "strides-mixed"),
-            *("strides-expanded", "strides-last", "strides-last-transposed"),
+            *("strides-prefix", "strides-expanded", "strides-last"),
         ),
+        rare=("strides-last-transposed",),
     ),
     Axis(
         "cotangent",
@@ -34,7 +35,7 @@ AXES = (
     ),
     # Inference comes first, so that what it leaves in a cache meets the training call.
     Axis("grad_mode", "transforms", ("inference-mode", "no-grad", "grad-enabled")),
-    Axis("allocation", "transforms", ("filled-memory", "unfilled-memory")),
+    Axis("allocation", "transforms", ("filled-memory", "unfilled-memory", "offset-memory")),
 )
 UNEVEN = "?strides-mixed+?cotangent-permuted"
 NAMED = (
@@ -43,11 +44,14 @@ NAMED = (
     "refilled+?mask-full|mask-right+?kv-lengths",
     "compile",
     f"compile-dynamic+?{HALF}+?causal|lengths+?gqa+?strides-permuted",
+    "strides-last-transposed",
 )
 FORBIDDEN = (
     "autocast+float32|bias-float32",  # Autocast may round a float32 bias.
     "refilled+strides-expanded",  # An expanded tensor cannot be written to.
+    "offset-memory+strides",  # It is for contiguous tensors.
     "vmap+strides|cotangent|dropout",
+    "vmap-axis-1+unbatched",
 )
 
 
@@ -79,7 +83,7 @@ def adapt(operator: Operator, declaration: Declaration) -> Operator:
 
     def manner(case: Case) -> dict[str, Any]:
         own = {axis.name: case[axis.name] for axis in AXES}
-        return {**own, "dtype": case["dtype"], "swapped": operator.swapped}
+        return {**own, "dtype": case["dtype"], "draws": case.has("dropout+!dropout-zero")}
 
     eager = adapted(operator, declaration, extend, manner)
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _MODES = {
     "no-grad": torch.no_grad,
     "grad-enabled": torch.enable_grad,
 }
+_SAME_MASK = "{} PyTorch's generator, so later calls repeat their dropout masks"
 
 
 def compiled(function: Callable[..., Any], spec: Mapping[str, Any]) -> Callable[..., Any]:
@@ -31,7 +33,7 @@ def compiled(function: Callable[..., Any], spec: Mapping[str, Any]) -> Callable[
 
 @dataclass(frozen=True)
 class Calls:
-    call: Callable[[Tensors], Tensors]
+    call: Callable[..., Tensors]
     spec: Mapping[str, Any]
     arrays: Arrays
     cotangents: Arrays
@@ -48,19 +50,24 @@ class Calls:
             if not wanted:
                 return plain, {}, {}
             gradients: Tensors = {}
+            differentiated = []
             for some in [[name] for name in wanted] if transform == "some-gradients" else [wanted]:
                 results, found = (self._mapped if transform == "vmap-grad" else self._trained)(some)
                 gradients |= found
-            derivatives = {f"d{n}": self._narrowed(x, n) for n, x in gradients.items()}
+                differentiated.append(self._read(results))
+            swapped = self._swapped(gradients)
+            derivatives = {f"d{name}": self._narrowed(x, name) for name, x in swapped.items()}
             if transform == "jvp":
                 derivatives["jvp"] = self._along(gradients)
-            return plain, self._read(results), {n: to_array(x) for n, x in derivatives.items()}
+        # Only one is judged. If any is wrong, the one that is furthest from the plain call's is.
+        furthest = max(differentiated, key=lambda results: _distance(results, plain))
+        return plain, furthest, {name: to_array(x) for name, x in derivatives.items()}
 
     @contextmanager
     def _isolated(self) -> Iterator[None]:
         """In deterministic mode `torch.empty` is full of NaN, so what stays unwritten shows."""
         before = torch.get_deterministic_debug_mode()
-        torch.set_deterministic_debug_mode(int(self.spec["allocation"] == "filled-memory"))
+        torch.set_deterministic_debug_mode(int(self.spec["allocation"] != "unfilled-memory"))
         gpus = [torch.cuda.current_device()] if self.device == "cuda" else []
         try:
             with torch.random.fork_rng(gpus), torch.enable_grad(), warnings.catch_warnings():
@@ -74,10 +81,24 @@ class Calls:
         tensors = {n: to_tensor(x) for n, x in arrays.items() if n not in self.spec["seeds"]}
         if self.spec["transform"] == "autocast-float32":
             tensors |= {name: x.float() for name, x in tensors.items() if x.is_floating_point()}
-        return {name: x.to(self.device) for name, x in tensors.items()}
+        return self._swapped({name: x.to(self.device) for name, x in tensors.items()})
+
+    def _swapped(self, tensors: Tensors) -> Tensors:
+        """From the contract's layout to the function's, or back."""
+        return {
+            n: x.swapaxes(-3, -2) if n in self.spec["swapped"] else x for n, x in tensors.items()
+        }
+
+    def _generators(self) -> list[bytes]:
+        states = [
+            torch.get_rng_state(),
+            *([torch.cuda.get_rng_state()] if self.device == "cuda" else []),
+        ]
+        return [state.numpy().tobytes() for state in states]
 
     def _given(self, arrays: Arrays, wanted: Collection[str]) -> Given:
         layout = self.spec["strides"].removeprefix("strides-")
+        layout = "offset" if self.spec["allocation"] == "offset-memory" else layout
         given = Given(self._tensors(arrays), layout, self.spec["swapped"])
         for name in wanted:
             given.tensors[name].requires_grad_()
@@ -86,7 +107,7 @@ class Calls:
     def _forward(self, wanted: Collection[str]) -> tuple[Given, Tensors]:
         def other_call() -> Given:
             other = self._given(self.decoy, wanted)
-            results = self._called(other.tensors, self.decoy)
+            results = self._called(other.tensors, self.decoy, **self.spec["other_options"])
             if wanted and torch.is_grad_enabled():
                 self._backward(other, results, wanted)
             return other
@@ -102,10 +123,17 @@ class Calls:
         given.require_unchanged("the call", writable=self.spec["results"])
         return given, results
 
-    def _called(self, tensors: Tensors, arrays: Arrays) -> Tensors:
-        transform, call = self.spec["transform"], self._checked
+    def _called(self, tensors: Tensors, arrays: Arrays, **options: Any) -> Tensors:
         for name in self.spec["seeds"]:
             torch.manual_seed(int(arrays[name]))
+        before = self._generators()
+        results = self._transformed(partial(self._checked, **options), tensors)
+        if self.spec["draws"] and self._generators() == before:
+            raise WrongResult("values", _SAME_MASK.format("the call does not advance"))
+        return results
+
+    def _transformed(self, call: Callable[[Tensors], Tensors], tensors: Tensors) -> Tensors:
+        transform = self.spec["transform"]
         for _ in self.spec["mapped_shape"]:
             call = torch.func.vmap(call, in_dims=(self.spec["in_axes"],))
         if transform.startswith("autocast"):
@@ -124,8 +152,8 @@ class Calls:
     def _trains(self, tensors: Tensors) -> bool:
         return torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())
 
-    def _checked(self, tensors: Tensors) -> Tensors:
-        results = self.call(tensors)
+    def _checked(self, tensors: Tensors, **options: Any) -> Tensors:
+        results = self.call(tensors, **options)
         for name, (shape, dtypes) in self.spec["results"].items():
             x = results[name]
             if hasattr(x, "shape") and not isinstance(x, torch.Tensor):
@@ -150,8 +178,13 @@ class Calls:
         # A result may not depend on one array alone. If it depends on none, torch is to say so.
         names = [name for name in tensors if results[name].requires_grad]
         if names := names or list(tensors) * (self.spec["transform"] != "some-gradients"):
-            outputs, flowing = ([x[n] for n in names] for x in (results, cotangents.tensors))
+            groups = results, self._swapped(cotangents.tensors)
+            outputs, flowing = ([group[name] for name in names] for group in groups)
+            earlier = self._generators()
+            torch.rand(1, device=self.device)  # As a later layer would.
             torch.autograd.backward(outputs, flowing, retain_graph=again)
+            if self.spec["draws"] and self._generators() == earlier:
+                raise WrongResult("values", _SAME_MASK.format("the backward pass rewinds"))
         cotangents.require_unchanged("the backward pass", of="the cotangent of ")
         given.require_unchanged("the backward pass")
         gradients = {}
@@ -170,9 +203,13 @@ class Calls:
             _, backward, results = torch.func.vjp(split, floats, has_aux=True)
             return results, backward(cotangents)[0]
 
-        tensors = self._given(self.arrays, ()).tensors
-        mapped = torch.func.vmap(one, in_dims=(self.spec["in_axes"], 0))
-        return mapped(tensors, self._tensors(self.cotangents))
+        given, cotangents = (
+            self._given(self.arrays, ()),
+            self._swapped(self._tensors(self.cotangents)),
+        )
+        found = torch.func.vmap(one, in_dims=(self.spec["in_axes"], 0))(given.tensors, cotangents)
+        given.require_unchanged("the differentiated call")
+        return found
 
     def _along(self, gradients: Tensors) -> torch.Tensor:
         """Along the gradient, the tangent's product with the cotangent is the squared norm."""
@@ -182,7 +219,7 @@ class Calls:
             results = self._called(tensors | duals, self.arrays)
             products = [
                 (tangent.float() * x.float()).sum()
-                for name, x in self._tensors(self.cotangents).items()
+                for name, x in self._swapped(self._tensors(self.cotangents)).items()
                 if (tangent := forward_ad.unpack_dual(results[name]).tangent) is not None
             ]
         return sum(products, torch.zeros((), device=self.device))
@@ -196,3 +233,9 @@ class Calls:
 
     def _read(self, results: Tensors) -> Arrays:
         return {name: to_array(self._narrowed(x, name)) for name, x in results.items()}
+
+
+def _distance(results: Arrays, plain: Arrays) -> float:
+    with np.errstate(all="ignore"):
+        gaps = [abs(x.astype("f8") - plain[name].astype("f8")) for name, x in results.items()]
+    return max(float(np.nan_to_num(gap, nan=np.inf).max()) for gap in gaps)

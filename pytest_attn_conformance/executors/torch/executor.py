@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from ...contract.workload import Workload
 from ...errors import Unsupported
 from ...targets import Evidence
 from .. import script
-from ..eager.executor import EagerExecutor
+from ..eager.executor import CALLER, EagerExecutor, caller
 from . import calls, tensors
 
 RECOMPILES = 100_000
@@ -27,9 +26,9 @@ _NEEDS_CUDA = re.compile(
     r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
     r"|with arguments from the 'CPU' backend|No available kernel|No viable backend"
 )
-_RUN = """\
+_RUN = f"""\
     function = compiled(FUNCTION, SPEC)
-    call = lambda tensors: invoke(function, tensors, OPTIONS, CONVENTION)
+    {CALLER}
     calls = Calls(call, SPEC, arrays, cotangents, decoy, DEVICE)
     plain, differentiated, gradients = calls.observe()"""
 _INTERPRETING = """\
@@ -58,22 +57,30 @@ class TorchProgram:
         return Observation(*observed, notes=[interpreter.NOTE] * bool(launches))
 
     def kernel_use(self, workload: Workload) -> KernelUse:
-        forward, backward = {"the plain call": 0}, {}
-        if workload.differentiable:
-            forward["the differentiated call"], backward["the gradients"] = 1, 2
+        def parts() -> dict[str, dict[str, Arrays]]:
+            plain, differentiated, gradients = self.observe(workload)
+            found = {"forward": {"the plain call": plain}}
+            if gradients:
+                found["forward"]["the differentiated call"] = differentiated
+                found["backward"] = {"the gradients": gradients}
+            if gradients and workload.transform == "some-gradients":
+                # Each comes from a call of its own, which may have taken another path.
+                operands = [f"d{name}" for name in workload.operator.positional]
+                alone = {f"{n} alone": {n: x} for n, x in gradients.items() if n in operands}
+                found["backward"] = alone or found["backward"]
+            return found
+
         assert self.evidence.backend
         with self.interpreting():
-            run = partial(self.observe, workload)
-            report = proof.check(run, self.evidence.backend, forward, backward)
+            report = proof.check(parts, self.evidence.backend)
         return KernelUse(report.ok, report.explanation)
 
     def interpreting(self, launch: bool = True) -> Any:
         return interpreter.interpreting(self.device == "cpu", self.may_interpret, launch)
 
     def observe(self, workload: Workload) -> tuple[Arrays, Arrays, Arrays]:
-        one, invoke = workload.calls[0], workload.operator.invoke
-        call = partial(invoke, self.function, options=one.options, convention=workload.convention)
-        arrays = workload.arrays, workload.cotangents, one.decoy
+        call = caller(self.function, workload)
+        arrays = workload.arrays, workload.cotangents, workload.calls[0].decoy
         try:
             with blaming_the_function("running"), _fit_for_many_calls():
                 return calls.Calls(call, workload.transform_spec, *arrays, self.device).observe()
@@ -147,4 +154,7 @@ def _fit_for_many_calls() -> Iterator[None]:
         if dynamo := sys.modules.get("torch._dynamo"):
             limits = ("cache_size_limit", "accumulated_cache_size_limit")
             stack.enter_context(dynamo.config.patch(dict.fromkeys(limits, RECOMPILES)))
+        # Else a graph that an earlier case compiled allows no second backward pass.
+        if functorch := sys.modules.get("torch._functorch.config"):
+            stack.enter_context(functorch.patch(donated_buffer=False))
         yield

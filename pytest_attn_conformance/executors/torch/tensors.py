@@ -11,6 +11,7 @@ from ...contract.result_types import WrongResult
 # NumPy knows these only through ml_dtypes, so they cross as integers of the same width.
 _AS_BITS = {"bfloat16": "int16", "float8_e4m3fn": "int8"}
 _MIXED = ("permuted", "sliced", "contiguous")
+_MARGIN = 256  # Elements. An offset of so many keeps any alignment.
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -28,13 +29,9 @@ class Given:
     """Fresh tensors in one layout. It remembers every byte of the memory that they lie in."""
 
     def __init__(
-        self, tensors: Mapping[str, torch.Tensor], layout: str, swapped: Collection[str]
+        self, tensors: Mapping[str, torch.Tensor], layout: str, heads_first: Collection[str]
     ) -> None:
-        def as_seen(name: str, x: torch.Tensor) -> torch.Tensor:
-            return x.swapaxes(-3, -2) if name in swapped else x
-
-        placed = _laid_out({name: as_seen(name, x) for name, x in tensors.items()}, layout)
-        self.tensors = {name: as_seen(name, x).detach() for name, x in placed.items()}
+        self.tensors = {n: x.detach() for n, x in _laid_out(tensors, layout, heads_first).items()}
         self._remember()
 
     def _remember(self) -> None:
@@ -77,16 +74,25 @@ def _memory(x: torch.Tensor) -> torch.Tensor:
     return torch.tensor([], dtype=dtype, device=x.device).set_(x.untyped_storage())
 
 
-def _laid_out(tensors: Mapping[str, torch.Tensor], layout: str) -> dict[str, torch.Tensor]:
+def _laid_out(
+    tensors: Mapping[str, torch.Tensor], layout: str, heads_first: Collection[str]
+) -> dict[str, torch.Tensor]:
     placed: dict[str, torch.Tensor] = {}
     fused: dict[Any, list[str]] = {}
     for index, (name, x) in enumerate(tensors.items()):
         how = _MIXED[index % len(_MIXED)] if layout == "mixed" else layout
         placed[name] = x = x.clone(memory_format=torch.contiguous_format)
+        if how == "offset":
+            buffer = _rubbish(x, (x.numel() + 2 * _MARGIN,))
+            placed[name] = buffer[_MARGIN:-_MARGIN].view(x.shape).copy_(x)
         if x.ndim < 2:
             continue
         if how == "permuted" and x.ndim > 2:
             placed[name] = x.swapaxes(-3, -2).contiguous().swapaxes(-3, -2)
+        elif how == "prefix":  # The filled part of a cache.
+            axis = x.ndim - 2 if name in heads_first else 1
+            longer = (*x.shape[:axis], x.shape[axis] + 8, *x.shape[axis + 1 :])
+            placed[name] = _rubbish(x, longer).narrow(axis, 0, x.shape[axis]).copy_(x)
         elif how == "last-transposed":
             placed[name] = x.mT.contiguous().mT
         elif how == "last":
