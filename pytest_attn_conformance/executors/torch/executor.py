@@ -66,7 +66,9 @@ class TorchProgram:
             if gradients and workload.transform == "some-gradients":
                 # Each comes from a call of its own, which may have taken another path.
                 operands = [f"d{name}" for name in workload.operator.positional]
-                alone = {f"{n} alone": {n: x} for n, x in gradients.items() if n in operands}
+                alone: dict[str, Arrays] = {
+                    f"{n} alone": {n: gradients[n]} for n in operands if n in gradients
+                }
                 found["backward"] = alone or found["backward"]
             return found
 
