@@ -17,7 +17,8 @@ from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
     strict=["empty-rows", "vmap"],
     backend="flash",
     # PyTorch's rules on the CPU. Every other call takes its math path, in silence.
-    fused_when="!bias+!mask-3d+!dropout+!value-dim+!strides-last+!unbatched",
+    fused_when="!bias+!mask-3d+!dropout+!value-dim+!strides-last+!unbatched"
+    + "+mha" * (torch.__version__ < "2.9"),
     unsupported=["bias+mask", "causal+bias|mask"],  # It takes only one of the three.
     known_failures=[
         KnownFailure(

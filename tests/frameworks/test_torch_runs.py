@@ -161,3 +161,12 @@ def test_the_readmes_kernel_fails_as_the_readme_shows(checked):
     exec(source, names := {})
     message = checked(names["attention"], target="cpu")["strides-last"].message
     assert [line for line in console.splitlines()[3:-1] if line not in message] == []
+
+
+def test_the_cpus_flash_kernel_sums_dvalue_in_half_precision():
+    """The cause of that known failure, without the suite. Every query gives one key all weight."""
+    q = torch.zeros(1, 1, 100_000, 8, dtype=torch.bfloat16)
+    v = torch.zeros(1, 1, 1, 8, dtype=torch.bfloat16, requires_grad=True)
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    (fused,), (plain,) = (torch.autograd.grad(f(q, v, v).sum(), v) for f in (sdpa, formula))
+    assert abs(plain - 100_000).max() < 400 and abs(fused - 100_000).min() > 10_000

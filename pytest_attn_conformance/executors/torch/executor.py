@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -111,8 +112,10 @@ class TorchExecutor(EagerExecutor):
         if workload.signature not in self._compiled:
             if self._launches_triton(workload):
                 raise Unsupported("torch.compile cannot call a Triton kernel without a GPU")
-            torch.compiler.reset()
-            function = calls.compiled(self.function, workload.transform_spec)
+            # The compiler's own imports warn, which some repositories make an error.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                torch.compiler.reset()
+                function = calls.compiled(self.function, workload.transform_spec)
             program = TorchProgram(function, self.evidence, self._eager.may_interpret)
             self._compiled = {workload.signature: program}
         return self._compiled[workload.signature]
