@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE
 """
 
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,7 @@ MARKERS = {
     "attn_transforms": "head groups, batching, eager, vmap, remat and sharding",
     "attn_edges": "named hard inputs",
     "attn_pairs": "the cases that complete the coverage of every pair of values",
+    audit_options.KEEP: "--attn-thin runs this case, or every case of this function",
 }
 _SUITE_FLAGS = " or ".join(registration.flag for registration in REGISTRATIONS)
 _OPTIONS: set[str] = set()
@@ -56,7 +58,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--attn-input", metavar="INPUT", help="Only this input of each case, as a failure names it."
     )
-    add("attn_seed", "N", "Other input values, same cases. Default: 0.")
+    add(
+        "attn_seed",
+        "N",
+        "Other input values, same cases; for --attn-thin, other cases. Default: 0.",
+    )
     add("attn_framework", "NAME", "jax, torch or numpy: the arrays of a function that names none.")
     add("attn_forward_only", None, "Check no gradient, as if gradients=False were declared.")
     add("attn_devices", "N", "Start JAX with N CPU devices, for a mesh that is built on import.")
@@ -118,6 +124,11 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{name}: {text}")
     if config.option.help:
         return
+    for name in ("strength", "junit"):
+        if config.getoption(f"attn_thin_{name}") is not None and not config.option.attn_thin:
+            raise pytest.UsageError(f"--attn-thin-{name} needs --attn-thin")
+    if config.option.attn_thin and not audit_options.requested(config):
+        _thin(config)
     suites = _names_a_suite(config, config.option)
     if suites or audit_options.requested(config):
         _activate(config, suites)
@@ -129,11 +140,36 @@ def pytest_configure(config: pytest.Config) -> None:
             raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {_SUITE_FLAGS}")
 
 
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if f"{__package__}.grouping.decorator" in sys.modules:
+        from .audit.pairs import watch_grouped
+
+        watch_grouped(session.config, session.items)
+
+
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    _summarise_pairs(terminalreporter, config)
+    _note_idle_options(terminalreporter, config)
+
+
+def _summarise_pairs(terminalreporter: Any, config: pytest.Config) -> None:
+    every = (report for reports in terminalreporter.stats.values() for report in reports)
+    if reports := [report for report in every if hasattr(report, audit_options.PAIRS)]:
+        from .audit.pairs import summary
+
+        terminalreporter.section("values covered")
+        for line in summary(reports, everything=config.getoption("verbose") > 0):
+            terminalreporter.line(line)
+    elif config.pluginmanager.has_plugin("attn-thin") and not config.option.collectonly:
+        terminalreporter.line("attn-conformance: no function that ran could be thinned")
+
+
+def _note_idle_options(terminalreporter: Any, config: pytest.Config) -> None:
     """An ini file serves every run, so an option in it that has no suite is no error."""
     if config.pluginmanager.has_plugin("attn-suites"):
         return
     used = {"attn_report"} if audit_options.requested(config) else set()
+    used |= {"attn_seed"} if config.option.attn_thin else set()
     if idle := sorted(name for name in _OPTIONS - used if _is_set(config, name)):
         terminalreporter.line(
             f"attn-conformance: no implementation is named, so no case ran and "
@@ -147,6 +183,17 @@ def _is_set(config: pytest.Config, name: str) -> bool:
         return bool(config.getoption(name) or config.getini(name))
     except (TypeError, ValueError):
         return True
+
+
+def _thin(config: pytest.Config) -> None:
+    from .audit.thinning import Thinner
+    from .errors import SetupError
+    from .settings import Settings
+
+    try:
+        config.pluginmanager.register(Thinner(config, Settings.of(config).seed), "attn-thin")
+    except SetupError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def _activate(config: pytest.Config, suites: bool) -> None:

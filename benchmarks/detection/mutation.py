@@ -54,7 +54,8 @@ class Mutant:
 def mutants(source):
     tree = ast.parse(source)
     seen = {ast.unparse(tree)}
-    for function in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
+    methods = [x for node in tree.body if isinstance(node, ast.ClassDef) for x in node.body]
+    for function in (node for node in (*tree.body, *methods) if isinstance(node, ast.FunctionDef)):
         for node, put in _places(function):
             for changed in _changes(node):
                 put(changed)

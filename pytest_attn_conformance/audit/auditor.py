@@ -1,5 +1,6 @@
 """The plugin object of an audit: it collects, judges and reports, and runs no test."""
 
+import os
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +11,14 @@ import pytest
 
 from ..errors import SetupError
 from ..files import read_text, require_writable, write_atomically
-from . import baseline, summary
-from .gate import compare, read_budgets
+from . import baseline, gate, options, summary
 from .history import read_history
 from .junit import read_times, times_by_function
 from .reading import Function, read_functions
 from .render import text
+from .revision import Counts, Revision, write_counts
 from .scope import find_scope
+from .wording import saving
 
 RESULT_VERSION = 1
 
@@ -36,14 +38,19 @@ class Auditor:
         self.result: dict[str, Any] | None = None
         self._config = config
         self._update = config.getoption("attn_audit_update")
+        self._lower = config.getoption("attn_audit_lower")
+        self.only_counts = os.environ.pop(options.ONLY_COUNT, None)
         self._items: list[pytest.Item] | None = None
         self._collectors: dict[str, set[str]] = defaultdict(set)
         # xdist's controller does not collect, and it reads these after this runs.
         if hasattr(config.option, "numprocesses"):
             config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
         with _usage_errors():
-            self._budgets = read_budgets(self._ini)
-            self._path = self._baseline_path()
+            if self.only_counts:
+                return
+            self._budgets = gate.read_budgets(self._ini)
+            self._since = self._revision()
+            self._path = None if self._since else self._baseline_path()
             self._old = self._read_baseline()
             junit = config.getoption("attn_audit_junit")
             self._times = None if junit is None else read_times(self._given_path(junit))
@@ -57,6 +64,16 @@ class Auditor:
     def _given_path(self, argument: str) -> Path:
         return self._config.invocation_params.dir / Path(argument).expanduser()
 
+    def _revision(self) -> Revision | None:
+        config = self._config
+        if self._update and self._lower:
+            raise SetupError("--attn-audit-update may raise the baseline; drop it to only lower it")
+        if (name := config.getoption("attn_audit_since")) is None:
+            return None
+        if self._update or self._lower or config.getoption("attn_audit_baseline") is not None:
+            raise SetupError("--attn-audit-since takes the place of a baseline; give only one")
+        return Revision.find(name, config.rootpath)
+
     def _baseline_path(self) -> Path | None:
         if (argument := self._config.getoption("attn_audit_baseline")) is not None:
             if not argument:
@@ -64,14 +81,15 @@ class Auditor:
             return self._given_path(argument)
         if setting := self._ini("attn_audit_baseline"):
             return self._config.rootpath / setting
-        if self._update:
-            raise SetupError("--attn-audit-update needs a file: add --attn-audit-baseline=PATH")
+        if self._update or self._lower:
+            flag = "--attn-audit-update" if self._update else "--attn-audit-lower"
+            raise SetupError(f"{flag} needs a file: add --attn-audit-baseline=PATH")
         return None
 
     def _read_baseline(self) -> dict[str, baseline.Entry]:
         if self._path is None:
             return {}
-        if self._update:
+        if self._update or self._lower:
             require_writable(self._path)
         if self._path.exists():
             return baseline.loads(read_text(self._path), str(self._path))
@@ -91,7 +109,11 @@ class Auditor:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self._items is not None:
+        if self._items is not None and self.only_counts:
+            functions = read_functions(self._items)
+            entries = {f.key: summary.entry(f, summary.structure_of(f)) for f in functions}
+            write_counts(Path(self.only_counts), entries, self._collectors["failed"])
+        elif self._items is not None:
             with _usage_errors():
                 self.result = self._audit(self._items, session.items)
 
@@ -115,11 +137,13 @@ class Auditor:
         functions = read_functions(items)
         chosen = set(map(id, selected)) if len(selected) < len(items) else None
         records, entries = [], {}
+        gated = bool(self._path or self._since) or self._budgets.cap is not None
         for function in functions:
             structure = summary.structure_of(function)
-            if self._path is not None:
+            if gated:
                 entries[function.key] = summary.entry(function, structure)
-            if function.source != "plain" and (
+            single = function.source in ("torch", "generated") and len(function.items) == 1
+            if not (single or function.source == "plain") and (
                 chosen is None or not chosen.isdisjoint(map(id, function.items))
             ):
                 records.append(summary.record(function, structure))
@@ -131,9 +155,10 @@ class Auditor:
             "deselected": max(0, len(items) - len(selected)),
             "tests_if_grouped": len(items)
             - sum(r["count"] - r["pairs"] for r in records if r["replacement"]),
+            "tests_if_thinned": len(items) - sum(map(saving, records)),
             "functions": records,
             "timing": self._add_times(functions, records),
-            "gate": self._judge(self._path, entries) if self._path else None,
+            "gate": self._judge(functions, entries) if gated else None,
             "history": read_history(self._path) if self._path else [],
         }
 
@@ -146,7 +171,7 @@ class Auditor:
         for record in records:
             if spent := times.get(record["name"]):
                 record["seconds"] = sum(spent)
-                if record["replacement"]:
+                if saving(record):
                     record["seconds_saved"] = sum(spent) * max(0, 1 - record["pairs"] / len(spent))
         return {
             "cases": len(self._times),
@@ -155,28 +180,54 @@ class Auditor:
             "seconds_saved": sum(record["seconds_saved"] or 0 for record in records),
         }
 
-    def _judge(self, path: Path, entries: dict[str, baseline.Entry]) -> dict[str, Any]:
+    def _earlier(self, functions: Sequence[Function], entries: dict[str, baseline.Entry]) -> Counts:
+        """What to compare with. A file that has no counts there is taken as it is now."""
+        if self._since:
+            then = self._since.collect(self._config)
+            unknown = tuple(f"{node}{end}" for node in then.failed for end in ("::", "/"))
+            then.entries.update((k, entry) for k, entry in entries.items() if k.startswith(unknown))
+            return then
+        if not self._path:
+            return Counts(entries)
+        made = {
+            function.key: [item.nodeid.removeprefix(function.key) for item in function.items]
+            for function in functions
+            if function.source in ("torch", "generated", "unreadable")
+        }
+        return Counts(gate.folded(self._old, entries, made))
+
+    def _judge(
+        self, functions: Sequence[Function], entries: dict[str, baseline.Entry]
+    ) -> dict[str, Any]:
         passed, skipped, failed = (self._collectors[o] for o in ("passed", "skipped", "failed"))
-        scope = find_scope(self._config, self._old, passed, skipped, failed)
-        comparison = compare(self._old, entries, scope, self._budgets)
-        if self._update and entries and not failed:
-            status = "updated"
+        old, uncollected, borrowed = self._earlier(functions, entries)
+        scope = find_scope(self._config, old, passed, skipped, failed)
+        comparison = gate.compare(old, entries, scope, self._budgets)
+        failures = gate.over_the_cap(old, entries, self._budgets.cap)
+        capped = {failure["name"] for failure in failures}
+        failures += [f for f in comparison.failures if not (self._update or f["name"] in capped)]
+        after = comparison.entries
+        status = "failed" if failures else "passed" if entries and not failed else "incomplete"
+        if status == "passed" and self._path and (self._update or self._lower):
+            status = "updated" if self._update else "lowered"
+            after = after if self._update else gate.lowered(old, comparison)
             try:
-                write_atomically(path, baseline.dumps(comparison.entries))
+                write_atomically(self._path, baseline.dumps(after))
             except OSError as error:
-                raise SetupError(f"cannot write {path}: {error.strerror}") from None
-        elif comparison.failures and not self._update:
-            status = "failed"
-        else:
-            status = "passed" if entries and not failed else "incomplete"
-        root = self._config.rootpath
+                raise SetupError(f"cannot write {self._path}: {error.strerror}") from None
+        root, path = self._config.rootpath, self._path
+        path = path.relative_to(root) if path and path.is_relative_to(root) else path
         return {
             "status": status,
-            "baseline": (path.relative_to(root) if path.is_relative_to(root) else path).as_posix(),
-            "old": baseline.total(self._old),
-            "new": baseline.total(comparison.entries),
+            "baseline": path.as_posix() if path else None,
+            "since": self._since.name if self._since else None,
+            "old": baseline.total(old),
+            "new": baseline.total(after),
             "partial": list(scope.partial),
             "kept": comparison.kept,
+            "uncollected": list(uncollected),
+            "borrowed": list(borrowed),
             "renamed": comparison.renamed,
-            "failures": comparison.failures if status == "failed" else [],
+            "changes": gate.changes(old, comparison),
+            "failures": failures,
         }

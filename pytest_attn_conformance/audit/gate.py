@@ -1,8 +1,8 @@
 """Compares the collected counts with the baseline's."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from .scope import Scope
 
 Entries = Mapping[str, Entry]
 
+CAP = "attn_audit_function_cap"
 _MAX_NAMED = 5
 
 
@@ -29,6 +30,7 @@ class Budgets:
     function: Growth
     suite: Growth
     new_function: int
+    cap: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,15 @@ class Comparison:
 
 
 def read_budgets(ini: Callable[[str], Any]) -> Budgets:
-    new_function = str(ini("attn_audit_new_function")).strip()
-    if not new_function.isdecimal():
-        raise SetupError(f"attn_audit_new_function must be a whole number, not {new_function!r}")
     function, suite = (_growth(f"attn_audit_{of}_growth", ini) for of in ("function", "suite"))
-    return Budgets(function, suite, int(new_function))
+    cap = _whole(CAP, ini) if ini(CAP) else None
+    return Budgets(function, suite, _whole("attn_audit_new_function", ini), cap)
+
+
+def _whole(option: str, ini: Callable[[str], Any]) -> int:
+    if not (text := str(ini(option)).strip()).isdecimal():
+        raise SetupError(f"{option} must be a whole number, not {text!r}")
+    return int(text)
 
 
 def _growth(option: str, ini: Callable[[str], Any]) -> Growth:
@@ -86,6 +92,53 @@ def compare(old: Entries, new: Entries, scope: Scope, budgets: Budgets) -> Compa
             causes.append(f"{len(gains) - _MAX_NAMED:,} more functions grew or are new")
         failures.append(_failure("the suite", total(old), total(entries), limit, causes))
     return Comparison(entries, renamed, kept, failures)
+
+
+def over_the_cap(old: Entries, new: Entries, cap: int | None) -> list[dict[str, Any]]:
+    """No baseline excuses these. A suite of this plugin's is not the repository's to shorten."""
+    return [
+        _failure(key, old.get(key, entry).count, entry.count, cap, [CAP])
+        for key, entry in sorted(new.items(), key=lambda item: -item[1].count)
+        if cap is not None and entry.count > cap and "::" in key
+    ]
+
+
+def changes(old: Entries, comparison: Comparison) -> list[dict[str, Any]]:
+    """Each function whose count differs, the largest difference first."""
+    new, moved = comparison.entries, {was: key for key, was in comparison.renamed.items()}
+    before = {moved.get(key, key): entry for key, entry in old.items()}
+    found = []
+    for key in sorted(before.keys() | new.keys()):
+        was, now = (entries[key].count if key in entries else 0 for entries in (before, new))
+        causes = _causes(before.get(key), new[key]) if now > was else ["removed"] * (not now)
+        found += [{"name": key, "old": was, "new": now, "causes": causes}] * (was != now)
+    return sorted(found, key=lambda change: -abs(change["new"] - change["old"]))
+
+
+def lowered(old: Entries, comparison: Comparison) -> dict[str, Entry]:
+    """The baseline less what was removed. What was added stays out, and keeps using the budgets."""
+    pairs = ((k, old.get(comparison.renamed.get(k, k)), e) for k, e in comparison.entries.items())
+    return {key: new if new.count < was.count else was for key, was, new in pairs if was}
+
+
+def folded(old: Entries, new: Entries, generated: Mapping[str, Sequence[str]]) -> dict[str, Entry]:
+    """A baseline may list each case of a generated function as a function. This joins them.
+
+    `generated` holds the endings of each such function's cases, by which a renamed one is known.
+    """
+    singles = [key for key in old if key not in new and old[key] == Entry(1, {})]
+    splits = {key: [at.start() for at in re.finditer("_", key)][::-1] for key in singles}
+    stems = {key[:at] for key in singles for at in splits[key]} & generated.keys()
+    endings = {end for key in generated.keys() - stems - old.keys() for end in generated[key]}
+    moved = Counter(key[:at] for key in singles for at in splits[key] if key[at:] in endings)
+    stems |= {stem for stem, count in moved.items() if count > 1}
+    entries = dict(old)
+    for key in singles:
+        if stem := next((key[:at] for at in splits[key] if key[:at] in stems), None):
+            del entries[key]
+            so_far = entries.get(stem, Entry(0, {}))
+            entries[stem] = Entry(so_far.count + 1, so_far.parameters)
+    return entries
 
 
 def _failure(name: str, old: int, new: int, limit: int, causes: list[str]) -> dict[str, Any]:
@@ -136,6 +189,8 @@ def _causes(old: Entry | None, new: Entry) -> list[str]:
         return [f"new function with {sizes}" if sizes else "new function"]
     if not new.parameters:
         return ["its axes cannot be read"]
+    if not old.parameters and old.count > 1:
+        return ["the baseline does not hold its axes"]
     causes = []
     for name, values in new.parameters.items():
         before = old.parameters.get(name)

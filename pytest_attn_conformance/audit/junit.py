@@ -1,4 +1,4 @@
-"""The time that each function took in an earlier run, from its JUnit XML file."""
+"""What an earlier run took for each function, and which cases it skipped, from its JUnit file."""
 
 import math
 import re
@@ -15,6 +15,16 @@ _XDIST_GROUP = re.compile(r"@[^\]]*$")
 
 def read_times(path: Path) -> list[tuple[str, float]]:
     """Each case's dotted name and seconds."""
+    return [(name, seconds) for name, seconds, _ in _read(path)]
+
+
+def read_skipped(path: Path) -> set[str]:
+    """The dotted names, also without a first part that may be a --junit-prefix."""
+    names = [_XDIST_GROUP.sub("", name) for name, _, skipped in _read(path) if skipped]
+    return {*names, *(name.partition(".")[2] for name in names)}
+
+
+def _read(path: Path) -> list[tuple[str, float, bool]]:
     times, is_junit = [], False
     try:
         with path.open("rb") as file:
@@ -22,7 +32,8 @@ def read_times(path: Path) -> list[tuple[str, float]]:
                 is_junit |= element.tag in ("testsuite", "testsuites")
                 if element.tag == "testcase":
                     name = f"{element.get('classname', '')}.{element.get('name', '')}".lstrip(".")
-                    times.append((name, _seconds(element.get("time") or "0", name, path)))
+                    seconds = _seconds(element.get("time") or "0", name, path)
+                    times.append((name, seconds, element.find("skipped") is not None))
                     element.clear()
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
@@ -53,9 +64,9 @@ def times_by_function(
     owners = {}
     for function in functions:
         if function.source == "pytest":
-            owners[_dotted(function.key)] = function.key
+            owners[dotted(function.key)] = function.key
         else:
-            owners.update((_dotted(item.nodeid), function.key) for item in function.items)
+            owners.update((dotted(item.nodeid), function.key) for item in function.items)
     found = defaultdict(list)
     for name, seconds in times:
         # Leading parts are dropped one by one for the sake of --junit-prefix.
@@ -68,7 +79,7 @@ def times_by_function(
     return dict(found)
 
 
-def _dotted(nodeid: str) -> str:
+def dotted(nodeid: str) -> str:
     """A node id as pytest's JUnit writer spells it."""
     address, bracket, parameters = nodeid.partition("[")
     file, *names = address.split("::")

@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pytest
 
-Source = Literal["plain", "pytest", "absl", "grouped", "suite", "unreadable"]
+from . import generated
+
+Source = Literal["plain", "pytest", "absl", "torch", "grouped", "suite", "generated", "unreadable"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ def read_functions(items: Iterable[Any]) -> list[Function]:
     for identity, function in found.items():
         if not isinstance(identity, str):
             function = _named_absl(function)
+        elif 0 < len(function.rows) < len(function.items):
+            function = Function(function.key, "generated", None, function.items)
         if function.key in functions:
             items = functions[function.key].items + function.items
             function = Function(function.key, "unreadable", None, items)
@@ -59,8 +63,9 @@ def _read_other(item: Any) -> tuple[object, Source, Any, Any]:
     axes = getattr(item, "attn_axes", None)
     if axes is not None:
         return item.nodeid.partition("::")[0], "suite", None, axes
-    if isinstance(item.parent, pytest.Class):
-        method = getattr(item.parent.obj, item.name, None)
+    if isinstance(item, pytest.Function):
+        holder: Any = item.parent
+        method = getattr(holder.obj, item.name, None) if hasattr(holder, "obj") else None
         attributes = getattr(method, "__dict__", {})
         if "attn_case" in attributes:
             name, arguments = attributes["attn_case"]
@@ -68,6 +73,10 @@ def _read_other(item: Any) -> tuple[object, Source, Any, Any]:
         if "__x_params_repr__" in attributes or "__x_use_name__" in attributes:
             code, row = _open_absl(method)
             return (item.parent, id(code)), "absl", code, row
+        if stem := generated.origin(method, item.name):
+            row = generated.torch_parameters(cast(Any, method))
+            source: Source = "generated" if row is None else "torch"
+            return f"{holder.nodeid}::{stem}", source, None, row
     stem, bracket, _ = item.name.partition("[")
     if bracket and item.nodeid.endswith(item.name):
         return item.nodeid.removesuffix(item.name) + stem, "unreadable", None, None

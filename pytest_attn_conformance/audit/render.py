@@ -3,11 +3,31 @@
 from collections.abc import Sequence
 from html import escape
 
+from ..errors import abridged
 from ..markup import escape_markdown, html_table, markdown_code, markdown_table
 from . import wording
 from .wording import Record
 
 _TERMINAL_ROWS = 15
+_MARKDOWN_ROWS = 10
+_CELL = 250
+SORTING = """
+for (const head of document.querySelectorAll(".sortable th")) {
+  head.tabIndex = 0;
+  head.onkeydown = (event) => event.key === "Enter" && head.click();
+  head.onclick = () => {
+    const body = head.closest("table").tBodies[0], falling = head.ariaSort !== "descending";
+    const text = (row) => row.cells[head.cellIndex].textContent;
+    const number = (row) => parseFloat(text(row).replaceAll(",", "")) || 0;
+    const rising = (a, b) => number(a) - number(b) || text(a).localeCompare(text(b));
+    const rows = [...body.rows].sort((a, b) => (falling ? rising(b, a) : rising(a, b)));
+    body.textContent = "";
+    for (const row of rows) body.append(row);
+    for (const other of head.parentNode.children) other.ariaSort = null;
+    head.ariaSort = falling ? "descending" : "ascending";
+  };
+}
+"""
 
 
 def _products(result: Record) -> list[Record]:
@@ -46,32 +66,60 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
 
 
-def _paragraphs(result: Record) -> list[str]:
-    return wording.overview(result) + (wording.verdict(result["gate"]) if result["gate"] else [])
+def _paragraphs(result: Record, most: int | None = None) -> list[str]:
+    """The verdict comes first, and then at most so many of its reasons."""
+    *reasons, ending = wording.verdict(result["gate"]) if result["gate"] else [""]
+    failures = [line for line in reasons if line.startswith("FAILED")]
+    rest = _rest(failures, most, "failure")
+    others = reasons[len(failures) :]
+    return [*filter(None, [ending]), *failures[:most], *rest, *others, *wording.overview(result)]
+
+
+def _rest(things: Sequence[object], most: int | None, noun: str) -> list[str]:
+    rest = len(things) - len(things[:most])
+    return [f"The HTML report has {wording.counted(rest, f'more {noun}')}."] * (rest > 0)
 
 
 def markdown(result: Record) -> str:
-    blocks = ["## Test-count audit", *map(escape_markdown, _paragraphs(result))]
-    if result["functions"]:
-        table = wording.function_table(result["functions"], bool(result["timing"]))
-        blocks += ["### Parametrized functions", markdown_table(*table), wording.LEGEND]
-    if products := _products(result):
-        blocks += ["### Replacements", markdown_code("\n".join(wording.replacements(products)))]
+    """It fits a pull request's comment, which GitHub limits to 65,536 characters."""
+
+    def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+        return markdown_table(header, ([abridged(cell, _CELL) for cell in row] for row in rows))
+
+    paragraphs = (abridged(text, 2 * _CELL) for text in _paragraphs(result, _MARKDOWN_ROWS))
+    blocks = ["## Test-count audit", *map(escape_markdown, paragraphs)]
+    if changes := result["gate"] and result["gate"]["changes"]:
+        blocks += ["### What changed", table(*wording.change_table(changes[:_MARKDOWN_ROWS]))]
+        blocks += _rest(changes, _MARKDOWN_ROWS, "change")
+    savings = sorted(filter(wording.saving, result["functions"]), key=wording.saving, reverse=True)
+    if largest := savings[:_MARKDOWN_ROWS]:
+        rows = wording.function_table(largest, bool(result["timing"]))
+        blocks += ["### The largest savings", table(*rows), wording.LEGEND]
+        blocks += _rest(savings, _MARKDOWN_ROWS, "saving")
+    if short := [
+        r for r in largest if 0 < len(r["replacement"] or "") <= 4 * _CELL - len(r["name"])
+    ]:
+        blocks += ["### Replacements", markdown_code("\n".join(wording.replacements(short)))]
     if result["history"]:
-        blocks += ["### History", markdown_table(*wording.history_table(result["history"]))]
+        header, points = wording.history_table(result["history"])
+        blocks += ["### History", table(header, points[-_MARKDOWN_ROWS // 2 :])]
     return "\n\n".join(blocks) + "\n"
 
 
 def html(result: Record) -> str:
+    def sortable(table: wording.Table) -> str:
+        return f'<div class="sortable scroll">{html_table(*table)}</div>'
+
     blocks = ["<h2>Test-count audit</h2>", *(f"<p>{escape(p)}</p>" for p in _paragraphs(result))]
+    if changes := result["gate"] and result["gate"]["changes"]:
+        blocks += ["<h3>What changed</h3>", sortable(wording.change_table(changes))]
     if points := result["history"]:
         blocks += ["<h3>History</h3>", _chart(points), html_table(*wording.history_table(points))]
     if result["functions"]:
-        table = wording.function_table(result["functions"], bool(result["timing"]))
         blocks += [
             "<h3>Parametrized functions</h3>",
-            html_table(*table),
-            f"<p>{wording.LEGEND}</p>",
+            f"<p>{wording.LEGEND} Click a heading to sort by it.</p>",
+            sortable(wording.function_table(result["functions"], bool(result["timing"]))),
         ]
     if products := _products(result):
         code = escape("\n".join(wording.replacements(products)))

@@ -1,4 +1,4 @@
-"""Writes the `grouped` line that replaces a full product."""
+"""Writes the `grouped` line that replaces a full product, where that loses nothing."""
 
 import ast
 import builtins
@@ -7,66 +7,107 @@ import inspect
 import keyword
 import linecache
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
+
+import pytest
 
 from ..grouping.labels import label
 from .reading import Function, marked_names, split_names
 from .structure import Absent, Axis
 
 _RESERVED = frozenset({"strength", "constraints", "include", "indirect"})
+_SKIPPING = ("skip", "skipif", "xfail")
+_LOSES_PAIRS = "a case that is skipped or expected to fail would take other pairs with it"
+_FREEZES = "its rows are computed, and printing them would freeze them"
+_PARAMETRIZE = ("argnames", "argvalues", "indirect", "ids", "scope")
 _MAX_DECORATOR_LINES = 500
 _MAX_SPELLED_VALUES = 50
 
 
-@dataclass(frozen=True)
-class Replacement:
-    """`note` says what is left to do after pasting the line in place of the decorators."""
-
-    line: str
-    note: str | None
+_ParameterSet: Any = type(pytest.param())
 
 
-def replacement(function: Function, axes: Sequence[Axis]) -> Replacement:
+class Unsafe(Exception):
+    """A `grouped` line would drop a mark, an id or a fixture. The message says which."""
+
+
+def replacement(function: Function, axes: Sequence[Axis]) -> str:
     """Values are quoted from the decorators where possible, since `jnp.float16` has no repr."""
+    if function.source == "torch":
+        raise Unsafe("PyTorch's decorators make its cases")
+    names = getattr(getattr(inspect.unwrap(function.code), "__code__", None), "co_names", ())
+    if {*_SKIPPING, "skipTest", "importorskip", "SkipTest"} & set(names):
+        raise Unsafe(_LOSES_PAIRS)
     calls = _decorator_calls(function.code)
-    if function.source == "absl" and (line := _from_absl_product(calls)):
-        return Replacement(line, None)
+    if function.source == "absl":
+        if line := _from_absl_product(calls):
+            return line
+        own = [call for call in calls if _called(call) == "parameters"]
+        if len(own) != 1:
+            raise Unsafe("its cases have names, or are made elsewhere")
+        if not all(map(_is_constant, own[0].args)):
+            raise Unsafe(_FREEZES)
     quoted = _parametrize_values(calls)
-    positional, named, unspelled = [], [], list[str]()
+    if function.source == "pytest":
+        _require_plain_marks(function, calls, {axis.names for axis in axes} & quoted.keys())
+    positional, named = [], []
     for axis in axes:
-        values = quoted.get(axis.names) or _spell_axis(function, axis)
-        if values is None:
-            values = "..."
-            unspelled += axis.names
         name = ",".join(axis.names)
+        if (values := quoted.get(axis.names) or _spell_axis(function, axis)) is None:
+            raise Unsafe(f"the values of {name} have no names to print")
         if name.isidentifier() and not keyword.iskeyword(name) and name not in _RESERVED:
             named.append(f"{name}={values}")
         else:
             positional.append(f"{{{name!r}: {values}}}")
-
-    notes = [f"fill in the values of {', '.join(unspelled)}"] if unspelled else []
-    if function.source == "pytest":
-        marks = marked_names(function)
-        marked = {name for names, _ in marks for name in names}
-        others = [name for axis in axes for name in axis.names if name not in marked]
-        fixtures = [name for name in others if _has_params(function, name)]
-        if indirect := [name for _, names in marks for name in names] + fixtures:
-            named.append(f"indirect={indirect!r}")
-        if generated := [name for name in others if name not in fixtures]:
-            notes.append(f"stop pytest_generate_tests from setting {', '.join(generated)}")
-        if len(marks) > sum(_called(call) == "parametrize" for call in calls):
-            notes.append("remove the parametrize marks that are set elsewhere, as on its class")
-    return Replacement(f"@grouped({', '.join(positional + named)})", "; ".join(notes) or None)
+    if indirect := [name for _, names in marked_names(function) for name in names]:
+        named.append(f"indirect={indirect!r}")
+    return f"@grouped({', '.join(positional + named)})"
 
 
-def _has_params(function: Function, name: str) -> bool:
-    # pytest has no public way to tell a parametrized fixture from a hook's parameter.
-    info = getattr(function.items[0], "_fixtureinfo", None)
-    definitions = getattr(info, "name2fixturedefs", {}).get(name, ())
-    return any(definition.params is not None for definition in definitions)
+def _require_plain_marks(
+    function: Function, calls: Sequence[ast.Call], quoted: Collection[tuple[str, ...]]
+) -> None:
+    """A `pytest.param` keeps its marks and its id only on an axis that is `quoted` as written."""
+    marks = list(function.items[0].iter_markers("parametrize"))
+    names = [names for names, _ in marked_names(function)]
+    if others := [name for name in function.rows[0] if not any(name in some for some in names)]:
+        raise Unsafe(f"a fixture or a hook sets {', '.join(others)}")
+    written = [call for call in calls if _called(call) == "parametrize"]
+    if any(mark.name in _SKIPPING for item in function.items for mark in item.callspec.marks):
+        raise Unsafe(_LOSES_PAIRS)
+    if len(marks) != len(written):
+        raise Unsafe("a parametrize mark is set elsewhere, as on its class")
+    for mark, own, call in zip(marks, names, reversed(written), strict=True):
+        given = dict(zip(_PARAMETRIZE, mark.args, strict=False)) | dict(mark.kwargs)
+        if extra := [word for word in ("ids", "scope") if given.get(word) is not None]:
+            raise Unsafe(f"it has {extra[0]}=")
+        rows = given["argvalues"]
+        if isinstance(rows, str | bytes | set | frozenset) and own in quoted:
+            raise Unsafe(f"the values of {own[0]} are no list")
+        if own in quoted:
+            continue
+        if any(isinstance(row, _ParameterSet) and (row.marks or row.id) for row in rows):
+            raise Unsafe("its rows have marks or ids")
+        if not _is_constant(_argument(call, 1, "argvalues")):
+            raise Unsafe(_FREEZES)
+
+
+def _argument(call: ast.Call, position: int, name: str) -> Any:
+    named = (argument.value for argument in call.keywords if argument.arg == name)
+    return call.args[position] if position < len(call.args) else next(named, None)
+
+
+def _is_constant(values: Any) -> bool:
+    """Whether it lists its values, and does not take them from a table that may grow."""
+    if _called(values) in ("product", "list", "range") and isinstance(values, ast.Call):
+        return all(map(_is_constant, values.args))
+    if isinstance(values, ast.ListComp | ast.GeneratorExp):
+        return all(_is_constant(loop.iter) and not loop.ifs for loop in values.generators)
+    if isinstance(values, ast.List | ast.Tuple):
+        return all(_is_constant(x.value) for x in values.elts if isinstance(x, ast.Starred))
+    return isinstance(values, ast.Constant | ast.Dict)
 
 
 def _decorator_calls(test: Any) -> list[ast.Call]:
@@ -119,8 +160,9 @@ def _parametrize_values(calls: Iterable[ast.Call]) -> dict[tuple[str, ...], str]
         except (KeyError, ValueError):
             continue
         names = split_names(written)
-        # With a list of one name, each value is wrapped in a tuple.
-        if (isinstance(written, str) or len(names) > 1) and not isinstance(values, ast.Set):
+        # With one name in a list or before a comma, each value is wrapped in a tuple.
+        bare = len(names) > 1 or (isinstance(written, str) and "," not in written)
+        if bare and not isinstance(values, ast.Set | ast.Constant):
             quoted[names] = ast.unparse(values)
     return quoted
 
@@ -152,7 +194,7 @@ def _expression(value: Any, namespace: Mapping[str, Any]) -> str:
         return f"[{inner}]" if kind is list else f"({inner}{',' * (len(value) == 1)})"
     if issubclass(kind, enum.Enum) and value.name in kind.__members__:
         return f"{_expression(kind, namespace)}.{value.name}"
-    own = label(value)
+    own = label(value, torch=True)
     if vars(builtins).get(own) is value and own not in namespace:
         return own
     for name, held in namespace.items():

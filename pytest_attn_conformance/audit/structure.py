@@ -40,7 +40,7 @@ class Structure:
 
 
 def labels(values: Iterable[Any]) -> list[str]:
-    return distinct("(absent)" if value is Absent else label(value) for value in values)
+    return distinct("(absent)" if value is Absent else label(value, torch=True) for value in values)
 
 
 def find_structure(

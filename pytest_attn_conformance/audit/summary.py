@@ -9,7 +9,7 @@ from ..errors import SetupError
 from ..planning.covering import cover
 from .baseline import MAX_STORED_VALUES, Entry
 from .reading import Function, marked_names
-from .replacement import replacement
+from .replacement import Unsafe, replacement
 from .structure import Structure, find_structure, labels
 
 
@@ -64,8 +64,16 @@ def record(function: Function, structure: Structure | None) -> dict[str, Any]:
         result["note"] = str(error)
         return result
     if structure.shape == "product" and result["pairs"] < structure.distinct_rows:
-        cure = replacement(function, structure.axes)
-        result.update(replacement=cure.line, note=cure.note)
+        try:
+            result["replacement"] = replacement(function, structure.axes)
+        except Unsafe as reason:
+            result["note"] = f"use --attn-thin: {reason}" if not result["repeats"] else str(reason)
+    elif (
+        result["pairs"] < structure.distinct_rows
+        and structure.shape == "partial"
+        and not result["repeats"]
+    ):
+        result["note"] = "use --attn-thin"
     return result
 
 

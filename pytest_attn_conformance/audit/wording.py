@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .gate import CAP
+
 Record = Mapping[str, Any]
 Table = tuple[list[str], list[list[str]]]
 
@@ -23,6 +25,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def saving(record: Record) -> int:
+    """The cases that thinning or grouping would leave out."""
+    if record["shape"] not in ("product", "partial") or record["pairs"] is None:
+        return 0
+    return 0 if record["repeats"] else record["count"] - record["pairs"]
+
+
 def overview(result: Record) -> list[str]:
     lines = [
         f"{counted(result['tests'], 'test')} in {counted(result['test_functions'], 'function')}."
@@ -30,6 +39,8 @@ def overview(result: Record) -> list[str]:
     if products := sum(bool(record["replacement"]) for record in result["functions"]):
         left = result["tests_if_grouped"]
         lines[0] += f" Grouping {counted(products, 'full product')} would leave {left:,}."
+    if result["tests_if_thinned"] < result["tests"]:
+        lines[0] += f" --attn-thin would run about {result['tests_if_thinned']:,}."
     if result["deselected"]:
         lines.append(
             f"Counts include {counted(result['deselected'], 'deselected test')}; "
@@ -39,7 +50,7 @@ def overview(result: Record) -> list[str]:
         lines.append(
             f"{timing['matched']:,} of the JUnit file's {counted(timing['cases'], 'case')} belong "
             f"to these functions and took {_seconds(timing['seconds'])}. "
-            f"Grouping would save about {_seconds(timing['seconds_saved'])}."
+            f"Thinning would save about {_seconds(timing['seconds_saved'])}."
         )
     return lines
 
@@ -54,7 +65,7 @@ def _axes(record: Record) -> str:
     axes = " x ".join(f"{'+'.join(a['parameters'])} ({a['size']:,})" for a in record["axes"])
     if record["repeats"]:
         axes += f"; {counted(record['repeats'], 'case')} with the same values as another"
-    return axes + (f"; {record['note']}" if record["note"] and not record["replacement"] else "")
+    return axes + (f"; {record['note']}" if record["note"] else "")
 
 
 def function_table(records: Sequence[Record], timed: bool) -> Table:
@@ -78,9 +89,8 @@ def replacements(records: Sequence[Record]) -> list[str]:
     """Python source, with a comment above each decorator."""
     lines = ["from pytest_attn_conformance import grouped"]
     for record in records:
-        note = f"; {record['note']}" if record["note"] else ""
         change = f"{record['count']:,} -> {record['pairs']:,} cases"
-        lines += ["", f"# {record['name']}: {change}{note}", record["replacement"]]
+        lines += ["", f"# {record['name']}: {change}", record["replacement"]]
     return lines
 
 
@@ -99,6 +109,20 @@ def history_table(points: Sequence[Record]) -> Table:
     return ["Date", "Commit", "Tests", "Change", "Functions", "Subject"], rows
 
 
+def change_table(changes: Sequence[Record]) -> Table:
+    rows = [
+        [
+            f"{change['new'] - change['old']:+,}",
+            f"{change['old']:,}",
+            f"{change['new']:,}",
+            change["name"],
+            "; ".join(change["causes"]),
+        ]
+        for change in changes
+    ]
+    return ["Change", "Before", "Now", "Function", "Why"], rows
+
+
 def verdict(gate: Record) -> list[str]:
     lines = [
         f"FAILED {failure['name']}: {failure['old']:,} -> {failure['new']:,} cases, "
@@ -113,12 +137,27 @@ def verdict(gate: Record) -> list[str]:
             f"Partial collection ({why}): the baseline's count stands for "
             f"{counted(gate['kept'], 'function')}."
         )
+    if gate["uncollected"]:
+        lines.append(
+            f"WARNING: at {gate['since']} these do not collect, so their growth is not judged: "
+            + ", ".join(gate["uncollected"])
+        )
+    if gate["borrowed"]:
+        lines.append(
+            f"WARNING: {gate['since']} was collected with today's version of these, so growth that "
+            "comes from them is not judged: " + ", ".join(gate["borrowed"])
+        )
     change, file = f"{gate['old']:,} -> {gate['new']:,} tests", gate["baseline"]
+    against = file or gate["since"] or "the cap"
+    remedy = "Group the cases, or accept the growth with --attn-audit-update."
+    if not file or any(failure["causes"] == [CAP] for failure in gate["failures"]):
+        remedy = "Group the cases, or raise the limit in your ini file."
     ending = {
-        "passed": f"Gate passed against {file}: {change}.",
+        "passed": f"Gate passed against {against}: {change}.",
         "updated": f"Wrote {file}: {change}.",
-        "failed": f"Gate failed against {file}: {change}. "
-        "Group the cases, or accept the growth with --attn-audit-update.",
-        "incomplete": f"Collection failed or found no test: no verdict, and {file} is untouched.",
+        "lowered": f"Gate passed, and {file} went from {change}.",
+        "failed": f"Gate failed against {against}: {change}. {remedy}",
+        "incomplete": "Collection failed or found no test: no verdict"
+        + (f", and {file} is untouched." if file else "."),
     }
     return [*lines, ending[gate["status"]]]

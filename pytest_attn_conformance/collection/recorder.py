@@ -38,7 +38,7 @@ class Recorder:
         self._update = self._settings.updating
         self._collect_only = config.getoption("collectonly")
         self._shard = bool(config.getoption("splits", None))
-        self._paths = paths(config, "report")
+        self._paths = [] if audit and audit.only_counts else paths(config, "report")
         self._suites: dict[str, SuiteInfo] = {}
         self._cases: dict[str, CaseResult] = {}
         self._running: dict[str, tuple[CaseResult, float]] = {}

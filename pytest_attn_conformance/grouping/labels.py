@@ -17,8 +17,9 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DIRECTORIES = re.compile(r"(?<![^\s=])(?:[A-Za-z]:)?[/\\](?:[^/\\]+[/\\])+(?=[^/\\])")
 
 
-def label(value: object, depth: int = 0) -> str:
-    text = _spell(value, depth)
+def label(value: object, depth: int = 0, torch: bool = False) -> str:
+    """`torch` names its dtypes and devices. The ids of `grouped` are stored, and so never do."""
+    text = _spell(value, depth, torch)
     return text if len(text) <= _MAX_LENGTH else text[: _MAX_LENGTH - 3] + "..."
 
 
@@ -35,10 +36,12 @@ def distinct(labels: Iterable[str], separator: str = "#") -> list[str]:
     return list(taken)
 
 
-def _spell(value: object, depth: int) -> str:
+def _spell(value: object, depth: int, torch: bool = False) -> str:
     # Lazy proxies answer `isinstance` by loading what they stand for.
     kind = type(value)
     item: Any = value
+    if torch and kind.__module__ == "torch" and kind.__name__ in ("dtype", "device", "layout"):
+        return str(value).removeprefix("torch.")
     if issubclass(kind, enum.Enum):
         return str(item.name)
     if issubclass(kind, int) and item.bit_length() > 128:
@@ -52,12 +55,15 @@ def _spell(value: object, depth: int) -> str:
         return item.name if item.is_absolute() else item.as_posix()
     if depth < _MAX_DEPTH:
         if issubclass(kind, (tuple, list)):
-            inner = ",".join(label(part, depth + 1) for part in item[:_MAX_ITEMS])
+            inner = ",".join(label(part, depth + 1, torch) for part in item[:_MAX_ITEMS])
             return f"({inner})" if issubclass(kind, tuple) else f"[{inner}]"
         if issubclass(kind, (set, frozenset)):
-            return "{" + ",".join(sorted(label(part, depth + 1) for part in item)) + "}"
+            return "{" + ",".join(sorted(label(part, depth + 1, torch) for part in item)) + "}"
         if issubclass(kind, dict):
-            pairs = (f"{label(k, depth + 1)}:{label(v, depth + 1)}" for k, v in item.items())
+            pairs = (
+                f"{label(k, depth + 1, torch)}:{label(v, depth + 1, torch)}"
+                for k, v in item.items()
+            )
             return "{" + ",".join(sorted(pairs)) + "}"
     if kind.__module__ == "numpy" and getattr(item, "shape", None) == () and hasattr(item, "item"):
         return str(item)

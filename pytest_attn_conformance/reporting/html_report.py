@@ -1,5 +1,7 @@
-"""The HTML report: one page, with no script and nothing to fetch."""
+"""The HTML report: one page, with nothing to fetch. Its one script sorts the audit's tables."""
 
+from base64 import b64encode
+from hashlib import sha256
 from html import escape
 
 from ..audit import render as audit
@@ -17,6 +19,8 @@ table { border-collapse: collapse; margin: 1rem 0; }
 th, td { border: 1px solid var(--line); padding: .3rem .7rem; text-align: left; }
 .matrix td { overflow-wrap: normal; } .scroll { overflow-x: auto; } .short { white-space: nowrap; }
 pre { background: #8881; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere; }
+.sortable th { cursor: pointer; white-space: nowrap; } .sortable td { min-width: 3em; }
+[aria-sort=descending]::after { content: " ▾"; } [aria-sort=ascending]::after { content: " ▴"; }
 summary { cursor: pointer; } a { color: inherit; }
 .passed { background: #2a9d4a30; } .failed { background: #d9303040; }
 .partly { background: #e0a80030; }
@@ -34,13 +38,16 @@ def render(run: Run) -> str:
     if run.suites:
         parts += [f"<p>{summary.headline(run)}</p>", _matrix(run)]
     parts += [_suite(number, suite) for number, suite in enumerate(run.suites)]
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
     if run.audit is not None:
-        parts.append(audit.html(run.audit))
+        parts += [audit.html(run.audit), f"<script>{audit.SORTING}</script>"]
+        digest = b64encode(sha256(audit.SORTING.encode()).digest()).decode()
+        policy += f"; script-src 'sha256-{digest}'"
     body = "\n".join(parts)
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
 <title>attn-conformance</title><style>{STYLE}</style></head>
 <body>
 {body}

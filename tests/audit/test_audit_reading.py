@@ -54,7 +54,7 @@ def test_plain(): pass
     assert axes(audited.function("product")) == {"device": 2, "heads+kv_heads": 3, "flag": 3}
     assert axes(audited.function("table")) == {"text+size": 3}
     assert audited.function("table")["repeats"] == 1
-    audited.run.stdout.fnmatch_lines(["121 tests in 6 functions. Grouping 2 * would leave 106."])
+    audited.run.stdout.fnmatch_lines(["121 tests in 6 functions. --attn-thin would run about 35."])
 
 
 def test_absl(pytester, audit):
@@ -142,21 +142,26 @@ def test_items_of_other_kinds(pytester, audit):
             "@pytest.mark.parametrize('strength', range(3))",
             False,
         ),
-        ("@pytest.mark.parametrize('a,b', itertools.product([math.sin, abs], Color))", False),
+        (
+            "@pytest.mark.parametrize('a,b,c', itertools.product([abs, len], 'xy', (1, 2, 3)))",
+            False,
+        ),
         ("@parameterized.product([dict(a=1), dict(a=2)], b=[1, 2], c=[lambda: 0, 1, 2])", True),
-        ("@parameterized.parameters(itertools.product([(1,), {1: math.inf}], 'xy', Color))", True),
+        (
+            "@parameterized.parameters(itertools.product([(), {1: 1e999}], 'xy', [Color.R, 1, 2]))",
+            True,
+        ),
     ],
-    ids=["stacked", "fixture", "absl", "positional"],
+    ids=["stacked", "one mark", "absl", "positional"],
 )
 def test_the_printed_replacement_runs_the_promised_cases(pytester, audit, decorators, in_class):
     names = "a, b, c, strength" if "strength" in decorators else "a, b, c"
 
     def write(decorators):
-        test = f"{decorators}\ndef test_it({'self, ' * in_class}{names}): assert c != 'raw'"
+        test = f"{decorators}\ndef test_it({'self, ' * in_class}{names}): pass"
         if in_class:
             test = "class Test(parameterized.TestCase):\n  " + test.replace("\n", "\n  ")
-        fixture = "@pytest.fixture(params=['raw', 'r'])\ndef c(request): return request.param * 2"
-        pytester.makepyfile(f"{HEAD}Color = enum.Enum('Color', 'R G B')\n{fixture}\n{test}")
+        pytester.makepyfile(f"{HEAD}Color = enum.Enum('Color', 'R G B')\n{test}")
 
     write(decorators)
     audited = audit()
@@ -167,20 +172,81 @@ def test_the_printed_replacement_runs_the_promised_cases(pytester, audit, decora
     pytester.runpytest().assert_outcomes(passed=6)
 
 
-def test_what_a_replacement_cannot_do_is_noted(pytester, audit):
-    pytester.makepyfile(f"""{HEAD}
-def pytest_generate_tests(metafunc):
-    metafunc.parametrize("a", [1, 2])
+AB = "@mark('a', [1, 2])\n@mark('b', [1, 2])\n"
+ROWS = "[pytest.param(*r, {}) for r in itertools.product([1, 2], repeat=3)]"
+UNSAFE = {
+    "a strict xfail": (
+        f"@mark('a,b,c', {ROWS.format('marks=[pytest.mark.xfail(strict=True)] * (r[0] > 1)')})",
+        "expected to fail",
+    ),
+    "another mark": (
+        f"@mark('a,b,c', {ROWS.format('marks=pytest.mark.timeout(9)')})",
+        "marks or ids",
+    ),
+    "ids of rows": (f"@mark('a,b,c', {ROWS.format('id=str(r)')})", "marks or ids"),
+    "ids=": (AB + "@mark('c', [1, 2], ids=['one', 'two'])", "it has ids="),
+    "scope=": (AB + "@mark('c', [1, 2], scope='module')", "it has scope="),
+    "a fixture": (
+        f"@pytest.fixture(params=[1, 2])\ndef c(): pass\n{AB}",
+        "a fixture or a hook sets c",
+    ),
+    "a hook": (
+        f"def pytest_generate_tests(metafunc): metafunc.parametrize('c', [1, 2])\n{AB}",
+        "a fixture or a hook sets c",
+    ),
+    "the module's": (f"pytestmark = mark('c', [1, 2])\n{AB}", "set elsewhere"),
+    "a table": ("T = [1, 2]\n@mark('a,b,c', itertools.product(T, T, T))", "would freeze them"),
+    "a starred table": (
+        "T = [1]\n@mark('a,b,c', itertools.product([*T, 2], 'xy', 'xy'))",
+        "freeze",
+    ),
+    "a string by name": ("T = 'xy'\n" + AB + "@mark('c', T)", "are no list"),
+    "no names": (
+        "@mark('a,b,c', itertools.product([object(), 1], 'xy', 'xy'))",
+        "no names to print",
+    ),
+}
 
-@pytest.mark.parametrize("b", [lambda: 0, lambda: 1])
-class TestIt:
-    @pytest.mark.parametrize("c", [1, 2])
-    def test_it(self, a, b, c): pass
+
+@pytest.mark.parametrize("name", UNSAFE)
+def test_a_replacement_that_would_lose_something_is_not_offered(pytester, audit, name):
+    source, reason = UNSAFE[name]
+    source = source.strip().replace("@mark", "@pytest.mark.parametrize")
+    source = source.replace("= mark(", "= pytest.mark.parametrize(")
+    pytester.makepyfile(f"{HEAD}\n{source}\ndef test_it(a, b, c): pass")
+    record = audit().function("test_it")
+    assert (record["pairs"], record["replacement"]) == (4, None)
+    assert record["note"].startswith("use --attn-thin: ") and reason in record["note"]
+
+
+def test_no_replacement_for_a_body_that_skips_or_for_a_table_in_absl(pytester, audit):
+    pytester.makepyfile(f"""{HEAD}
+T = [1, 2]
+class Test(parameterized.TestCase):
+    @parameterized.product(a=T, b=T, c=T)
+    def test_skips(self, a, b, c): self.skipTest("no")
+
+    @parameterized.parameters(itertools.product(T, T, T))
+    def test_table(self, a, b, c): pass
+
+@pytest.mark.parametrize("a,", [(1,), (2,)])
+@pytest.mark.parametrize("b", "xy")
+@pytest.mark.parametrize("c", T)
+def test_spelled(a, b, c): pass
 """)
-    assert audit().function("test_it")["note"] == (
-        "fill in the values of b; stop pytest_generate_tests from setting a; "
-        "remove the parametrize marks that are set elsewhere, as on its class"
-    )
+    audited = audit()
+    assert "other pairs" in audited.function("skips")["note"]
+    assert "freeze" in audited.function("table")["note"]
+    assert audited.function("spelled")["replacement"] == "@grouped(c=T, b=['x', 'y'], a=[1, 2])"
+
+
+def test_a_replacement_keeps_the_marks_and_ids_of_its_values(pytester, audit):
+    values = "[1, pytest.param(2, marks=pytest.mark.timeout(9), id='two')]"
+    marks = (AB + f"@mark('c', {values})").replace("@mark", "@pytest.mark.parametrize")
+    pytester.makepyfile(f"{HEAD}\n{marks}\ndef test_it(a, b, c): pass")
+    line = audit().function("test_it")["replacement"]
+    pytester.makepyfile(f"{HEAD}\n{line}\ndef test_it(a, b, c): pass")
+    pytester.runpytest("-m", "timeout", "-k", "two").assert_outcomes(passed=2, deselected=2)
 
 
 def test_it_runs_nothing_under_xdist_and_imports_no_jax(pytester):

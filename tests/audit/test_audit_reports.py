@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from xml.etree import ElementTree
 
@@ -106,6 +107,32 @@ def test_the_terminal_shows_the_largest_unless_verbose(pytester, audit):
     pytester.makepyfile("import pytest\n" + "".join(test.format(n) for n in range(1, 18)))
     audit().run.stdout.fnmatch_lines(["*::test_17", "*::test_3", "... and 2 more functions; -v*"])
     audit("-v").run.stdout.fnmatch_lines(["*list*::test_1"])
+
+
+def test_the_markdown_fits_a_comment_and_the_page_sorts_the_rest(pytester, audit):
+    marks = "".join(f"@pytest.mark.parametrize({name!r}, [1, 2])\n" for name in "ab")
+    test = marks + "@pytest.mark.parametrize('c', range({0}))\ndef test_{0}{1}(a, b, c): pass\n"
+    pytester.makepyfile(
+        "import pytest\n" + "".join(test.format(n, "_x" * 900) for n in range(2, 40))
+    )
+    write_counts(pytester.path / "counts.json", 1)
+    audit("--attn-audit-baseline=counts.json", "--attn-report=a.md", "--attn-report=a.html")
+    markdown = (pytester.path / "a.md").read_text()
+    assert len(markdown) < 30_000 and "The HTML report has 28 more savings." in markdown
+    assert (
+        markdown.index("Gate failed") < markdown.index("What changed") < markdown.index("savings")
+    )
+
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or pytest.skip("needs chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        page.goto((pytester.path / "a.html").as_uri())
+        table = page.locator(".sortable").last
+        for falling in (True, False):
+            table.get_by_text("Cases", exact=True).click()
+            counts = list(map(int, table.locator("td:first-child").all_inner_texts()))
+            assert len(counts) == 38 and counts == sorted(counts, reverse=falling)
 
 
 def test_markup():
