@@ -69,14 +69,14 @@ def _read_other(item: Any) -> tuple[object, Source, Any, Any]:
         attributes = getattr(method, "__dict__", {})
         if "attn_case" in attributes:
             name, arguments = attributes["attn_case"]
-            return f"{item.parent.nodeid}::{name}", "grouped", method, arguments
+            return f"{holder.nodeid}::{name}", "grouped", method, arguments
         if "__x_params_repr__" in attributes or "__x_use_name__" in attributes:
             code, row = _open_absl(method)
             return (item.parent, id(code)), "absl", code, row
         if stem := generated.origin(method, item.name):
-            row = generated.torch_parameters(cast(Any, method))
-            source: Source = "generated" if row is None else "torch"
-            return f"{holder.nodeid}::{stem}", source, None, row
+            given = generated.torch_parameters(cast(Any, method))
+            source: Source = "generated" if given is None else "torch"
+            return f"{holder.nodeid}::{stem}", source, None, given
     stem, bracket, _ = item.name.partition("[")
     if bracket and item.nodeid.endswith(item.name):
         return item.nodeid.removesuffix(item.name) + stem, "unreadable", None, None

@@ -139,7 +139,7 @@ class Revision:
 
     def _import_roots(self) -> list[Path]:
         """Where this run imported the repository's own code from, as an editable install does."""
-        roots = {}
+        roots: dict[Path, None] = {}
         for name, path in _imported():
             depth = name.count(".") + (path.stem == "__init__")
             if depth < len(path.parents) and path.parents[depth].is_relative_to(self.top):

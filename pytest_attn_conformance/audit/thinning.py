@@ -83,7 +83,7 @@ class Thinner:
 
     def _sorted_out(self, items: Sequence[Any], named: set[str]) -> list[set[int]]:
         """Those that must run, those that a mark skips, and those that are likely to skip."""
-        kept, skipping, doubted = set(), set(), set()
+        kept, skipping, doubted = set[int](), set[int](), set[int]()
         for index, item in enumerate(items):
             for mark in item.own_markers:
                 if mark.name in _MARKS:
