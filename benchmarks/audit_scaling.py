@@ -57,12 +57,12 @@ class Meter:
     def pytest_sessionstart(self) -> None:
         self.start = time.process_time()
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_collection_modifyitems(self) -> Generator[None]:
+        yield  # pytest's own reordering is part of collection.
         self.collected = time.process_time()
         if self.trace:
             tracemalloc.start()
-        yield
 
     def pytest_unconfigure(self) -> None:
         audit = time.process_time() - self.collected
