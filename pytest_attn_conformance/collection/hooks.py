@@ -88,8 +88,11 @@ class SuiteHooks:
         return failures_file.read(path)
 
     def _subject(self, registration: Registration, name: str, spec: str) -> "Subject":
-        from . import loading, start
-        from .subject import Subject
+        try:
+            from . import loading, start
+            from .subject import Subject
+        except ModuleNotFoundError as error:  # As after an install for the audit alone.
+            raise SetupError(f"a suite needs {error.name}: install without --no-deps") from None
 
         try:
             folders = [self._config.invocation_params.dir, self._config.rootpath]

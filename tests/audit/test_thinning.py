@@ -224,3 +224,5 @@ def test_it_needs_neither_jax_nor_numpy(pytester):
     result = pytester.runpytest_subprocess("--attn-thin", "-o", "attn_seed=3")
     assert result.ret == 0 and "had no effect" not in result.stdout.str()
     assert pytester.runpytest_subprocess("--attn-audit", "--attn-report=a.html").ret == 0
+    pytester.makepyfile(numpy="raise ModuleNotFoundError(name='numpy')")
+    pytester.runpytest_subprocess("--attn-impl=xla").stderr.fnmatch_lines(["*a suite needs numpy*"])
