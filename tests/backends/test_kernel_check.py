@@ -11,9 +11,10 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
+from pytest_attn_conformance.backends.calls import NOT_IN_HLO, UNDECIDED
 from pytest_attn_conformance.backends.devices import sharding_devices
 from pytest_attn_conformance.backends.evidence import active, resolve
-from pytest_attn_conformance.backends.inspection import probes, sites
+from pytest_attn_conformance.backends.inspection import probes
 from pytest_attn_conformance.backends.inspection.inspected import Inspected, jit
 from pytest_attn_conformance.targets import TARGETS, Evidence
 
@@ -187,7 +188,7 @@ def test_shapes_cannot_decide_a_branch():
     x = jax.ShapeDtypeStruct((2, 8, 2, 16), jnp.bfloat16)
     assert not uses_cudnn_backend(FOOLS["constant where"], x, x, x)
     (call,) = fused_calls(HONEST["branch taken"], x, x, x)
-    assert call.status == sites.UNDECIDED
+    assert call.status == UNDECIDED
 
 
 def test_a_swallowed_exception_is_shown_even_if_the_trace_is_cached(qkv):
@@ -269,7 +270,7 @@ def test_a_call_that_the_hlo_lacks_does_not_count(qkv, monkeypatch):
     monkeypatch.setattr(
         "pytest_attn_conformance.backends.inspection.inspected._target_calls", lambda *_: []
     )
-    assert [call.status for call in fused_calls(fused, *qkv)] == [sites.NOT_IN_HLO]
+    assert [call.status for call in fused_calls(fused, *qkv)] == [NOT_IN_HLO]
     assert not suite_check(fused, qkv).ok
 
 

@@ -15,8 +15,8 @@ from jax.experimental import rnn
 from jax.lax import platform_dependent
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
+from pytest_attn_conformance.backends.calls import INTERPRETED
 from pytest_attn_conformance.backends.devices import sharding_devices
-from pytest_attn_conformance.backends.inspection import sites
 from pytest_attn_conformance.backends.private import private
 from pytest_attn_conformance.backends.simulation import attention_model, rules
 from pytest_attn_conformance.backends.simulation.custom_call import (
@@ -184,7 +184,7 @@ def test_a_pallas_kernel_needs_no_edit():
     with target("tpu-v6e"):
         assert (doubled(x) == 2).all()
         (call,) = fused_calls(doubled, x, interpret=True)
-    assert call.status == sites.INTERPRETED
+    assert call.status == INTERPRETED
     assert str(assert_fused(doubled, x, backend="pallas")).startswith("1 layer uses Pallas")
     with pytest.raises(AssertionError, match="no call of a splash kernel"):
         assert_fused(doubled, x, backend="splash")
