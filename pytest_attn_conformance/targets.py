@@ -73,6 +73,11 @@ def kernel_label(backend: str | None) -> str:
     return labels.get(name := backend or "pallas", name)
 
 
+def cudnn_release(number: int) -> str:
+    """9.26.0 for 92600, which is how the library gives its version."""
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+
+
 def fitting_targets(backend: str) -> tuple[str, ...]:
     """The first is the backend's default."""
     return _FITTING_TARGETS.get(backend, tuple(TARGETS))

@@ -19,6 +19,9 @@ UNDECIDED = "undecided: pass arrays, not shapes, to see whether it runs"
 # A probe moves a kernel's results by about their own size. Outputs that move by less than this
 # share of theirs took only rounding errors from it, as in `fused + stop_gradient(plain - fused)`.
 MATERIAL = 0.1
+# The second strength shows through noise, and through an update that is rounded to little.
+STRENGTHS = (1, 256)
+ABOVE_NOISE = 8
 _MOST_LINES = 8
 
 

@@ -5,7 +5,7 @@ from typing import cast
 import jax
 
 from ..errors import SetupError
-from ..targets import AMPERE, Platform, Target
+from ..targets import AMPERE, Platform, Target, cudnn_release
 from . import startup
 from .private import private
 
@@ -44,5 +44,4 @@ def cudnn_version() -> str:
     versions = private("jax._src.lib", "cuda_versions") if attached_platform() == "gpu" else None
     if versions is None:
         return ""
-    number = versions.cudnn_get_version()
-    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+    return cudnn_release(versions.cudnn_get_version())

@@ -8,16 +8,13 @@ from typing import Any
 import jax
 
 from ...targets import kernel_label
-from ..calls import CANCELLED, NOT_RUN, UNDECIDED, UNUSED, FusedCall
+from ..calls import ABOVE_NOISE, CANCELLED, NOT_RUN, STRENGTHS, UNDECIDED, UNUSED, FusedCall
 from . import probes
 from .dataflow import Dataflow
 from .inspected import Inspected, distances
 from .sites import Site, is_differentiated
 
-# The second strength shows through noise, and through an update that is rounded to little.
-_STRENGTHS = (1, 256)
 _NOISE_RUNS = 5
-_ABOVE_NOISE = 8
 
 _NO_RESULT = "it computes no array that can be seen: return one, or pass in the object it updates"
 _HIDDEN = (
@@ -50,12 +47,12 @@ class _Runs:
 
     def matters(self, site: int, others: frozenset[int] = frozenset()) -> bool:
         outputs, noise = self._quiet(others)
-        for strength in (1,) if others else _STRENGTHS:
+        for strength in (1,) if others else STRENGTHS:
             spoiled = self._with(others | {site}, strength)
             changes = distances(outputs, spoiled)
             if any(noise):  # It may drift, as a counter does, so the next run must differ too.
                 changes = list(map(min, changes, distances(self._with(others), spoiled)))
-            if any(c > _ABOVE_NOISE * floor for c, floor in zip(changes, noise, strict=True)):
+            if any(c > ABOVE_NOISE * floor for c, floor in zip(changes, noise, strict=True)):
                 return True
         return False
 

@@ -10,14 +10,11 @@ import torch
 
 from ...errors import Unsupported
 from ...targets import kernel_label
-from ..calls import UNUSED, FusedCall, KernelReport, changes, require_layers
+from ..calls import ABOVE_NOISE, STRENGTHS, UNUSED, FusedCall, KernelReport, changes, require_layers
 from . import machine, proof
 from .probes import Execution, probing
 from .state import State, as_floats, reachable
 
-# The second strength shows through noise, and through an update that is rounded to little.
-_STRENGTHS = (1, 256)
-_ABOVE_NOISE = 8
 _NUMBERS = (torch.Tensor, np.ndarray, float, int)
 _HIDDEN = "hint: zero weights behind a kernel hide it, and so does a result that is not returned"
 _FROZEN = "hint: if those layers are frozen, call assert_fused with backward=False"
@@ -56,12 +53,12 @@ class Step:
             if [x.shape for x in spoiled] != [x.shape for x in outputs]:
                 return True
             moved = zip(proof.moves(outputs, spoiled), noise, strict=True)
-            return any(change > _ABOVE_NOISE * floor for change, floor in moved)
+            return any(change > ABOVE_NOISE * floor for change, floor in moved)
 
         return [
             execution
             if backend not in (None, execution.call.backend)
-            or any(matters(number, strength) for strength in _STRENGTHS)
+            or any(matters(number, strength) for strength in STRENGTHS)
             else replace(execution, call=replace(execution.call, status=UNUSED))
             for number, execution in enumerate(executions)
         ]

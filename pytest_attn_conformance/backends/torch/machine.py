@@ -3,7 +3,7 @@
 import torch
 
 from ...errors import SetupError, unknown
-from ...targets import TARGETS, Evidence, Platform, Target, find_target, kernel_label
+from ...targets import TARGETS, Evidence, Platform, Target, cudnn_release, find_target, kernel_label
 from ..startup import gpu_exists
 
 PLATFORMS = {"flash": ("cpu", "gpu"), "efficient": ("gpu",), "cudnn": ("gpu",), "onednn": ("cpu",)}
@@ -25,7 +25,7 @@ def description(platform: str) -> str:
     if platform == "cpu":
         return f"CPU, torch {torch.__version__}"
     number = torch.backends.cudnn.version()
-    cudnn = f"cuDNN {number // 10000}.{number // 100 % 100}.{number % 100}, " if number else ""
+    cudnn = f"cuDNN {cudnn_release(number)}, " if number else ""
     return f"{torch.cuda.get_device_name()}, {cudnn}torch {torch.__version__}"
 
 

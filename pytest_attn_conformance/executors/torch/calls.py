@@ -60,7 +60,9 @@ class Calls:
             if transform == "jvp":
                 derivatives["jvp"] = self._along(gradients)
         # Only one is judged. If any is wrong, the one that is furthest from the plain call's is.
-        furthest = max(differentiated, key=lambda results: _distance(results, plain))
+        furthest = differentiated[0]
+        if len(differentiated) > 1:
+            furthest = max(differentiated, key=lambda results: _distance(results, plain))
         return plain, furthest, {name: to_array(x) for name, x in derivatives.items()}
 
     @contextmanager
