@@ -84,8 +84,8 @@ def conformance_test_case(
         suite = SuiteResult(outcome.suite_info(checker(), known), results)
         print(f"\n{built.label}: evidence: {suite.evidence_description}", file=sys.stderr)
         # One shard may rightly hold only unsupported cases; the whole class may not.
-        if suite.checked_nothing and (len(results) == len(cases) or suite.lowered):
-            remedy = '; require="lowered" accepts that' if suite.lowered else ""
+        if suite.checked_nothing and (len(results) == len(cases) or suite.left_to_a_chip):
+            remedy = '; require="lowered" accepts that' if suite.left_to_a_chip else ""
             raise AssertionError(f"{built.label} {suite.checked_nothing}{remedy}")
 
     members: dict[str, Any] = {

@@ -10,7 +10,7 @@ class Unsupported(Exception):
 
 
 class NotModelled(Unsupported):
-    """The chip may take this call, or answer this question, but the simulation cannot say how."""
+    """The chip may take this call, or answer this question, but this machine cannot say how."""
 
 
 class CannotRun(Unsupported):

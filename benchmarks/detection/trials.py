@@ -15,7 +15,7 @@ from pytest_attn_conformance.checking.checker import Checker
 from pytest_attn_conformance.checking.suite import build
 from pytest_attn_conformance.collection.start import checker_for
 from pytest_attn_conformance.contract.operator import Expected
-from pytest_attn_conformance.contract.result_types import WrongResult, require_type
+from pytest_attn_conformance.contract.result_types import WrongResult, type_fault
 from pytest_attn_conformance.planning.axes import Case
 from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
@@ -170,7 +170,8 @@ class Staged:
 
 def _checked(call, results):
     for name, (shape, dtypes) in call.results.items():
-        require_type(name, results[name], shape, dtypes)
+        if fault := type_fault(name, results[name], shape, dtypes):
+            raise WrongResult(*fault)
     return results
 
 

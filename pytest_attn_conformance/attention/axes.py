@@ -416,9 +416,19 @@ INPUTS = {
     "crossed-ids": "segments",
 }
 
+# Autocast rounds the logits to half precision, where these inputs leave them no digit.
+NOT_UNDER_AUTOCAST = tuple(
+    f"autocast+{inputs}"
+    for inputs in (
+        "|".join(name for name in INPUTS if name.endswith("-extreme")),
+        *("float16+huge-logits", "bfloat16+huge-bias", "bias+same-sign"),
+    )
+)
+
 SPACE = Space(
     tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES, RINGS, PREFIX),
     inputs=INPUTS,
+    declined=NOT_UNDER_AUTOCAST,
     harder_than={"overflow": "low-logits-extreme", "lowest-bias": "infinite-bias"},
     grid=GRID,
     # A function that refuses 256, or 24, has a limit that these are past too.

@@ -1,6 +1,6 @@
 """How far a correct implementation may be from the oracle, element by element.
 
-Two kinds of error add up:
+Three kinds of error add up:
 
 * Roundings to the input dtype, of probabilities, their gradients and the results. They are
   independent, so over a sum they grow like the root of the sum of the squared terms. Adding their
@@ -8,6 +8,9 @@ Two kinds of error add up:
 * float32 arithmetic. A logit of size L is off by L roundoffs, which exp turns into a relative
   error of its probability. Accumulators need not err independently, so this part is the same
   computation on absolute values.
+* float32 sums. Each of n additions rounds the running sum, and equal terms all round it the same
+  way, so the error grows with n. In any order that sum stays near the answer, or within the
+  terms' spread of it.
 """
 
 import ml_dtypes
@@ -54,9 +57,11 @@ def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
         growth = 1 + _rounded_logit_error(s, arrays)
     independent = _root_sum_square(s, arrays, growth, backward)
     accumulated = _absolute(s, arrays, 1 + magnitude, precision.underflow / FLOAT32, backward)
+    terms = _terms_summed(s, arrays)
     bounds = {
         name: SAFETY
         * (precision.storage * (independent[name] + abs(x)) + FLOAT32 * accumulated[name])
+        + FLOAT32 * terms[name] * (independent[name] + abs(x) * (name != "residual"))
         + FLOAT32 * abs(x).max()
         + precision.underflow
         for name, x in want.items()
@@ -83,6 +88,22 @@ def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
 
     first = {name: 0 if lacks_batch(call, name) else ... for name in want}
     return {n: Expected(x[first[n]], bounds[n][first[n]]) for n, x in want.items()}
+
+
+def _terms_summed(s: Solution, arrays: Arrays) -> dict[str, int]:
+    """The additions on the way to each answer. All come after the softmax's sum over the keys."""
+    B, N, T, _ = s.probs.shape
+    keys = int(np.broadcast_to(s.seen, s.probs.shape).sum(-1).max())
+    backward = keys + s.v.shape[-1]
+    queries = T * N // arrays["key"].shape[2]
+    sharing = s.probs.size // arrays["bias"].size if "bias" in arrays else 0
+    return {
+        **dict.fromkeys(("output", "residual"), keys),
+        **dict.fromkeys(("dkey", "dvalue"), backward + queries),
+        "dquery": backward,
+        "dbias": backward + sharing,
+        "dsinks": backward + B * T,
+    }
 
 
 def _rounded_logit_error(s: Solution, arrays: Arrays) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from ..contract.declaration import Declaration, require_among, require_positive
 from ..errors import SetupError
+from ..planning.axes import Case
 
 NOT_PACKED = (
     *("bias", "mask", "query_seq_lengths", "key_value_seq_lengths"),
@@ -22,6 +23,26 @@ class HeadsDeclaration(Declaration):
     heads: Sequence[tuple[int, int]] | None = None
     decode_only: bool = False
 
+    FORMS = ("gqa", "value-dim")
+    SPELLINGS: ClassVar[Mapping[str, str]] = {
+        "bias": "attn_bias attention_bias",
+        "mask": "attn_mask attention_mask",
+        "scale": "softmax_scale sm_scale scaling scale_factor attn_scale qk_scale logits_scale",
+        "is_causal": "causal use_causal_mask",
+        "query_seq_lengths": "q_seqlen q_lengths q_seq_lengths",
+        "key_value_seq_lengths": "kv_seqlen kv_lengths kv_seq_lengths",
+        "local_window_size": "window_size window sliding_window sliding_window_size",
+        "return_residual": "return_lse return_softmax_lse return_logsumexp",
+        "query_offset": "q_offset",
+        "query_segment_ids": "q_segment_ids",
+        "key_value_segment_ids": "kv_segment_ids",
+        "logit_softcap": "softcap soft_cap logit_cap logits_soft_cap attn_logits_soft_cap",
+        "sinks": "sink s_aux attention_sink learnable_sink",
+        "dropout_rate": "dropout_p dropout",
+        "key_scale": "k_scale k_descale",
+        "value_scale": "v_scale v_descale",
+    }
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.head_dims is not None:
@@ -34,6 +55,10 @@ class HeadsDeclaration(Declaration):
             raise SetupError("heads takes at least one pair, such as [(8, 8)]")
         for pair in self.heads or ():
             _require_heads(pair)
+
+    def loose_in(self, case: Case) -> tuple[str, ...]:
+        """Autocast asks for a matmul's result in half precision, whatever its operands were."""
+        return (*self.loose, *["logits"] * case.has("autocast"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +105,12 @@ class AttentionDeclaration(HeadsDeclaration):
     @property
     def packed(self) -> bool:
         return self.layout == "packed"
+
+    @property
+    def options(self) -> dict[str, str]:
+        absent = [*(NOT_PACKED if self.packed else ONLY_PACKED)]
+        absent += ["dropout_rng"] * (self.framework == "torch")
+        return {word: pattern for word, pattern in self.KEYWORDS.items() if word not in absent}
 
     def claimed_keywords(self, function: Callable[..., Any]) -> set[str]:
         claimed = super().claimed_keywords(function)

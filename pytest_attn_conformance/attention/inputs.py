@@ -80,21 +80,22 @@ def call(
     whole = {name: shapes[name] for name in repeated & shapes.keys()}
     shapes |= {n: tuple(1 if a in "NK" else size.get(a, 1) for a in axes[n]) for n in whole}
     options = options_of(case)
+    loose = declaration.loose_in(case)
     reading: dict[str, Any] = {
         "causal_alignment": declaration.causal_alignment,
         "softcap_after_bias": declaration.softcap_after_bias,
         "strict": declaration.strict,
-        "loose": declaration.loose,
+        "loose": loose,
         "only_finite": case["data"] in HUGE,  # One rounding may change which key wins.
     }
 
     scale = options.get("scale", size["H"] ** -0.5)
-    arrays = operands(case, shapes, scale, draws, rounded_logits="logits" in declaration.loose)
+    arrays = operands(case, shapes, scale, draws, rounded_logits="logits" in loose)
     arrays |= _restrictions(case, size, shapes, draws)
     if declaration.packed:
         arrays |= packing.starts(case, size, draws)
         options |= packing.longest(size)
-        reading["loose"] = (*declaration.loose, "padded-rows")
+        reading["loose"] = (*loose, "padded-rows")
     _fill_padding(arrays, np.nan if case.has("nan-padding") else PADDING)
     if case.has("bias"):
         sharing = draws.sharing("bias", prod(mapped_shape(case)))

@@ -94,11 +94,10 @@ def _lengths(case: Case, rows: int, most: int, others: int) -> np.ndarray:
 
 
 def without_padding(call: Call, expected: dict[str, Expected]) -> dict[str, Expected]:
-    """Nothing is asked of the rows past the last start, nor of their gradients."""
-    for name, wanted in expected.items():
-        if name != "dsinks":
-            side = "key_value" if name in ("dkey", "dvalue") else "query"
-            wanted.bound[call.arrays[f"{side}_starts"][-1] :] = np.nan
+    """The results past the last start may be anything. Gradients there reach the weights of the
+    layer before, so they stay zero."""
+    for name in expected.keys() & {"output", "residual"}:
+        expected[name].bound[call.arrays["query_starts"][-1] :] = np.nan
     return expected
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from ..errors import SetupError, Unsupported
+from ..errors import NotModelled, SetupError
 from .machine import attached_platform
 from .private import private
 from .simulation.state import simulated
@@ -38,7 +38,7 @@ def sharding_devices(n: int, all_of_them: bool = False) -> list[Any]:
         return list(_virtual_devices(n))
     devices = jax.local_devices(backend="cpu" if simulated() else None)
     if len(devices) < n:
-        raise Unsupported(f"needs {n} {platform.upper()}s, and this machine has {len(devices)}")
+        raise NotModelled(f"needs {n} {platform.upper()}s, and this machine has {len(devices)}")
     return devices[: len(devices) // n * n if all_of_them else n]
 
 

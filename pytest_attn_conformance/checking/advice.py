@@ -1,11 +1,10 @@
 """What a user can declare or pass, for a failure or a run that suggests they meant to."""
 
-import inspect
 import re
 from collections.abc import Iterator
-from functools import partial
 
 from ..planning.axes import Case
+from . import parameters
 from .checker import IN_THE_BACKWARD_PASS
 from .suite import Suite
 
@@ -44,9 +43,9 @@ _ROUNDED_LOGITS = (
     'or declare loose=["logits"]'
 )
 _STRIDES = 'if it is meant for contiguous inputs only, declare unsupported=["strides"]'
-_AUTOCAST = (
-    "autocast rounds a matmul's operands even after .float(). Turn it off inside your function, or "
-    'declare unsupported=["autocast"]'
+_FINITE_PADDING = (
+    "slots that no sequence uses hold NaN here, and zero times NaN is NaN. Leave them out with a "
+    'select, or if your engine keeps them finite, declare loose=["finite-padding"]'
 )
 _ARRAYS = {"jax": "JAX arrays", "torch": "torch tensors", "numpy": "NumPy arrays"}
 
@@ -61,11 +60,11 @@ def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None
             remedies[_NO_BACKWARD_PASS] = _FORWARD_ONLY.format(suite.operator.positional[0])
         return next((remedy for text, remedy in remedies.items() if re.search(text, message)), None)
     in_values = set(kinds) <= {"values", "gradient", "not-finite"}
-    if in_values and case.has("autocast"):
-        return _AUTOCAST
+    if "not-finite" in kinds and case.has("nan-padding"):
+        return _FINITE_PADDING if "finite-padding" in suite.declaration.LOOSE else None
     # If it takes hidden keys to fail, the number that hides them is the likelier cause.
     unmasked = "!mask|causal|window|segments|kv-lengths"
-    rounded = in_values and case.has(f"!float32+high-logits|overflow+{unmasked}")
+    rounded = in_values and case.has(f"!float32+!autocast+high-logits|overflow+{unmasked}")
     return _ROUNDED_LOGITS if rounded and "logits" not in suite.declaration.loose else None
 
 
@@ -81,31 +80,5 @@ def notes(suite: Suite) -> Iterator[str]:
     """What a green run left unchecked, though the function seems to offer it."""
     if suite.kernels_elsewhere:
         yield f"no kernel is promised on this target; {suite.kernels_elsewhere}"
-    if idle := _never_passed(suite):
+    if idle := parameters.never_passed(suite.function, suite.operator, suite.declaration):
         yield f"never passed: {', '.join(idle)}; keywords= maps the contract's names to yours"
-
-
-def _never_passed(suite: Suite) -> list[str]:
-    function, declaration = suite.function, suite.declaration
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        return []
-    # A keyword is settled if some case passes it, or if the declaration leaves its values out.
-    claimed = declaration.claimed_keywords(function)
-    halves = {pattern for word, pattern in declaration.KEYWORDS.items() if word not in claimed}
-    settled = {
-        declaration.keywords.get(word, word)
-        for word, pattern in declaration.KEYWORDS.items()
-        if (pattern not in halves if pattern else word in claimed)
-    }
-    settled |= set(declaration.axes)
-    bound = inspect.unwrap(function)
-    settled |= set(bound.keywords) if isinstance(bound, partial) else set()
-    return [
-        p.name
-        for index, p in enumerate(parameters)
-        if p.kind is p.KEYWORD_ONLY
-        or (p.kind is p.POSITIONAL_OR_KEYWORD and index >= len(suite.operator.positional))
-        if p.name not in settled
-    ]

@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ..contract.executor import Executor, Observation, Program, Raised
+from ..contract.executor import Executor, KernelUse, Program, Raised
 from ..contract.findings import CRASHED, PLUGIN_ERROR, Finding
 from ..contract.operator import Arrays, Call
 from ..contract.precision import FLOAT32, MATMULS, TF32, Precision
@@ -21,7 +22,7 @@ from . import diagnosis, judge, memory
 from .diagnosis import Diagnosis
 from .expected import expected_of
 from .suite import Suite
-from .verdict import Verdict, encodable, stopped_by, way_of
+from .verdict import Verdict, encodable, stopped_by
 
 _DEVICE_LOST = "the device answers no call after this case, as after an illegal memory access"
 _NOT_REFUSED = "it returns a result, although refuses= says that this call raises"
@@ -56,12 +57,15 @@ class Checker:
         self._verdicts: dict[tuple[str, str], Verdict] = {}
         self._roundoffs: dict[str, float] = {}
         """Of the matmuls that each program asks for, by its signature."""
+        self._unprepared: dict[str, Verdict] = {}
+        """On the programs that stopped before they ran, which no hard input need try again."""
 
     def forget(self) -> None:
         """Drop the programs and verdicts that later cases would share."""
         self.executor.release()
         self._verdicts.clear()
         self._roundoffs.clear()
+        self._unprepared.clear()
 
     def workload(self, case: Case) -> Workload:
         suite, limit = self.suite, self.settings.memory_limit * 1e9
@@ -81,8 +85,6 @@ class Checker:
         """`keep` lets later cases share the program that is prepared for this one."""
         explain = explain and self.settings.diagnose
         verdict, stopped = self.guarded(partial(self._check, case, keep, explain))
-        if explain and stopped.raised_while and not self.device_lost:
-            stopped = replace(stopped, diagnosis=self._explain_raising(case))
         self._verdicts[case.at, case.name] = verdict = encodable(verdict or stopped)
         return verdict
 
@@ -90,14 +92,23 @@ class Checker:
         """The work's result, or None and the verdict on what it raised."""
         try:
             # The oracle's matmuls are small and the compiler has the cores, so more only spin.
-            with _thread_pools().limit(limits=1, user_api="blas"):
+            with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
                 return work(), Verdict()
         except Exception as error:
-            verdict = stopped_by(error)
+            return None, self._stopped_by(error)
+
+    def _stopped_by(self, error: Exception) -> Verdict:
+        verdict = stopped_by(error)
         if {"raised", PLUGIN_ERROR} & set(verdict.kinds) and not self.executor.device_works():
             self.device_lost = True
-            verdict = Verdict([Finding(CRASHED, _DEVICE_LOST), *verdict.findings])
-        return None, verdict
+            return Verdict([Finding(CRASHED, _DEVICE_LOST), *verdict.findings])
+        return verdict
+
+    def _caught(self, work: Callable[[], Verdict]) -> Verdict:
+        try:
+            return work()
+        except Exception as error:
+            return self._stopped_by(error)
 
     def explained(self, case: Case, verdict: Verdict, keep: bool = True) -> Verdict:
         """A failure with its diagnosis. It stands even if the function does not fail again."""
@@ -107,7 +118,7 @@ class Checker:
         ours = [finding.text for finding in again.findings if finding.kind == PLUGIN_ERROR]
         if ours:
             return replace(verdict, diagnosis=Diagnosis(statements=ours))
-        same = again.kinds == verdict.kinds
+        same = set(again.kinds) >= set(verdict.kinds)
         return replace(verdict, diagnosis=again.diagnosis) if same else verdict
 
     def smallest_failing(self, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
@@ -119,9 +130,9 @@ class Checker:
             # This runs under the failed case's fixtures, so no other case may get its program.
             return self._verdicts.get((case.at, case.name)) or self.verdict(case, keep=False)
 
-        way = way_of(verdict.findings[0])
+        way = diagnosis.rough_way(verdict.findings[0])
         smallest = diagnosis.reduce(
-            case, self.suite, lambda c: way in map(way_of, known(c).findings)
+            case, self.suite, lambda c: way in map(diagnosis.rough_way, known(c).findings)
         )
         if smallest is case:
             return case, verdict
@@ -137,19 +148,45 @@ class Checker:
             # A forward call that runs is not made good by a backward pass that raises.
             plain = workload if case.has("jvp") else replace(workload, differentiable=())
             return self._refusal(plain)
-        try:
-            return self._values(case, workload, promised, keep, explain)
-        except CannotRun as reason:
-            return self._lowering(workload, promised, str(reason))
-        except Raised as error:
-            if excuse := _excuse_for_sharding(self.suite, case, str(error)):
-                raise Unsupported(excuse) from None
-            raise
+
+        # A pass that does not answer must not hide what the passes before it computed.
+        verdict = last = self._attempt(case, workload, promised, keep, explain)
+        while last.cut_short and not self.device_lost and (lesser := workload.lesser()):
+            raised, workload = last.raised_while, lesser
+            last = self._attempt(case, workload, promised, keep, explain)
+            verdict = verdict.joined(last)
+            if explain and raised and not (last.findings or workload.differentiable):
+                works = last.lowered or not last.cut_short
+                verdict = replace(
+                    verdict, diagnosis=Diagnosis(None, [IN_THE_BACKWARD_PASS] * works)
+                )
+        return verdict
+
+    def _attempt(
+        self, case: Case, workload: Workload, promised: bool, keep: bool, explain: bool
+    ) -> Verdict:
+        def work() -> Verdict:
+            try:
+                return self._values(case, workload, promised, keep, explain)
+            except CannotRun as reason:
+                return replace(self._lowering(workload, promised, str(reason)), cut_short=True)
+            except Raised as error:
+                if excuse := _excuse_for_sharding(self.suite, case, str(error)):
+                    raise Unsupported(excuse) from None
+                raise
+
+        if case.extra and workload.signature in self._unprepared:
+            return self._unprepared[workload.signature]
+        verdict = self._caught(work)
+        if verdict.unprepared and keep:
+            self._unprepared[workload.signature] = verdict
+        return verdict
 
     def _refusal(self, workload: Workload) -> Verdict:
         try:
             try:
-                self.executor.prepare(workload, bool(self.suite.backend), False).run(workload)
+                program = self.executor.prepare(workload, bool(self.suite.backend), False)
+                program.run(workload).whole()
             except CannotRun:
                 self.executor.lower(workload, False)
         except WrongResult:
@@ -161,10 +198,9 @@ class Checker:
         return Verdict([Finding("not-refused", _NOT_REFUSED)])
 
     def _lowering(self, workload: Workload, promised: bool, reason: str) -> Verdict:
-        use = self.executor.lower(workload, promised)
-        if use and not use.fused:
-            return Verdict([Finding("fell-back", use.explanation)], fused=False, lowered=True)
-        return Verdict(unsupported=reason, fused=use.fused if use else None, lowered=True)
+        types, use = self.executor.lower(workload, promised)
+        verdict = Verdict(judge.by_type(workload, types)[1], reason, lowered=True)
+        return verdict.joined(_of_the_kernel(use)) if use else verdict
 
     def _values(
         self, case: Case, workload: Workload, promised: bool, keep: bool, explain: bool
@@ -177,7 +213,8 @@ class Checker:
             program = self.executor.prepare(workload, promised, keep)
             if program.slow and (reason := self._too_large(case, workload)):
                 # It could run here, so the run needs no consent to what only lowers.
-                return replace(self._lowering(workload, promised, reason), lowered=False)
+                only_lowered = self._lowering(workload, promised, reason)
+                return replace(only_lowered, lowered=False, needs_chip=True)
             if program.matmul_roundoff and workload.signature not in self._roundoffs:
                 self._roundoffs[workload.signature] = program.matmul_roundoff
                 precision, early = self.precision(case, workload), None
@@ -186,25 +223,39 @@ class Checker:
             if read_back:
                 calls, findings = read_back(workload.calls, run)
                 workload = replace(workload, calls=calls)
-            observation = _observe(program, workload)
+            observation, mistyped = judge.by_type(workload, program.run(workload))
         expected = early.result() if early else expected_of(workload, precision)
 
         judged = judge.judge(workload, observation, expected)
-        findings += judged.findings
-        fused = None
-        if promised and (self.settings.input or not case.extra):
-            use = program.kernel_use(workload)
-            fused = use.fused
-            findings += [] if fused else [Finding("fell-back", use.explanation)]
-        found = Diagnosis() if explain else None
+        findings += [*observation.findings, *mistyped, *judged.findings]
+        verdict = Verdict(
+            findings,
+            ratio=judged.ratio,
+            pictures=judged.pictures,
+            diagnosis=Diagnosis() if explain else None,
+            slow=program.slow,
+            notes=observation.notes,
+        )
+        for error in observation.errors:
+            verdict = verdict.joined(self._stopped_by(error))
+        if observation.errors:
+            return verdict
+        if promised and observation.results and (self.settings.input or not case.extra):
+            use = self._caught(lambda: _of_the_kernel(program.kernel_use(workload)))
+            verdict = verdict.joined(use)
+        if "shape" in verdict.kinds:
+            return verdict
         if explain and judged.findings:
             found = diagnosis.explain(workload, observation, expected, precision, run)
-        verdict = Verdict(findings, None, judged.ratio, fused, judged.pictures, diagnosis=found)
+            verdict = replace(verdict, diagnosis=found)
+        # A next call is given this one's results, so those that it takes have to be right.
+        taken = workload.calls[0].arrays
+        sound = not any(finding.about in taken for finding in findings)
         following = workload.operator.next_call(workload.calls[0], observation.results)
-        if findings or following is None:
-            return replace(verdict, slow=program.slow, notes=observation.notes)
-        later = self._values(case, replace(workload, calls=[following]), promised, keep, explain)
-        return replace(later, ratio=max(judged.ratio, later.ratio or 0.0))
+        if following is None or not sound:
+            return verdict
+        step = partial(self._values, case, replace(workload, calls=[following]), promised, keep)
+        return verdict.joined(self._caught(partial(step, explain and not findings)))
 
     def _require_room(self, case: Case) -> None:
         """Large declared heads or pages make some planned sizes larger than any test should be."""
@@ -222,21 +273,6 @@ class Checker:
             f"--attn-memory-limit={self.settings.memory_limit:g}"
         )
 
-    def _explain_raising(self, case: Case) -> Diagnosis:
-        def plain_call_works() -> bool:
-            workload = replace(self.workload(case), differentiable=())
-            try:
-                self.executor.prepare(workload, False, False).run(workload)
-            except CannotRun:
-                self.executor.lower(workload, False)
-            return True
-
-        differentiated = self.executor.differentiates and self.suite.declaration.gradients
-        only_backward = differentiated and not case.has("jvp|memory")
-        if only_backward and self.guarded(plain_call_works)[0]:
-            return Diagnosis(statements=[IN_THE_BACKWARD_PASS])
-        return Diagnosis()
-
 
 def _excuse_for_sharding(suite: Suite, case: Case, raised: str) -> str | None:
     """Most kernels need whole sequences, and may say so."""
@@ -249,13 +285,14 @@ def _excuse_for_sharding(suite: Suite, case: Case, raised: str) -> str | None:
     return None
 
 
-def _observe(program: Program, workload: Workload) -> Observation:
-    observation = program.run(workload)
-    judge.require_types(workload, observation)
-    return observation
+def _of_the_kernel(use: KernelUse) -> Verdict:
+    return Verdict([Finding("fell-back", use.explanation)] * (not use.fused), fused=use.fused)
 
 
 def _answers(program: Program, workload: Workload, calls: Sequence[Call]) -> list[Arrays]:
     """Each call's plain results and gradients, with these calls in place of the workload's own."""
-    observation = _observe(program, replace(workload, calls=calls))
+    workload = replace(workload, calls=calls)
+    observation, mistyped = judge.by_type(workload, program.run(workload))
+    if observation.results.keys() < workload.calls[0].results.keys():
+        raise WrongResult(mistyped[0].kind, mistyped[0].text) if mistyped else observation.errors[0]
     return workload.unstacked({**observation.results, **observation.gradients})

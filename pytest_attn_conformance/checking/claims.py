@@ -10,6 +10,7 @@ from ..contract.operator import Operator
 from ..errors import SetupError
 from ..planning.axes import INPUT, REFUSED, Axis, Space, Tier
 from ..planning.plan import from_recipe
+from . import parameters
 
 
 def claimed(
@@ -23,12 +24,25 @@ def claimed(
     unclaimed += [dtype for dtype in DTYPES if dtype not in declaration.dtypes]
     unclaimed += ["jvp"] * ("jvp" not in declaration.strict or not declaration.gradients)
     unclaimed += ["memory"] * (backend is None)
+    unclaimed += parameters.clashes(function, declaration)
     for name in () if declaration.gradients is True else declaration.with_gradients:
         if name in declaration.KEYWORDS and name not in keywords:
             raise SetupError(f"gradients names {name}, which the function does not take")
     space = offered(operator, declaration)
     _require_own_keywords(declaration, function)
     return space.without([*unclaimed, *declaration.unsupported, *declaration.refuses])
+
+
+def options(
+    declaration: Declaration, function: Callable[..., Any], space: Space
+) -> dict[str, list[str]]:
+    """What every level has to pass at least once, each with the paired values that do."""
+    claimed = declaration.claimed_keywords(function)
+    patterns = {
+        w: pattern for w, pattern in declaration.options.items() if w in claimed and pattern
+    }
+    patterns |= {form: form for form in declaration.FORMS}
+    return {name: values for name, pattern in patterns.items() if (values := space.paired(pattern))}
 
 
 def offered(operator: Operator, declaration: Declaration) -> Space:

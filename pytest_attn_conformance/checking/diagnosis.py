@@ -1,12 +1,13 @@
 """Why a case fails: the misreading that its results match, and the fewest options that show it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..contract.executor import Observation
-from ..contract.findings import KeysSeen
+from ..contract.findings import Finding, KeysSeen
 from ..contract.operator import Arrays, Expected, Run
 from ..contract.precision import Precision
 from ..contract.workload import Workload
@@ -81,6 +82,12 @@ def _misreading(
 
 def _within(results: Arrays, expected: Mapping[str, Expected]) -> bool:
     return all((ratios(got, expected[name]) <= 1).all() for name, got in results.items())
+
+
+def rough_way(finding: Finding) -> tuple[str, ...]:
+    """How a smaller case has to fail. An exception's later words may name the options."""
+    words = re.findall(r"\b[A-Za-z_]+\b", finding.gist)[:6] if finding.kind == "raised" else ()
+    return finding.kind, finding.about, *words
 
 
 def reduce(case: Case, suite: Suite, fails: Callable[[Case], bool]) -> Case:

@@ -36,11 +36,11 @@ def examine(checker: Checker, case: Case) -> Examination:
         for run in (run for run in inputs if only in (None, run.input, run[INPUT])):
             verdict = checker.verdict(run, explain=False)
             runs.append((run, verdict))
-            refused = verdict.unsupported and not run.extra
+            refused = verdict.unsupported and verdict.ratio is None and not run.extra
             if verdict.slow and not only and checker.settings.level != "thorough":
                 found.notes += [_SLOW] * (len(inputs) > 1 and _SLOW not in found.notes)
                 break
-            if refused or verdict.holds_for_every_input or checker.device_lost:
+            if refused or verdict.ends_the_program or checker.device_lost:
                 break
         if checker.device_lost:
             break

@@ -7,6 +7,7 @@ from ..contract.precision import Precision
 from ..contract.workload import Workload
 
 
+@np.errstate(all="ignore")  # Weights underflow by design, whatever the user has set.
 def expected_of(workload: Workload, precision: Precision) -> dict[str, Expected]:
     each = [workload.operator.oracle(call, precision) for call in workload.calls]
     axes: dict[str, int | None] = dict.fromkeys(workload.calls[0].results, 0)

@@ -1,14 +1,14 @@
 """Compares what an executor observed with what the oracle expects, and says where they differ."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..contract.executor import Observation
-from ..contract.findings import Finding, Picture
-from ..contract.operator import Expected
-from ..contract.result_types import require_type
+from ..contract.findings import DIFFERENTIATED, Finding, Picture
+from ..contract.operator import Arrays, Expected
+from ..contract.result_types import type_fault
 from ..contract.workload import Workload
 
 PICTURE_CELLS = 64
@@ -17,22 +17,36 @@ PICTURE_CELLS = 64
 @dataclass(frozen=True)
 class Comparison:
     findings: list[Finding]
-    ratio: float
-    """The largest finite error, as a multiple of its bound."""
+    ratio: float | None
+    """The largest finite error, as a multiple of its bound. None if nothing was compared."""
     pictures: list[Picture]
 
 
-def require_types(workload: Workload, observation: Observation) -> None:
-    """Whatever the executor, all that was asked for is there, in its shape and dtype."""
-    call, mapped = workload.calls[0], workload.mapped_shape
-    differentiated = [observation.differentiated] * bool(workload.differentiable)
-    for results in (observation.results, *differentiated):
-        for name, (shape, dtypes) in call.results.items():
-            require_type(name, results.get(name), mapped + shape, dtypes)
-    for name in workload.differentiable:
-        array, axis = call.arrays[name], workload.gradient_axis(name)
-        shape = array.shape if axis is None else array.shape[:axis] + mapped + array.shape[axis:]
-        require_type(f"d{name}", observation.gradients.get(f"d{name}"), shape, [array.dtype.name])
+def by_type(workload: Workload, observation: Observation) -> tuple[Observation, list[Finding]]:
+    """The arrays whose values can be compared, and each shape and dtype that is wrong."""
+    types, findings = workload.types, list[Finding]()
+
+    def comparable(arrays: Arrays, names: list[str], call: str = "") -> Arrays:
+        kept = dict(arrays)
+        for name in (name for name in names if arrays.get(name) is not None or required(arrays)):
+            if fault := type_fault(name + call, kept.get(name), *types[name]):
+                findings.append(Finding(*fault, about=name + call))
+                if fault[0] == "shape" or kept[name].dtype.kind not in "biufV":
+                    kept.pop(name, None)
+        return kept
+
+    def required(arrays: Arrays) -> bool:
+        """A call that raised gave no array, and the gradients may come from several."""
+        return not observation.errors or (bool(arrays) and arrays is not observation.gradients)
+
+    results = list(workload.calls[0].results)
+    twice = results if workload.differentiable else []
+    return replace(
+        observation,
+        results=comparable(observation.results, results),
+        differentiated=comparable(observation.differentiated, twice, DIFFERENTIATED),
+        gradients=comparable(observation.gradients, [f"d{n}" for n in workload.differentiable]),
+    ), findings
 
 
 def ratios(got: np.ndarray, expected: Expected) -> np.ndarray:
@@ -46,31 +60,40 @@ def ratios(got: np.ndarray, expected: Expected) -> np.ndarray:
 def judge(
     workload: Workload, observation: Observation, expected: Mapping[str, Expected]
 ) -> Comparison:
-    plain, letters = observation.results, workload.letters
-    checks = [(name, name, "values", got) for name, got in plain.items()]
-    checks += [
-        (name, f"{name} of the differentiated call", "values", got)
-        for name, got in observation.differentiated.items()
-    ]
-    checks += [
-        (name, name, "gradient", observation.gradients[name])
+    """Of an observation that `by_type` gave."""
+    checks = [
+        (name, name + call, kind, arrays[name])
+        for arrays, call, kind in (
+            (observation.results, "", "values"),
+            (observation.differentiated, DIFFERENTIATED, "values"),
+            (observation.gradients, "", "gradient"),
+        )
         for name in expected
-        if name not in plain
+        if name in arrays
     ]
-
-    findings: dict[str, Finding] = {}
-    pictures, worst = [], 0.0
+    findings: list[Finding] = []
+    pictures: dict[str, list[Picture]] = {}
+    worst = []
     for name, label, kind, got in checks:
-        wanted = expected[name]
-        if name in findings:
-            continue
-        ratio = ratios(got, wanted)
-        worst = max(worst, float(ratio.max(where=np.isfinite(ratio), initial=0.0)))
+        ratio, letters = ratios(got, expected[name]), workload.letters(name)
+        worst.append(float(ratio.max(where=np.isfinite(ratio), initial=0.0)))
         if not (ratio <= 1).all():
-            finding = _finding(label, kind, got, wanted, ratio, letters(name))
-            findings[name] = replace(finding, about=name)
-            pictures += _pictures(label, ratio, letters(name), workload.operator.sequence_letters)
-    return Comparison(list(findings.values()), worst, pictures)
+            findings += _findings(label, kind, got, expected[name], ratio, letters)
+            if name not in pictures:
+                pictures[name] = _pictures(
+                    label, ratio, letters, workload.operator.sequence_letters
+                )
+    return Comparison(findings, max(worst, default=None), [p for x in pictures.values() for p in x])
+
+
+def _findings(
+    label: str, kind: str, got: np.ndarray, wanted: Expected, ratio: np.ndarray, letters: str
+) -> Iterator[Finding]:
+    """Elements that are not finite are one finding and wrong ones another, so neither hides."""
+    finite = np.isfinite(got.astype(np.float64))
+    for part in (np.where(finite, 0.0, ratio), np.where(finite, ratio, 0.0)):
+        if not (part <= 1).all():
+            yield replace(_finding(label, kind, got, wanted, part, letters), about=label)
 
 
 def _finding(

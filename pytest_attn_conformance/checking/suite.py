@@ -1,7 +1,6 @@
 """One implementation's suite: its claims read, its cases planned."""
 
 import importlib
-import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from ..planning.plan import Plan, plan
 from ..registry import BUILT_INS, Registration
 from ..settings import Settings
 from ..targets import TARGETS, fitting_targets
-from . import claims, refusals
+from . import claims, parameters, refusals
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,8 @@ class Suite:
     shapes: Mapping[str, Mapping[str, int]]
     """The user's own shapes, by their value on the shape axis."""
     plan: Plan
+    options: Mapping[str, list[str]]
+    """Those that the function claims, each with the values that pass it."""
     built_in: bool
     kernels_elsewhere: str | None = None
     """How to reach the kernels that `on` promises, if no chip is attached or named."""
@@ -115,12 +116,13 @@ def build(
     if settings.forward_only or not framework.differentiates:
         declaration = replace(declaration, gradients=False)
     space = claims.claimed(operator, declaration, function, backend)
-    _require_positional(function, operator, declaration)
+    parameters.require_positional(function, operator, declaration)
     space, shapes = claims.with_shapes(operator, declaration, space)
     label = f"{registration.name}[{name}]"
     # Entries with limits do not shape the plan, or its ids would depend on the machine.
     doomed = [known.when for known in declaration.known_failures if known.when and known.always]
-    planned = plan(space, settings.level, doomed)
+    options = claims.options(declaration, function, space)
+    planned = plan(space, settings.level, doomed, list(options.values()))
     suite = Suite(
         label,
         registration,
@@ -132,6 +134,7 @@ def build(
         space,
         shapes,
         planned,
+        options,
         is_built_in(registration, name),
         elsewhere,
     )
@@ -145,6 +148,9 @@ def build(
     for case in (case for case in planned.cases if case["shape"] in shapes):
         _require_memory(operator, case["shape"], suite.sizes(case))
     refused = refusals.cases(declaration.refuses, space, operator.space, suite.offered)
+    for case in refused:
+        parameters.require_real_call(function, operator, declaration, case)
+    parameters.require_none_forgotten(function, operator, declaration, suite.offered)
     return replace(suite, plan=replace(planned, cases=(*planned.cases, *refused)))
 
 
@@ -219,21 +225,6 @@ def _require_promises(suite: Suite, cases: Sequence[Case]) -> None:
     promised = [suite.promises(Checked(**vars(case))) for case in cases]
     if not any(promised):
         raise SetupError(f"fused_when holds for no case, so {suite.backend} would never be checked")
-
-
-def _require_positional(
-    function: Callable[..., Any], operator: Operator, declaration: Declaration
-) -> None:
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):
-        return
-    required = (declaration.keywords.get(w, w) for w in declaration.required_keywords(function))
-    try:
-        signature.bind(*operator.positional, **declaration.axes, **dict.fromkeys(required))
-    except TypeError as error:
-        wanted = f"{declaration.OPERATOR}({', '.join(operator.positional)})"
-        raise SetupError(f"it cannot be called as {wanted}: {error}") from None
 
 
 def _common_words(values: list[str]) -> str:

@@ -1,14 +1,13 @@
 """The verdict on one input, and the one that an exception amounts to."""
 
-import re
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ..contract.executor import Phase, Raised
-from ..contract.findings import HOST_ERROR, PLUGIN_ERROR, Finding, Picture
+from ..contract.findings import DIFFERENTIATED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
 from ..contract.result_types import WrongResult
-from ..errors import PluginError, SetupError, Unsupported
+from ..errors import CannotRun, NotModelled, PluginError, SetupError, Unsupported
 from .diagnosis import Diagnosis
 
 _OUR_ERROR = "this is an error in pytest-attn-conformance, and says nothing about your function:"
@@ -21,6 +20,7 @@ class Verdict:
     findings: Sequence[Finding] = ()
     unsupported: str | None = None
     ratio: float | None = None
+    """None if no value was compared."""
     fused: bool | None = None
     """None if the kernel was not checked."""
     pictures: list[Picture] = field(default_factory=list)
@@ -31,6 +31,10 @@ class Verdict:
     """Whether the program could not run here, so that no value was checked."""
     slow: bool = False
     notes: Sequence[str] = ()
+    cut_short: bool = False
+    """Whether a call gave nothing to judge, though one with fewer passes might."""
+    needs_chip: bool = False
+    """Whether it is this machine, and not the function, that made it unsupported."""
 
     @property
     def kinds(self) -> list[str]:
@@ -41,26 +45,55 @@ class Verdict:
         return self.diagnosis.misreading if self.diagnosis else None
 
     @property
-    def holds_for_every_input(self) -> bool:
-        """Whether it came from the program, before any input's values could matter."""
-        unprepared = self.lowered or self.raised_while in ("tracing", "compiling")
-        return unprepared or bool({"shape", "dtype", HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
+    def message(self) -> str:
+        """What is wrong with both calls alike is said once."""
+        said = {(f.kind, f.about + DIFFERENTIATED) for f in self.findings}
+        return "\n".join(f.text for f in self.findings if (f.kind, f.about) not in said)
 
+    @property
+    def passed(self) -> bool:
+        return not self.findings and self.unsupported is None
 
-def way_of(finding: Finding) -> str:
-    """How a case fails. Another exception is another way, but not one with other figures."""
-    if finding.kind != "raised":
-        return finding.kind
-    return " ".join(re.findall(r"\b[A-Za-z_]+\b", finding.text.partition("\n")[0])[:6])
+    @property
+    def unprepared(self) -> bool:
+        """Whether the program itself stopped, before any input's values could matter."""
+        return self.lowered or self.raised_while in ("tracing", "compiling")
+
+    @property
+    def ends_the_program(self) -> bool:
+        """Whether its other inputs could show nothing more."""
+        nothing_runs = self.unprepared and self.ratio is None
+        return nothing_runs or bool({HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
+
+    def joined(self, later: "Verdict") -> "Verdict":
+        """With what a further call on the same input showed."""
+        ways = {finding.way for finding in self.findings}
+        fused = [v.fused for v in (self, later) if v.fused is not None]
+        return Verdict(
+            [*self.findings, *(f for f in later.findings if f.way not in ways)],
+            self.unsupported or later.unsupported,
+            max((v.ratio for v in (self, later) if v.ratio is not None), default=None),
+            all(fused) if fused else None,
+            self.pictures or later.pictures,
+            self.raised_while or later.raised_while,
+            (self.diagnosis if self.findings else None) or later.diagnosis or self.diagnosis,
+            self.lowered or later.lowered,
+            self.slow or later.slow,
+            list(dict.fromkeys([*self.notes, *later.notes])),
+            self.cut_short or later.cut_short,
+            self.needs_chip or later.needs_chip,
+        )
 
 
 def stopped_by(error: Exception) -> Verdict:
     if isinstance(error, Unsupported):
-        return Verdict(unsupported=str(error) or "no reason given")
+        reason, ours = str(error) or "no reason given", isinstance(error, NotModelled | CannotRun)
+        return Verdict(unsupported=reason, cut_short=True, needs_chip=ours)
     if isinstance(error, WrongResult):
-        return Verdict([Finding(*error.args)])
+        return Verdict([Finding(*error.args)], cut_short=True)
     if isinstance(error, Raised):
-        return Verdict([Finding("raised", f"raised {error}")], raised_while=error.phase)
+        finding = Finding("raised", f"raised {error}")
+        return Verdict([finding], raised_while=error.phase, cut_short=True)
     if isinstance(error, SetupError) and not isinstance(error, PluginError):
         return Verdict([Finding(HOST_ERROR, str(error))])
     text = f"{_OUR_ERROR}\n{''.join(traceback.format_exception(error)).rstrip()}"

@@ -1,9 +1,10 @@
 """Gathers case records from pytest's reports, wherever the cases ran, and writes the reports."""
 
 import importlib
+import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,12 +17,13 @@ from ..contract.findings import CRASHED, HOST_ERROR
 from ..errors import SetupError
 from ..files import require_writable, write_atomically
 from ..known import failures_file
-from ..known.entry import KnownFailure, bare_id
+from ..known.entry import KnownFailure
 from ..planning.axes import GROUPS
+from ..registry import ID_PREFIX
 from ..reporting import terminal
 from ..reporting.record import CaseResult, Run, SuiteInfo, SuiteResult
 from ..settings import Settings, option, paths
-from . import exit_status
+from . import early_exit, exit_status
 
 RENDERERS = {".json": "json_report", ".md": "markdown_report", ".html": "html_report"}
 PAYLOAD = "attn_conformance"
@@ -37,12 +39,18 @@ class Recorder:
         self._audit = audit
         self._update = self._settings.updating
         self._collect_only = config.getoption("collectonly")
+        counts_only = bool(audit and audit.only_counts)
+        self._dry = self._collect_only or config.getoption("setuponly", False) or counts_only
         self._shard = bool(config.getoption("splits", None))
-        self._paths = [] if audit and audit.only_counts else paths(config, "report")
+        self._paths = [] if counts_only else paths(config, "report")
         self._suites: dict[str, SuiteInfo] = {}
         self._cases: dict[str, CaseResult] = {}
         self._running: dict[str, tuple[CaseResult, float]] = {}
-        self._entries: dict[str, KnownFailure] = {}
+        self._selected: set[str] = set()
+        self._entries: dict[str, list[KnownFailure]] = {}
+        self._earlier: dict[Path, tuple[bytes, os.stat_result]] = {}
+        self._guard = ExitStack()
+        config.add_cleanup(self._guard.close)
         self._notes: list[str] = []
         self._files_written = True
         self._interrupted = False
@@ -70,6 +78,29 @@ class Recorder:
                 raise SetupError("--attn-known-failures-update needs the package tomlkit")
             require_writable(settings.known_failures)
         self._timeout_given = bool(option(config, "timeout") and settings.timeout)
+
+    def pytest_sessionstart(self) -> None:
+        """Whatever ends the run from here on, its status and its reports say that it did."""
+        if self._dry:
+            return
+        self._guard.enter_context(early_exit.guarded(self._early_exit))
+        unfinished = Run(self._settings.level, self._settings.seed, False, [])
+        for path in self._paths:
+            with self._writing(path):
+                if path.is_file():
+                    self._earlier[path] = path.read_bytes(), path.stat()
+                write_atomically(path, _renderer(path).render(unfinished))
+
+    def _early_exit(self) -> str:
+        during = "".join(f" during {id}" for id in self._running)
+        return f"attn-conformance: something called exit(){during}, so the run is incomplete"
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.pytest_xdist_node_collection_finished(item.nodeid for item in session.items)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Iterable[str]) -> None:
+        self._selected.update(id for id in ids if id.startswith(ID_PREFIX) and not self._dry)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         payload = getattr(report, PAYLOAD, {})
@@ -101,8 +132,8 @@ class Recorder:
         self._cases[report.nodeid] = replace(result, seconds=round(report.duration, 3))
         # A plugin may run a test again, and the last run counts.
         self._entries.pop(report.nodeid, None)
-        if "entry" in payload:
-            self._entries[report.nodeid] = KnownFailure(**payload["entry"])
+        if "entries" in payload:
+            self._entries[report.nodeid] = [KnownFailure(**entry) for entry in payload["entries"]]
         if "script" in payload and self._settings.repro:
             name, text = payload["script"]
             with self._writing(path := self._settings.repro / name):
@@ -114,7 +145,8 @@ class Recorder:
         codes = pytest.ExitCode
         if exitstatus == codes.USAGE_ERROR:
             return
-        stopped = session.shouldfail or session.shouldstop or self._running
+        unrun = self._running or self._selected - self._cases.keys()
+        stopped = session.shouldfail or session.shouldstop or unrun
         finished = exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
         cases = sorted(self._cases.values(), key=lambda case: (GROUPS.index(case.group), case.case))
         suites = [
@@ -130,24 +162,30 @@ class Recorder:
         if self._update and settings.known_failures and cases:
             self._update_file(settings.known_failures)
         for path in self._paths:
-            if cases or audit or not path.exists():
-                with self._writing(path):
-                    write_atomically(path, _renderer(path.suffix.lower()).render(run))
-                    self._notes.append(f"report: {path}")
-            else:
-                self._notes.append(f"no case ran, so {path} is left from an earlier run")
-        status = codes.INTERRUPTED if self._interrupted else session.exitstatus
+            with self._writing(path):
+                self._write_report(path, run)
+        ended_early = not (run.complete or self._dry or session.exitstatus)
+        status = codes.INTERRUPTED if self._interrupted or ended_early else session.exitstatus
         session.exitstatus = exit_status.decide(status, run, self._files_written)
 
+    def _write_report(self, path: Path, run: Run) -> None:
+        """A run that was never to hold a case leaves the last report as it found it."""
+        idle = not (run.suites or run.audit) and (run.complete or self._dry)
+        if not (idle and (path.exists() if self._dry else path in self._earlier)):
+            write_atomically(path, _renderer(path).render(run))
+            self._notes.append(f"report: {path}")
+            return
+        if path in self._earlier:
+            content, stat = self._earlier[path]
+            path.write_bytes(content)
+            os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+        self._notes.append(f"no case ran, so {path} is left from an earlier run")
+
     def _update_file(self, path: Path) -> None:
-        failing = [(self._cases[id].suite, entry) for id, entry in sorted(self._entries.items())]
-        passing = [
-            (case.suite, case.case)
-            for case in self._cases.values()
-            if case.case.lower() in map(bare_id, case.stale_entries)
-        ]
+        cases = self._cases
+        listed = {(cases[id].suite, cases[id].case): e for id, e in sorted(self._entries.items())}
         with self._writing(path):
-            added, dropped = failures_file.update(path, failing, passing)
+            added, dropped = failures_file.update(path, listed)
             self._notes.append(f"known failures: {added} added and {dropped} dropped in {path}")
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -185,8 +223,8 @@ class Recorder:
                 self._interrupted = True
 
 
-def _renderer(suffix: str) -> Any:
-    return importlib.import_module(f"{reporting.__name__}.{RENDERERS[suffix]}")
+def _renderer(path: Path) -> Any:
+    return importlib.import_module(f"{reporting.__name__}.{RENDERERS[path.suffix.lower()]}")
 
 
 def _with_host_error(result: CaseResult, report: pytest.TestReport) -> CaseResult:

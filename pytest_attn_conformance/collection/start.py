@@ -38,6 +38,11 @@ def checker_for(suite: Suite, settings: Settings, cache_folder: Path | None = No
         suite.function, suite.operator, suite.backend, suite.target, settings, cache_folder
     )
     executor = _module(suite.declaration.framework).start(request)
+    if settings.require == "device" and executor.evidence.computed_on == "cpu":
+        raise SetupError(
+            "device evidence is required, which means an accelerator, but the function would run "
+            f"on the {executor.evidence.description}"
+        )
     return Checker(suite, executor, settings, partial(_fitting_framework, suite, settings))
 
 

@@ -1,6 +1,5 @@
 """One implementation under test, and the body of each of its tests."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,9 +10,11 @@ from typing import Any
 import pytest
 
 from ..checking.checker import Checker
+from ..checking.examination import Examination, examine
 from ..known.entry import KINDS, KnownFailure
 from ..registry import Registration
-from ..reporting import excuses, outcome
+from ..reporting import listing, outcome
+from ..reporting.excuses import Excuses
 from ..reporting.record import CaseResult, SuiteInfo
 from ..settings import Settings
 from ..targets import LOWERED
@@ -50,18 +51,19 @@ class Subject:
             # What was traced under other fixtures may be another function.
             self._fixture_parameters = item.fixture_parameters
             checker.forget()
-        result, smallest = outcome.conclude(checker, item.case, self.known, item.name)
-        result = replace(result, again=self._again(item, result.input))
-        text, item.payload = result.failure_text(self.info.evidence_of(result)), {}
+        excuses = Excuses(checker, self.known, item.case, item.name)
+        examined, item.payload, advice = examine(checker, item.case), {}, ""
+        result, smallest = outcome.decide(excuses, examined)
         if result.outcome == "failed" and repro.can_reproduce(result.kinds, smallest):
             if checker.settings.repro:
                 item.payload["script"] = repro.write(
                     self.registration, self.spec, self.folders, checker, smallest
                 )
             else:
-                text += "\nfor a standalone script, add --attn-repro=DIR"
-        if result.outcome == "failed" and checker.settings.updating:
-            result = self._after_the_update(item, result)
+                advice = "\nfor a standalone script, add --attn-repro=DIR"
+        if checker.settings.updating:
+            result = _after_the_update(item.payload, excuses, examined, result)
+        result = replace(result, again=self._again(item, result.input))
         item.payload["result"] = asdict(result)
         item.user_properties += [
             ("attn_group", result.group),
@@ -78,27 +80,7 @@ class Subject:
         if result.outcome == "known-failure":
             raise pytest.xfail.Exception(result.reason, pytrace=False)
         if result.outcome == "failed":
-            pytest.fail(text, pytrace=False)
-
-    def _after_the_update(self, item: Any, result: CaseResult) -> CaseResult:
-        """The failed case as it will end once the known-failure file is updated."""
-        if set(result.kinds) <= set(KINDS):
-            item.payload["entry"] = _entry(result)
-            if self.checker.settings.ignore_known_failures:
-                return result
-            excused = {failed["input"]: result.cause for failed in result.failed_inputs}
-            result = replace(
-                result, failed_inputs=[], excused_inputs=result.excused_inputs | excused
-            )
-            if outcome.passes(self.checker, item.case, result):
-                return replace(result, outcome="passed", kinds=[], message="", ratio=None)
-            return replace(result, outcome="known-failure", reason=result.cause)
-        kept = [entry for entry in self.known if not entry.is_dropped_by(item.name)]
-        left = excuses.expecting_failure(self.checker, item.case, kept, item.name)
-        if result.stale_entries and not any(e.describe() in result.stale_entries for e in left):
-            reason = "no longer a known failure"
-            return replace(result, outcome="passed", kinds=[], message="", reason=reason)
-        return result
+            pytest.fail(result.failure_text(self.info.evidence_of(result)) + advice, pytrace=False)
 
     def _again(self, item: pytest.Item, failing_input: str | None = None) -> str:
         settings, default = self.checker.settings, Settings()
@@ -117,16 +99,18 @@ class Subject:
         return shlex.join(["pytest", *flags, item.nodeid])
 
 
-def _entry(result: CaseResult) -> dict[str, Any]:
-    """The narrowest known failure that excuses all of a failed case's inputs."""
-    failed = result.failed_inputs
-    # Without the exception's type, the entry would excuse any later exception too.
-    raised = {found[0] if (found := re.match(r"raised \w+", f["message"])) else "" for f in failed}
-    some_hard_inputs = result.input and not result.thresholds
-    return {
-        "case": result.case,
-        "inputs": [f["input"] for f in failed] if some_hard_inputs else [],
-        "kinds": list(dict.fromkeys(kind for f in failed for kind in f["kinds"])),
-        "reason": result.cause,
-        "match": raised.pop() if len(raised) == 1 else "",
-    }
+def _after_the_update(
+    payload: dict[str, Any], excuses: Excuses, examined: Examination, result: CaseResult
+) -> CaseResult:
+    """The case as it will end once the file has the entries that this leaves in the payload."""
+    if any(kind not in KINDS for _, verdict in examined.runs for kind in verdict.kinds):
+        return result
+    entries = listing.entries(excuses, examined.runs, result.cause if result.kinds else "")
+    payload["entries"] = [asdict(entry) for entry in entries]
+    if excuses.checker.settings.ignore_known_failures:
+        return result
+    others = [entry for entry in excuses.known if not entry.belongs_to(excuses.test)]
+    after, _ = outcome.decide(replace(excuses, known=[*others, *entries]), examined)
+    if result.stale_entries and after.outcome == "passed":
+        return replace(after, reason="no longer a known failure")
+    return after

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from ..errors import SetupError, unknown
@@ -17,6 +18,8 @@ from ..targets import TARGETS, require_backend
 
 DTYPES = ("float32", "bfloat16", "float16")
 PLATFORMS = ("cpu", "gpu", "tpu")
+# Planning takes time with the square of an axis's values, and with each pattern or shape.
+MOST_VALUES, MOST_ENTRIES = 32, 256
 _ATTRIBUTE = "__attn_conformance__"
 # Of custom_vjp, jit and their kin. A declared function keeps them.
 _JAX_METHODS = (
@@ -53,6 +56,10 @@ class Declaration:
 
     The pattern is empty if every case does.
     """
+    SPELLINGS: ClassVar[Mapping[str, str]] = {}
+    """For a keyword, the names that well-known libraries give it."""
+    FORMS: ClassVar[tuple[str, ...]] = ()
+    """Options that the arrays' shapes choose, with no keyword."""
     MAY_REQUIRE: ClassVar[tuple[str, ...]] = ()
     """The keywords that need no default. The cases that do not pass one are then left out."""
     IMPLICIT: ClassVar[tuple[str, ...]]
@@ -71,7 +78,7 @@ class Declaration:
             ("shapes", Mapping, "[dict(B=2, T=64, ...)]"),
             ("known_failures", KnownFailure, "[KnownFailure(...)]"),
         ):
-            self._require_list(name, kind, example)
+            self._require_list(name, kind, example, MOST_ENTRIES)
         object.__setattr__(self, "dtypes", tuple(map(dtype_name, self.dtypes)))
         for name in ("keywords", "on", "axes"):
             if not isinstance(getattr(self, name), Mapping):
@@ -85,6 +92,7 @@ class Declaration:
             self._require_list("gradients", str, f'["{self.DIFFERENTIABLE[0]}"], or False')
             require_among("array with a gradient", self.gradients, self.DIFFERENTIABLE)
         object.__setattr__(self, "axes", {k: _choices(k, v) for k, v in self.axes.items()})
+        _require_at_most("axes, over all its keywords,", sum(map(len, self.axes.values())))
         require_among("framework", filter(None, [self.framework]), FRAMEWORKS)
         require_among("dtype", self.dtypes, DTYPES)
         require_backend(self.backend or None)
@@ -96,10 +104,12 @@ class Declaration:
         for platform in self.on:
             self.for_platform(platform)
 
-    def _require_list(self, name: str, kind: Any, example: str) -> None:
+    def _require_list(self, name: str, kind: Any, example: str, most: int = MOST_VALUES) -> None:
         value = getattr(self, name)
         listed = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-        items = tuple(sorted(value, key=str) if isinstance(value, set) else value) if listed else ()
+        ordered = sorted(value, key=str) if isinstance(value, set) else value
+        items = tuple(islice(ordered, most + 1)) if listed else ()
+        _require_at_most(name, len(items), most)
         if not listed or not all(isinstance(item, kind) for item in items):
             raise SetupError(f"{name} takes a list such as {example}, not {value!r}")
         object.__setattr__(self, name, items)
@@ -141,6 +151,14 @@ class Declaration:
         except Exception as error:
             raise SetupError(f"fused_when(case) raised {describe(error)}") from None
 
+    @property
+    def options(self) -> dict[str, str]:
+        """The `KEYWORDS` that a function of this kind may be passed."""
+        return dict(self.KEYWORDS)
+
+    def spelling(self, word: str) -> str:
+        return self.keywords.get(word, word)
+
     def claimed_keywords(self, function: Callable[..., Any]) -> set[str]:
         """The contract's keywords that the signature names, under their declared spelling."""
         try:
@@ -148,7 +166,7 @@ class Declaration:
         except (TypeError, ValueError):
             return {*self.IMPLICIT, *self.keywords}
         named = {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
-        claimed = {word for word in self.KEYWORDS if self.keywords.get(word, word) in named}
+        claimed = {word for word in self.KEYWORDS if self.spelling(word) in named}
         if any(p.kind is p.VAR_KEYWORD for p in parameters):
             return claimed | {*self.IMPLICIT, *self.keywords}
         for word in self.keywords.keys() - claimed:
@@ -164,7 +182,7 @@ class Declaration:
             return set()
         bare = {p.name for p in parameters if p.default is p.empty}
         claimed = self.claimed_keywords(function) & set(self.MAY_REQUIRE)
-        return {word for word in claimed if self.keywords.get(word, word) in bare}
+        return {word for word in claimed if self.spelling(word) in bare}
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> Self:
@@ -229,11 +247,17 @@ def require_positive(name: str, value: object) -> None:
         raise SetupError(f"{name} takes a positive whole number, not {value!r}")
 
 
+def _require_at_most(name: str, count: int, most: int = MOST_VALUES) -> None:
+    if count > most:
+        raise SetupError(f"{name} takes at most {most} values. Keep those that differ in kind")
+
+
 def _choices(keyword: object, values: Any) -> tuple[Any, ...]:
     if not (isinstance(keyword, str) and keyword.isidentifier()):
         raise SetupError(f"axes takes the names of the function's keywords, not {keyword!r}")
     if not (isinstance(values, list | tuple | range) and values):
         raise SetupError(f"axes takes a list for {keyword}, such as [128, 256], not {values!r}")
+    _require_at_most(f"{keyword} in axes", len(values[: MOST_VALUES + 1]))
     names = [_value_name(keyword, value) for value in values]
     if len(set(names)) < len(names):
         raise SetupError(f"two values of {keyword} in axes have one name: {', '.join(names)}")

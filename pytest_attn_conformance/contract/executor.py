@@ -16,6 +16,7 @@ import pytest
 from ..errors import PluginError, Unsupported
 from ..frames import describe
 from ..targets import Evidence
+from .findings import Finding
 from .operator import Arrays, Expected
 from .result_types import WrongResult
 from .workload import Workload
@@ -36,6 +37,15 @@ class Observation:
     """Named `d` and the array's name."""
     notes: Sequence[str] = ()
     """What a reader of the result must know, such as that an interpreter ran the kernel."""
+    findings: Sequence[Finding] = ()
+    """What is wrong though no result shows it, such as a changed input."""
+    errors: Sequence[Exception] = ()
+    """Of the calls that did not answer, where others may have. Their arrays are missing."""
+
+    def whole(self) -> "Observation":
+        if self.errors:
+            raise self.errors[0]
+        return self
 
 
 @dataclass(frozen=True)
@@ -91,8 +101,8 @@ class Executor(Protocol):
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> Program:
         """Trace and compile, if the framework does. With `keep`, later calls may get it too."""
 
-    def lower(self, workload: Workload, check_kernel: bool) -> KernelUse | None:
-        """After `CannotRun`: check the result's types, that it lowers, and perhaps the kernel."""
+    def lower(self, workload: Workload, check_kernel: bool) -> tuple[Observation, KernelUse | None]:
+        """After `CannotRun`: check that it lowers. The arrays have only a shape and a dtype."""
 
     def branches(self, workload: Workload) -> Branches | None:
         """The way through the function. None if that is too much work, as for a long unrolled loop.
@@ -120,7 +130,7 @@ def blaming_the_function(phase: Phase) -> Iterator[None]:
     """An executor puts this around the function's work. Ours amid it is marked by `own_work`."""
     try:
         yield
-    except (Unsupported, WrongResult, PluginError):
+    except (Unsupported, WrongResult, PluginError, Raised):
         raise
     except pytest.skip.Exception as reason:
         raise Unsupported(str(reason)) from None

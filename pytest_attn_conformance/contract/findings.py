@@ -1,5 +1,6 @@
 """What is wrong with a case, as plain data. Reports use it, so it imports no NumPy."""
 
+import re
 from dataclasses import dataclass
 
 # No known failure excuses these three kinds.
@@ -9,6 +10,11 @@ HOST_ERROR = "host-error"
 CRASHED = "crashed"
 """The case took its process or its device down, or hung."""
 
+DIFFERENTIATED = " of the differentiated call"
+"""After a result's name, since that call may run other code than the plain one."""
+_PATH = re.compile(r"(?<![\w.])/[^\s'\"]+")
+_FIGURE = re.compile(r"\b0x[0-9a-f]+|-?\b\d+([,.]\d+)*(e[-+]?\d+)?", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -16,7 +22,29 @@ class Finding:
     """One of `known.entry.KINDS`, or of the three above."""
     text: str
     about: str = ""
-    """The result or gradient whose elements are wrong, if that is the finding."""
+    """The result or gradient that is wrong, if one is."""
+
+    @property
+    def in_elements(self) -> bool:
+        return bool(self.about) and self.kind not in ("shape", "dtype")
+
+    @property
+    def gist(self) -> str:
+        """What stays of any other finding's text from run to run: no figure, path or detail."""
+        if self.in_elements:
+            return ""
+        lines = self.text.splitlines()
+        said = [line for line in lines if line[:1].strip()]
+        if self.kind == "raised":
+            # An exception that says nothing, as a bare assert, goes by the code that raised it.
+            code = [line.partition(": ")[2] for line in lines if line.startswith("  at ")]
+            said = [*said, *code[-1:]][: 1 + said[0].endswith(":")]
+        return _FIGURE.sub("N", _PATH.sub("PATH", " ".join(said)))[:300].strip()
+
+    @property
+    def way(self) -> tuple[str, str, str]:
+        """How the function fails. Two findings of one way differ only in their figures."""
+        return self.kind, self.about, self.gist
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,28 @@ class WrongResult(Exception):
     """A result that cannot be differentiated or compared. Its arguments are a kind and a text."""
 
 
-def require_type(name: str, result: Any, shape: tuple[int, ...], dtypes: Sequence[str]) -> None:
+def type_fault(
+    name: str, result: Any, shape: tuple[int, ...], dtypes: Sequence[str]
+) -> tuple[str, str] | None:
+    """Its kind and text."""
     want = " or ".join(f"{dtype}{list(shape)}" for dtype in dtypes)
     if not hasattr(result, "shape"):
         got = "missing" if result is None else f"a {type(result).__name__}"
-        raise WrongResult("shape", f"{name} is {got}, want an array {want}")
+        return "shape", f"{name} is {got}, want an array {want}"
     dtype = str(result.dtype).removeprefix("torch.")
-    if result.shape != shape or dtype not in dtypes:
-        kind = "shape" if result.shape != shape else "dtype"
-        raise WrongResult(kind, f"{name} is {dtype}{list(result.shape)}, want {want}")
+    if result.shape == shape and dtype in dtypes:
+        return None
+    kind = "shape" if result.shape != shape else "dtype"
+    return kind, f"{name} is {dtype}{list(result.shape)}, want {want}"
+
+
+def require_usable(
+    name: str, result: Any, shape: tuple[int, ...], dtypes: Sequence[str], differentiated: bool
+) -> None:
+    """Raise only if the calls cannot go on with this result. The rest is for the judge."""
+    if differentiated:
+        usable = getattr(result, "shape", None) == shape and "float" in str(result.dtype)
+    else:
+        usable = result is None or hasattr(result, "shape")
+    if not usable and (fault := type_fault(name, result, shape, dtypes)):
+        raise WrongResult(*fault)

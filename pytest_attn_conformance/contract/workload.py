@@ -108,6 +108,7 @@ class Workload:
             "in_axes": dict(self.in_axes),
             "differentiable": self.differentiable,
             "results": dict(call.results),
+            "flowing": tuple(call.cotangents) if self.differentiable else (),
             "weak": call.weak,
             "seeds": call.seeds,
             "parts": parts,
@@ -126,6 +127,25 @@ class Workload:
         call = self.calls[0]
         types = {name: (array.shape, array.dtype.name) for name, array in call.arrays.items()}
         return repr((self.transform_spec, types, call.options, self.convention))
+
+    @property
+    def types(self) -> dict[str, tuple[tuple[int, ...], tuple[str, ...]]]:
+        """The shape of each result and gradient as it comes out of the program, and its dtypes."""
+        call, mapped = self.calls[0], self.mapped_shape
+        types = {name: (mapped + shape, dtypes) for name, (shape, dtypes) in call.results.items()}
+        for name in self.differentiable:
+            x, axis = call.arrays[name], self.gradient_axis(name)
+            shape = x.shape if axis is None else x.shape[:axis] + mapped + x.shape[axis:]
+            types[f"d{name}"] = shape, (x.dtype.name,)
+        return types
+
+    def lesser(self) -> "Workload | None":
+        """Without the last of its passes, for a function that does not get through them all."""
+        if not self.differentiable:
+            return None
+        if self.transform == "jvp":
+            return replace(self, transform="jit")
+        return replace(self, differentiable=())
 
     def letters(self, name: str) -> str:
         """A letter for each axis of a result or gradient, as it comes out of the program."""

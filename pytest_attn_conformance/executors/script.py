@@ -37,7 +37,12 @@ def main():
         for group, dtypes in DTYPES.items()
     )
 {run}
-    failed = False
+    for name, (shape, dtypes) in TYPES.items():
+        faults += filter(None, [type_fault(name, (plain | gradients).get(name), shape, dtypes)])
+    for _, text in faults:
+        print(text)
+    if failed := bool(faults):
+        return failed
     for call, results in (("plain", plain), ("differentiated", differentiated | gradients)):
         for name, got in results.items():
             got = np.asarray(got, np.float64)
@@ -62,12 +67,13 @@ def write(
     opening: str = "",
     finish: str = "    sys.exit(main())\n",
 ) -> str:
-    """`run` is the part of `main` that sets `plain`, `differentiated` and `gradients`."""
+    """`run` is the part of `main` that sets `plain`, `differentiated`, `gradients` and `faults`."""
     call = workload.calls[0]
     groups = {"array": workload.arrays, "cotangent": workload.cotangents, "decoy": call.decoy}
     constants = {
         "OPTIONS": dict(call.options),
         "DTYPES": {g: {n: x.dtype.name for n, x in arrays.items()} for g, arrays in groups.items()},
+        "TYPES": workload.types,
         "CONVENTION": workload.convention,
         "SPEC": workload.transform_spec,
     }

@@ -1,14 +1,14 @@
 """A known failure: a strict expectation that some cases fail, with the reason."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from ..contract.findings import Finding
 from ..errors import SetupError, unknown
 from ..planning.axes import INPUT, Case
-from ..planning.patterns import in_family, parse
+from ..planning.patterns import parse
 from ..targets import EVIDENCE_LEVELS, TARGETS
 from ..versions import is_installed
 
@@ -26,9 +26,9 @@ def bare_id(text: str) -> str:
 class KnownFailure:
     """Names one `case` by its id, or every case that matches the pattern `when`.
 
-    A listed case that passes fails the run. `kinds` and `match` (text in the message) keep the
-    entry from excusing another fault, and so do the `inputs` of a `case`. `versions`, `targets`
-    and `evidence` limit where it holds:
+    A listed case that passes fails the run. `kinds`, `arrays`, `match` (text in the message) and
+    `message` (its gist) keep the entry from excusing another fault, and so do the `inputs` of a
+    `case`. `versions`, `targets` and `evidence` limit where it holds:
 
         KnownFailure(when="float16", kinds=["raised"], versions={"jax": "<0.11"}, reason="...")
     """
@@ -42,9 +42,11 @@ class KnownFailure:
     targets: Sequence[str] = ()
     evidence: Sequence[str] = ()
     inputs: Sequence[str] = ()
+    arrays: Sequence[str] = ()
+    message: str = ""
 
     def __post_init__(self) -> None:
-        for name in ("reason", "case", "when", "match"):
+        for name in ("reason", "case", "when", "match", "message"):
             if not isinstance(getattr(self, name), str | None):
                 raise SetupError(f"{name} must be text, not {getattr(self, name)!r}")
         if not (self.reason or "").strip():
@@ -64,10 +66,12 @@ class KnownFailure:
             for item in getattr(self, name):
                 if item not in choices:
                     raise unknown(name.removesuffix("s"), item, choices)
-        inputs = [self.inputs] if isinstance(self.inputs, str) else self.inputs
-        if not isinstance(inputs, list | tuple) or not all(isinstance(x, str) for x in inputs):
-            raise SetupError(f'inputs takes a list such as ["low-logits"], not {self.inputs!r}')
-        object.__setattr__(self, "inputs", tuple(name.strip() for name in inputs))
+        for name, example in (("inputs", "low-logits"), ("arrays", "dbias")):
+            given = getattr(self, name)
+            listed = [given] if isinstance(given, str) else given
+            if not isinstance(listed, list | tuple) or not all(isinstance(x, str) for x in listed):
+                raise SetupError(f'{name} takes a list such as ["{example}"], not {given!r}')
+            object.__setattr__(self, name, tuple(item.strip() for item in listed))
         if self.inputs and self.when is not None:
             raise SetupError("inputs goes with `case`; with `when`, name the input in the pattern")
         if not isinstance(self.versions, Mapping):
@@ -95,24 +99,19 @@ class KnownFailure:
     def covers(self, case: Case, test: str, run: Case) -> bool:
         """Whether it speaks of this run, which the test of that case made."""
         if self.when is not None:
-            return run.has(self.when)
+            # A point beside a threshold also goes by the case that found it, such as `paths-S`.
+            named = replace(run, values={**run.values, INPUT: case[INPUT]})
+            return run.has(self.when) or (bool(run.at) and named.has(self.when))
         if self.names(case.id) or self.names(test):
             return not self.inputs or run.input.lower() in map(str.lower, self.inputs)
         return False
-
-    def stands_for(self, run: Case) -> bool:
-        """A case that is named for a hard input stands for that input on other programs too."""
-        values = re.split(r"[\[+\]]", bare_id(self.case or ""))
-        if run["dtype"] == "float32" and {"bfloat16", "float16"} & set(values):
-            return False
-        return run.extra and not self.inputs and any(in_family(run[INPUT], v) for v in values)
 
     def names(self, test: str) -> bool:
         """`test` is a case's id, with the parameters of the host's fixtures in it if it has any."""
         return bare_id(self.case or "") == test.lower()
 
-    def is_dropped_by(self, test: str) -> bool:
-        """Whether an update removes it when `test` passes. Any other entry may still hold."""
+    def belongs_to(self, test: str) -> bool:
+        """Whether an update rewrites it when `test` runs. Any other entry may hold elsewhere."""
         return self.always and self.names(test)
 
     def applies(self, target: str, evidence: str) -> bool:
@@ -124,5 +123,10 @@ class KnownFailure:
             and all(is_installed(package, str(wanted)) for package, wanted in self.versions.items())
         )
 
-    def excuses(self, kind: str, message: str) -> bool:
-        return (not self.kinds or kind in self.kinds) and self.match in message
+    def excuses(self, finding: Finding) -> bool:
+        return (
+            finding.kind in (self.kinds or KINDS)
+            and (not self.arrays or finding.about in map(str.lower, self.arrays))
+            and (self.match or "") in finding.text
+            and (not self.message or self.message.strip().casefold() == finding.gist.casefold())
+        )

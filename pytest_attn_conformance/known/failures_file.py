@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ from typing import Any
 from ..errors import SetupError, abridged, unknown
 from ..files import read_text, write_atomically
 from ..planning.patterns import parse
-from .entry import KnownFailure
+from .entry import KnownFailure, bare_id
 
-VERSION = 1
+VERSION = 2
+"""Version 1 lacks the keys `arrays` and `message`, and is read as it stands."""
 _HEADER = re.compile(r"\s*\[\[\s*[\"']?known[\"']?\s*\]\]", re.IGNORECASE)
 _KEYS = ("suite", *(f.name for f in fields(KnownFailure)))
 _NEW_FILE = f"""\
@@ -65,7 +66,7 @@ def _entries(text: str, path: Path) -> list[Entry]:
             f"the file must begin with `version = {VERSION}`, a plain number", r"^\s*version\b"
         )
     if version > VERSION:
-        newer = f"version {version} is from a newer release; this one reads version {VERSION}"
+        newer = f"version {version} is from a newer release; this one reads up to {VERSION}"
         raise fail(newer, r"^\s*version\b")
     for key in document.keys() - {"version", "known"}:
         raise fail(unknown("key", key, ("version", "known")), rf"^\W*{re.escape(key)}\b")
@@ -94,24 +95,32 @@ def for_suite(entries: Sequence[Entry], label: str, words: Sequence[str]) -> lis
     return [entry.known for entry in chosen]
 
 
-def update(
-    path: Path, failing: Sequence[tuple[str, KnownFailure]], passing: Sequence[tuple[str, str]]
-) -> tuple[int, int]:
-    """Add each (suite, entry) of `failing`, and drop those for each (suite, test) of `passing`.
+def update(path: Path, listed: Mapping[tuple[str, str], Sequence[KnownFailure]]) -> tuple[int, int]:
+    """Give each (suite, test) these entries, in the place of its own.
 
     Everything else stays as its author wrote it: comments, patterns, and entries with limits,
     which may still hold elsewhere. Returns how many entries were added and dropped.
     """
     entries = read(path) if path.exists() else []
-    stale = [any(e.is_for(s) and e.known.is_dropped_by(t) for s, t in passing) for e in entries]
-    failing = [(s, k) for s, k in failing if not any(e.is_for(s) and e.known == k for e in entries)]
-    if path.exists() and not failing and not any(stale):
+    tests = {(suite.casefold(), test.lower()): (suite, test) for suite, test in listed}
+    owners = [
+        tests.get((e.suite.casefold(), bare_id(e.known.case or ""))) if e.known.always else None
+        for e in entries
+    ]
+    there = [(owner, entry.known) for owner, entry in zip(owners, entries, strict=True)]
+    stale = [owner is not None and known not in listed[owner] for owner, known in there]
+    new = {test: [k for k in known if (test, k) not in there] for test, known in listed.items()}
+    added = sum(map(len, new.values()))
+    if path.exists() and not added and not any(stale):
         return 0, 0
     import tomlkit  # Only here, so that a machine without it can still run the suites.
 
     document = tomlkit.parse(read_text(path).rstrip("\n") + "\n" if path.exists() else _NEW_FILE)
-    key = next((key for key in document if key.lower() == "known"), "known")
+    keys = {key.lower(): key for key in document}
+    key = keys.get("known", "known")
     tables = document.pop(key, [])
+    if added:
+        document[keys["version"]] = VERSION
     text = document.as_string()
 
     def written(table: Any) -> str:
@@ -119,26 +128,28 @@ def update(
         alone.append(table)
         return tomlkit.document().add(key, alone).as_string()
 
-    for table, dropped in zip(tables, stale, strict=True):
-        text += _comments(table) if dropped else written(table)
-    for suite, known in failing:
-        keys = ("case", "inputs", "kinds", "reason", "match")
-        values = {name: getattr(known, name) for name in keys}
-        table = {"suite": suite} | {name: value for name, value in values.items() if value}
-        text = text.rstrip("\n") + "\n\n" + written(table)
+    def new_entries(test: Any) -> str:
+        return "".join(written(_table(test[0], known)) + "\n" for known in new.pop(test, ()))
+
+    for table, owner, dropped in zip(tables, owners, stale, strict=True):
+        text += new_entries(owner) + _comments(table) if dropped else written(table)
+    text = text.rstrip("\n") + "\n\n" + "".join(map(new_entries, list(new)))
     write_atomically(path, text.rstrip("\n") + "\n")
-    return len(failing), sum(stale)
+    return added, sum(stale)
 
 
-def _comments(table: Any) -> str:
-    """Its comments on lines of their own. TOML counts those above the next entry among them."""
-    from tomlkit.items import Comment, Table
+def _table(suite: str, known: KnownFailure) -> dict[str, Any]:
+    names = ("case", "inputs", "kinds", "arrays", "match", "message", "reason")
+    return {"suite": suite} | {name: value for name in names if (value := getattr(known, name))}
 
-    return "".join(
-        item.as_string() if isinstance(item, Comment) else _comments(item)
-        for _, item in table.value.body
-        if isinstance(item, Comment | Table)
-    )
+
+def _comments(item: Any) -> str:
+    """Each on a line of its own. TOML counts those above the next entry among a table's."""
+    from tomlkit.items import Table, Whitespace
+
+    own = "" if isinstance(item, Whitespace) else item.trivia.comment
+    inner = [part for _, part in item.value.body] if isinstance(item, Table) else []
+    return f"{own}\n" * bool(own) + "".join(map(_comments, inner))
 
 
 def _entry(table: dict[str, Any], path: Path, line: int) -> Entry:

@@ -18,5 +18,9 @@ class LstmDeclaration(Declaration):
         "reverse": "reverse|explicit-forward",
         "bidirectional": "stacked-bidi|stacked-both",
     }
+    SPELLINGS: ClassVar[Mapping[str, str]] = {
+        "seq_lengths": "lengths seq_lens sequence_lens sequence_length sequence_lengths",
+        "reverse": "go_backwards",
+    }
     IMPLICIT = tuple(KEYWORDS)
     DIFFERENTIABLE = ("x", "h0", "c0", "kernel", "recurrent_kernel", "bias")

@@ -30,25 +30,33 @@ class Rounding:
     def dot(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """A sum's error goes with its terms, even where they cancel."""
         product = a @ b
-        return product if self.disturb is None else self(product, np.sqrt(a**2 @ b**2 + product**2))
+        if self.disturb is None:
+            return product
+        squares = a**2 @ b**2 + product**2
+        return self(product, np.sqrt(squares * (1 + self.drift(a.shape[-1]) ** 2)))
+
+    def drift(self, terms: int) -> float:
+        """Of a float32 sum in any order. Equal terms all round it the same way, by up to half a
+        roundoff of the total each, and a bound is over four times a disturbance's size."""
+        return terms * self.accumulator / 8
 
     def summed(self, inputs: Sequence[np.ndarray], dzs: Sequence[np.ndarray]) -> np.ndarray:
         """A weight's gradient: each step's `input.T @ dz`, added up with a rounding each time.
 
-        A step's examples may be added one by one, in float32. The gradient is as large as the
+        All examples and steps may be added one by one, in float32. The gradient is as large as the
         weight in every trial, so all those roundings are made as one.
         """
         left, right = (np.concatenate(np.broadcast_arrays(*x), axis=-2) for x in (inputs, dzs))
         total = left.swapaxes(-1, -2) @ right
         if self.disturb is None:
             return total
-        running = squares = np.zeros(total.shape[-2:])
+        running = squares = terms = np.zeros(total.shape[-2:])
         for step in zip(inputs, dzs, strict=True):
             a, dz = (x.reshape(-1, *x.shape[-2:])[0] for x in step)  # Any trial gives the size.
             running = running + (product := a.T @ dz)
-            roundings = 1 + len(a) * self.accumulator**2
-            squares = squares + a.T**2 @ dz**2 + roundings * (product**2 + running**2)
-        return self(total, np.sqrt(squares))
+            terms, squares = terms + a.T**2 @ dz**2, squares + product**2 + running**2
+        drift = self.drift(left.shape[-2]) ** 2 * (terms + running**2)
+        return self(total, np.sqrt(terms + squares + drift))
 
 
 EXACT = Rounding()

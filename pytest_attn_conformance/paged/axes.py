@@ -160,6 +160,9 @@ BASE = Tier(
     },
 )
 
+# A slow interpreter runs only a case's own input, so this one has a case.
+UNUSED_SLOTS = Tier(named={"edges": ("nan-padding",)})
+
 GRID = Grid(
     values={
         "shape": tuple(shape_name(*shape) for shape in IN_THE_GRID),
@@ -194,7 +197,9 @@ VARIANTS = (
 )
 
 SPACE = Space(
-    tiers=(BASE,),
+    tiers=(BASE, UNUSED_SLOTS),
+    always=UNUSED_SLOTS.named["edges"],
+    declined=dense.NOT_UNDER_AUTOCAST,
     inputs=LAYOUTS | NUMBERS,
     grid=GRID,
     like={**dense.SPACE.like, "head-dim-512": "head-dim-256"},

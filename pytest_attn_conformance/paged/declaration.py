@@ -36,12 +36,14 @@ class PagedDeclaration(HeadsDeclaration):
     MAY_REQUIRE = ("key_scale", "value_scale", "new_key", "new_value")
     DIFFERENTIABLE = ()
     STRICT = ("nan-padding", "huge-logits")
-    LOOSE = ("tf32", "logits", "scratch-page")
+    LOOSE = ("tf32", "logits", "scratch-page", "finite-padding")
 
     def __post_init__(self) -> None:
         if self.gradients is not False:
             raise SetupError("paged attention is checked forward only, so it takes no gradients=")
         super().__post_init__()
+        if "nan-padding" in self.strict and "finite-padding" in self.loose:
+            raise SetupError('strict=["nan-padding"] and loose=["finite-padding"] contradict')
         if self.page_sizes is not None:
             self._require_list("page_sizes", int, "[16, 32]")
         if self.page_sizes == ():

@@ -47,14 +47,14 @@ def call(
 
     shapes = {"query": (1, Q, N, H), "key": (B, M * L, K, H), "value": (B, M * L, K, H)}
     scale = options.get("scale", H**-0.5)
-    tokens = dense.operands(case, shapes, scale, draws, "logits" in declaration.loose)
+    tokens = dense.operands(case, shapes, scale, draws, "logits" in declaration.loose_in(case))
     if not case.has("plain-cache"):
         tokens["value"] = rounded(LARGER_VALUES * tokens["value"].astype("f4"), case["dtype"])
 
     first, *later = (_step(case, batch, tokens, turn) for turn, batch in enumerate(batches))
     arrays = {**first, "page_table": table}
     for operand in ("key", "value"):
-        arrays |= _cache(case, operand, tokens[operand], arrays, size, draws)
+        arrays |= _cache(case, declaration, operand, tokens[operand], arrays, size, draws)
     if case.has("scales-static"):  # An option is passed in place of the array of its name.
         options |= {name: float(arrays[name]) for name in ("key_scale", "value_scale")}
     if case.has("sinks"):
@@ -66,7 +66,7 @@ def call(
     for pages in ("key_pages", "value_pages") if case.has("write") else ():
         results[pages] = (arrays[pages].shape, (arrays[pages].dtype.name,))
     axes = AXES | dict.fromkeys(("key_scale", "value_scale"), SCALE_AXES.get(case["scales"], ""))
-    reading = {"loose": declaration.loose, "only_finite": case["data"] in dense.HUGE}
+    reading = {"loose": declaration.loose_in(case), "only_finite": case["data"] in dense.HUGE}
     reading |= {"later": later, "step": 1} if later else {}
     return Call(arrays, options, {}, results, axes, reading=reading, sample=sample)
 
@@ -103,16 +103,23 @@ def _step(case: Case, batch: scheduler.Batch, tokens: Arrays, turn: int) -> dict
 
 
 def _cache(
-    case: Case, name: str, tokens: np.ndarray, arrays: Arrays, size: Sizes, draws: Draws
+    case: Case,
+    declaration: PagedDeclaration,
+    name: str,
+    tokens: np.ndarray,
+    arrays: Arrays,
+    size: Sizes,
+    draws: Draws,
 ) -> dict[str, np.ndarray]:
     """The pages of the "key" or "value", and their scale. Unused slots hold rubbish."""
     P, L, K, H = (size[letter] for letter in "PLKH")
     nan, window = case.has("nan-padding"), WINDOWS.get(case["window"])
+    freed = nan and "nan-padding" in declaration.strict  # The slots before the window.
     slots = np.resize(dense.as_padding(tokens[0]), (P * L, K, H))
     needed, filled = np.zeros((2, P * L), bool)
     for s in layout.sequences(arrays, L):
         cached = s.length - len(s.rows)
-        first = max(cached - window, 0) if nan and window is not None else 0
+        first = max(cached - window, 0) if freed and window is not None else 0
         end = cached if case.has("write") else s.length
         slots[s.slots[first:end]] = tokens[s.index, first:end]
         needed[s.slots[first : s.length]], filled[s.slots[first:end]] = True, True

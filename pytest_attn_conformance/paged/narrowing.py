@@ -16,7 +16,7 @@ def narrow(declaration: PagedDeclaration) -> Space:
     plain = [dtype for dtype in DTYPES if dtype in stored] or DTYPES
     unclaimed = {
         "ragged|empty-sequences": declaration.decode_only,
-        "nan-padding": "nan-padding" not in declaration.strict,
+        "nan-padding": "finite-padding" in declaration.loose,
         "huge-logits": "huge-logits" not in declaration.strict,
         **{name: dtype not in stored for name, dtype in QUANTISED.items()},
         **{f"plain-cache+{dtype}": dtype not in plain for dtype in DTYPES},

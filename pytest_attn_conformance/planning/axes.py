@@ -71,6 +71,8 @@ class Space:
     """Recipes, all in the plan, that run first."""
     always: tuple[str, ...] = ()
     """Recipes, all in the plan, that the smoke level runs beside its first cases."""
+    uncertain: tuple[str, ...] = ("sharded", "dropout")
+    """Patterns of the cases that some machines cannot run."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The hard inputs, each with the pattern of the cases that it applies to; "" is all."""
     grid: Grid = field(default_factory=Grid)
@@ -79,7 +81,7 @@ class Space:
     like: Mapping[str, str] = field(default_factory=dict)
     """A value is also left out wherever the value that it is like would be."""
     harder_than: Mapping[str, str] = field(default_factory=dict)
-    """An added input is left out, or excused, wherever the one that it outdoes is."""
+    """An added input is left out wherever the one that it outdoes is."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """For a value that a recipe names, the declared one that takes its place."""
 
@@ -94,6 +96,10 @@ class Space:
     @cached_property
     def defaults(self) -> dict[str, str]:
         return {axis.name: axis.values[0] for axis in self.axes}
+
+    def paired(self, pattern: str) -> list[str]:
+        """The paired values that the pattern names."""
+        return [v for axis in self.axes for v in axis.values if parse(pattern).mentions(v)]
 
     def allows(self, row: Mapping[str, str]) -> bool:
         return not self.matches_any(self.forbidden, row)
@@ -112,14 +118,6 @@ class Space:
         applies = needs == "" or (needs is not None and parse(needs).matches(program.values()))
         milder = {**row, INPUT: self.harder_than.get(row[INPUT], row[INPUT])}
         return applies and self.claims(row) and self.claims(milder)
-
-    def readings(self, run: "Case", test: "Case") -> list["Case"]:
-        """The run, and what else a known failure may call it."""
-        inputs = [run[INPUT], *[test[INPUT]] * bool(run.at)]
-        if run.extra and run[INPUT] in self.harder_than:
-            inputs.append(self.harder_than[run[INPUT]])
-        rows = run.values, {axis: self.like.get(v, v) for axis, v in run.values.items()}
-        return [replace(run, values={**row, INPUT: name}) for row in rows for name in inputs]
 
     def can_run(self, row: Mapping[str, str]) -> bool:
         """Whether the row is one that could be planned, or such a program on a hard input."""

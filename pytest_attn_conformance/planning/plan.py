@@ -30,11 +30,17 @@ class Plan:
     """How many pairs of one of those values and a hard input the whole plan holds."""
 
 
-def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> Plan:
+def plan(
+    space: Space,
+    level: str = "standard",
+    doomed: Sequence[str] = (),
+    options: Sequence[Sequence[str]] = (),
+) -> Plan:
     """Each level's cases are among the next one's, so an id means the same at every level.
 
     A case that matches a `doomed` pattern is known to fail, and so vouches for none of its pairs.
-    It stays in the plan, and further rows cover those pairs without it.
+    It stays in the plan, and further rows cover those pairs without it. Even the smoke level has
+    one of the values of each of the `options`.
     """
     for axis in space.axes:
         if not axis.values:
@@ -76,14 +82,28 @@ def plan(space: Space, level: str = "standard", doomed: Sequence[str] = ()) -> P
     levels, constraints = _model(space, varied)
     pairs = coverage(levels, 2, [], constraints).required if len(varied) > 1 else 0
     ordered = _ordered(space, cases)
-    chosen = ordered
-    if level == "smoke":
-        always = [from_recipe(space, recipe) for recipe in space.always]
-        chosen = tuple(c for n, c in enumerate(ordered) if n < SMOKE_CASES or c.values in always)
+    chosen = _smoke(space, ordered, doomed, options) if level == "smoke" else ordered
     values = {axis.name: axis.values for axis in varied}
     runs = [run.values for case in ordered for run in space.on_each_input(case)]
     held = input_pairs(values, [row for row in runs if row[INPUT] in space.inputs])
     return Plan(chosen, size, values, pairs, held)
+
+
+def _smoke(
+    space: Space, cases: Sequence[Case], doomed: Sequence[str], options: Sequence[Sequence[str]]
+) -> tuple[Case, ...]:
+    always = [from_recipe(space, recipe) for recipe in space.always]
+    chosen = [case for n, case in enumerate(cases) if n < SMOKE_CASES or case.values in always]
+
+    def risk(case: Case) -> tuple[bool, int]:
+        """That it shows nothing of its options."""
+        doubts = sum(map(case.has, space.uncertain)) + space.is_about_sizes(case)
+        return any(map(case.has, doomed)), doubts
+
+    for values in options:
+        passing = [case for case in (*chosen, *cases) if set(values) & set(case.values.values())]
+        chosen += [min(passing, key=risk)] if passing else []
+    return tuple(case for case in cases if case in chosen)
 
 
 def input_pairs(axes: Mapping[str, Sequence[str]], rows: Iterable[Mapping[str, str]]) -> int:

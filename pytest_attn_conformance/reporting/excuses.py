@@ -1,97 +1,68 @@
-"""Which known failures speak of a test, and which of its failing inputs they excuse."""
+"""Which known failures speak of a test, and which of its findings they excuse."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..checking.checker import Checker
 from ..checking.verdict import Verdict
-from ..known.entry import KINDS, KnownFailure
+from ..known.entry import KnownFailure
 from ..planning.axes import REFUSED, Case
 
-
-def in_force(checker: Checker, known: Sequence[KnownFailure]) -> list[KnownFailure]:
-    """Among the user's entries and the function's own."""
-    evidence = checker.evidence
-    return [
-        entry
-        for entry in (*known, *checker.suite.declaration.known_failures)
-        if not checker.settings.ignore_known_failures
-        if entry.applies(evidence.target.name, evidence.level)
-    ]
+Runs = Sequence[tuple[Case, Verdict]]
 
 
-def expecting_failure(
-    checker: Checker, case: Case, known: Sequence[KnownFailure], test: str
-) -> list[KnownFailure]:
-    """The entries that are stale if every input of this test passes.
+@dataclass(frozen=True)
+class Excuses:
+    checker: Checker
+    known: Sequence[KnownFailure]
+    """The user's entries. The function's own count too."""
+    case: Case
+    test: str
+    """The item's name, where the host's fixtures add their parameters to the case's id."""
 
-    A pattern says nothing of sizes that it does not know, and no entry of what went unchecked.
-    """
-    about_sizes = checker.suite.space.is_about_sizes(case) or case.has(REFUSED)
-    in_part = checker.settings.input or checker.settings.forward_only
-    return [
-        entry
-        for entry in in_force(checker, known)
-        if entry.matches(case) or entry.names(test)
-        if not (in_part or (entry.when and about_sizes))
-        if not (checker.evidence.kernel_unchecked and entry.excuses("fell-back", entry.match))
-    ]
+    @cached_property
+    def in_force(self) -> list[KnownFailure]:
+        checker, evidence = self.checker, self.checker.evidence
+        return [
+            entry
+            for entry in (*self.known, *checker.suite.declaration.known_failures)
+            if not checker.settings.ignore_known_failures
+            if entry.applies(evidence.target.name, evidence.level)
+        ]
 
+    def covering(self, run: Case) -> list[KnownFailure]:
+        return [entry for entry in self.in_force if entry.covers(self.case, self.test, run)]
 
-def covering(
-    checker: Checker, known: Sequence[KnownFailure], case: Case, test: str, run: Case
-) -> list[KnownFailure]:
-    """An update may drop an entry of the file, so then none stands for another case's input."""
-    readings = checker.suite.space.readings(run, case)
-    found = []
-    for entry in in_force(checker, known):
-        stays = not (checker.settings.updating and entry.always and entry in known)
-        if any(entry.covers(case, test, r) or (stays and entry.stands_for(r)) for r in readings):
-            found.append(entry)
-    return found
+    def excusing(self, run: Case, verdict: Verdict) -> list[KnownFailure]:
+        entries = self.covering(run) if verdict.findings else []
+        return [entry for entry in entries if any(map(entry.excuses, verdict.findings))]
 
+    def unexcused(self, run: Case, verdict: Verdict) -> Verdict:
+        entries = self.excusing(run, verdict)
+        left = [f for f in verdict.findings if not any(entry.excuses(f) for entry in entries)]
+        return replace(verdict, findings=left)
 
-def excusing(
-    checker: Checker,
-    known: Sequence[KnownFailure],
-    case: Case,
-    test: str,
-    runs: Sequence[tuple[Case, Verdict]],
-) -> list[list[KnownFailure]]:
-    """For each run, an entry for each finding, or none unless they cover every finding.
+    def can_judge(self, entry: KnownFailure) -> bool:
+        """Whether this run makes every check that the entry may be about."""
+        settings, unchecked = self.checker.settings, self.checker.evidence.kernel_unchecked
+        about_the_kernel = not entry.kinds or "fell-back" in entry.kinds
+        return not (settings.input or settings.forward_only or (unchecked and about_the_kernel))
 
-    An array that is known to be wrong on ordinary values may be wrong in any way on hard ones.
-    """
-    wrong_already: dict[str, KnownFailure] = {}
-    found = []
-    for run, verdict in runs:
-        entries = covering(checker, known, case, test, run) if verdict.findings else []
-        if not run.extra:
-            wrong_already = {}
-        given = []
-        for finding in (finding for finding in verdict.findings if finding.kind in KINDS):
-            entry = next((e for e in entries if e.excuses(finding.kind, finding.text)), None)
-            if entry and finding.about and not run.extra:
-                wrong_already[finding.about] = entry
-            if entry := entry or wrong_already.get(finding.about):
-                given.append(entry)
-        found.append(given if len(given) == len(verdict.findings) else [])
-    return found
+    def stale(self, runs: Runs, passes: bool) -> list[KnownFailure]:
+        """The entries that excuse nothing, although something that they name passes.
 
+        Patterns that are spelt alike count as one, and say nothing of sizes that they do not know.
+        """
+        case = self.case
+        needed = [entry for run in runs for entry in self.excusing(*run)]
+        passing = [run for run, verdict in runs if verdict.passed]
+        planned = not (self.checker.suite.space.is_about_sizes(case) or case.has(REFUSED))
 
-def stale(
-    checker: Checker,
-    known: Sequence[KnownFailure],
-    case: Case,
-    test: str,
-    runs: Sequence[tuple[Case, Verdict]],
-) -> list[KnownFailure]:
-    """The entries of a passing test that excuse nothing in it. Those of one name count as one."""
-    needed = {
-        entry.describe()
-        for run, verdict in runs
-        if verdict.findings
-        for entry in covering(checker, known, case, test, run)
-        if any(entry.excuses(finding.kind, finding.text) for finding in verdict.findings)
-    }
-    expecting = expecting_failure(checker, case, known, test)
-    return [entry for entry in expecting if entry.describe() not in needed]
+        def is_stale(entry: KnownFailure) -> bool:
+            if entry.when:
+                idle = entry.when not in (other.when for other in needed)
+                return idle and passes and planned and entry.matches(case)
+            return entry not in needed and any(entry.covers(case, self.test, r) for r in passing)
+
+        return [entry for entry in self.in_force if self.can_judge(entry) and is_stale(entry)]

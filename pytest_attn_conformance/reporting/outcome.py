@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..checking import advice
 from ..checking.checker import Checker
 from ..checking.diagnosis import Diagnosis
-from ..checking.examination import examine
+from ..checking.examination import Examination, examine
 from ..checking.verdict import Verdict
 from ..contract.findings import KeysSeen
 from ..errors import unknown
@@ -14,7 +14,7 @@ from ..known.entry import KINDS, KnownFailure
 from ..planning.axes import INPUT, Case
 from ..targets import LOWERED
 from ..versions import untested_library
-from . import excuses
+from .excuses import Excuses
 from .record import CaseResult, FailedInput, SuiteInfo
 
 
@@ -51,6 +51,7 @@ def suite_info(
         when_lowered=checker.evidence.when_only_lowered,
         accepts_lowered=checker.settings.require == LOWERED,
         kernel_unchecked=checker.evidence.kernel_unchecked,
+        options=dict(suite.options),
     )
 
 
@@ -59,26 +60,25 @@ def pending(label: str, case: Case, test: str) -> CaseResult:
 
 
 def conclude(
-    checker: Checker, case: Case, known: Sequence[KnownFailure], test: str | None = None
+    checker: Checker, case: Case, known: Sequence[KnownFailure]
 ) -> tuple[CaseResult, Case]:
-    """The case's record, and the smallest case that fails as it does.
+    return decide(Excuses(checker, known, case, case.id), examine(checker, case))
 
-    `test` is the item's name, where the host's fixtures add their parameters to the case's id.
-    """
-    test = test or case.id
-    examined = examine(checker, case)
-    runs, result = examined.runs, pending(checker.suite.label, case, test)
+
+def decide(excuses: Excuses, examined: Examination) -> tuple[CaseResult, Case]:
+    """The case's record, and the smallest case that fails as it does."""
+    checker, case, runs = excuses.checker, excuses.case, examined.runs
+    result = pending(checker.suite.label, case, excuses.test)
     if not runs:
         return replace(result, reason=_lacks_input(checker)), case
-    reasons = [
-        "; ".join(dict.fromkeys(entry.reason for entry in entries))
-        for entries in excuses.excusing(checker, known, case, test, runs)
-    ]
-    failing = [
-        run for run, reason in zip(runs, reasons, strict=True) if run[1].findings and not reason
-    ]
-    excused = {run.input: reason for (run, _), reason in zip(runs, reasons, strict=True) if reason}
-    passing = [(run, v) for run, v in runs if not v.findings and v.unsupported is None]
+    left = [(run, excuses.unexcused(run, verdict)) for run, verdict in runs]
+    failing = [(run, verdict) for run, verdict in left if verdict.findings]
+    excused = {
+        run.input: "; ".join(dict.fromkeys(e.reason for e in excuses.excusing(run, verdict)))
+        for (run, verdict), (_, rest) in zip(runs, left, strict=True)
+        if verdict.findings and not rest.findings
+    }
+    passing = [(run, verdict) for run, verdict in runs if verdict.passed]
     checked = [verdict.fused for _, verdict in runs if verdict.fused is not None]
     refused = [run.at for run, v in runs if run.at and v.unsupported and not v.lowered]
     result = replace(
@@ -88,6 +88,8 @@ def conclude(
         passed_inputs=[run.input for run, _ in passing],
         excused_inputs=excused,
         failed_inputs=[_failed_input(*run) for run in failing],
+        declined_inputs={run.input: v.unsupported for run, v in runs if v.unsupported},
+        needs_chip=all(v.needs_chip and v.ratio is None for _, v in runs),
         thresholds=examined.thresholds,
         notes=examined.notes
         + list(dict.fromkeys(note for _, verdict in runs for note in verdict.notes))
@@ -96,27 +98,21 @@ def conclude(
     if failing:
         # An error that is not the function's must not hide behind one that is.
         run, verdict = min(failing, key=lambda run: set(run[1].kinds) <= set(KINDS))
-        listed = excuses.covering(checker, known, case, test, run)
-        return _failed(checker, result, run, verdict, listed)
+        return _failed(checker, result, run, verdict, excuses.covering(run))
 
-    if passes(checker, case, result):
+    # The case's own input decides, where it has one.
+    any_will_do = case.has("paths") or checker.settings.input
+    if passes := any(any_will_do or not run.extra for run, _ in passing):
         ratios = [verdict.ratio for _, verdict in passing if verdict.ratio is not None]
         result = replace(result, outcome="passed", ratio=_rounded(max(ratios, default=None)))
-        stale = excuses.stale(checker, known, case, test, runs)
-        return _although_listed(checker, result, stale, known) if stale else result, case
-    if excused:
+    elif excused:
         run, verdict = next(run for run in runs if run[0].input in excused)
-        return replace(
-            _on(result, run, verdict), outcome="known-failure", reason=excused[run.input]
-        ), case
-    return replace(result, outcome="unsupported", reason=runs[0][1].unsupported), case
-
-
-def passes(checker: Checker, case: Case, result: CaseResult) -> bool:
-    """Given that no input fails unexcused. The case's own input decides, where it has one."""
-    if case.has("paths") or checker.settings.input:
-        return bool(result.passed_inputs)
-    return case.input in result.passed_inputs
+        result = replace(_on(result, run, verdict), outcome="known-failure")
+        result = replace(result, reason=excused[run.input])
+    else:
+        result = replace(result, outcome="unsupported", reason=runs[0][1].unsupported)
+    stale = excuses.stale(runs, passes)
+    return _although_listed(checker, result, stale, excuses.known) if stale else result, case
 
 
 def _lacks_input(checker: Checker) -> str:
@@ -141,7 +137,7 @@ def _on(result: CaseResult, run: Case, verdict: Verdict) -> CaseResult:
         result,
         input=run.input if run.extra or run.at else None,
         kinds=verdict.kinds,
-        message="\n".join(finding.text for finding in verdict.findings),
+        message=verdict.message,
         ratio=_rounded(verdict.ratio),
     )
 
@@ -157,11 +153,16 @@ def _although_listed(
     newer = checker.suite.built_in and untested_library()
     if newer and not any(entry in known for entry in stale):
         reason = f"no longer a known failure on this {newer}: {stale[0].reason}"
-        return replace(result, reason=reason)
-    listed = "\n".join(f"  {entry.describe()}: {entry.reason}" for entry in stale)
+        return replace(result, reason=result.reason or reason)
+    listed = "\n".join(
+        f"  {' on '.join(filter(None, [e.describe(), ', '.join(e.inputs)]))}: {e.reason}"
+        for e in stale
+    )
     message = f"passes, but is listed as a known failure; remove or narrow the entry:\n{listed}"
-    result = replace(result, stale_entries=[entry.describe() for entry in stale])
-    return replace(result, outcome="failed", kinds=["now-passes"], message=message)
+    result = replace(result, stale_entries=list(dict.fromkeys(e.describe() for e in stale)))
+    return replace(
+        result, outcome="failed", kinds=["now-passes"], message=message, reason=None, input=None
+    )
 
 
 def _failed(

@@ -78,6 +78,10 @@ class CaseResult:
     notes: list[str] = field(default_factory=list)
     lowered: bool = False
     """Whether a program of it could not run here, so that its values went unchecked."""
+    declined_inputs: dict[str, str] = field(default_factory=dict)
+    """Those that were not checked in full, each with the reason."""
+    needs_chip: bool = False
+    """Whether this machine, and not the function, kept it from running."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "CaseResult":
@@ -154,6 +158,8 @@ class SuiteInfo:
     accepts_lowered: bool = False
     kernel_unchecked: str = ""
     """Why this machine cannot check the promised kernel, if it cannot."""
+    options: dict[str, list[str]] = field(default_factory=dict)
+    """Those that the function claims, each with the values that pass it."""
 
     def evidence_of(self, case: CaseResult) -> str:
         return self.when_lowered if case.lowered else self.evidence_description
@@ -224,11 +230,30 @@ class SuiteResult:
         return dict(sorted(named.items(), key=lambda item: (-len(item[1]), item[0])))
 
     @property
+    def whole(self) -> bool:
+        return _planned(self.cases) == self.info.planned
+
+    @property
+    def left_to_a_chip(self) -> str | None:
+        """What the function claims and this machine could not check."""
+        if self.lowered:
+            return f"checked no value in {len(self.lowered)} of its cases"
+        if self.info.kernel_unchecked:
+            return f"promises {self.info.backend}, and that was not checked"
+        unrun = [
+            option
+            for option, values in self.info.options.items()
+            if (cases := [c for c in self.cases if set(values) & set(c.values.values())])
+            if self.whole and self.executed and all(case.needs_chip for case in cases)
+        ]
+        return f"got {', '.join(unrun)} in no case that can run here" if unrun else None
+
+    @property
     def checked_nothing(self) -> str | None:
         """Why this suite must not count as green although no case failed."""
-        whole = _planned(self.cases) == self.info.planned
-        if self.lowered and not self.info.accepts_lowered:
-            return f"checked no value in {len(self.lowered)} of its cases"
+        whole = self.whole
+        if self.left_to_a_chip and not self.info.accepts_lowered:
+            return self.left_to_a_chip
         lowers = any(case.outcome == "unsupported" for case in self.lowered)
         if self.cases and not (self.executed or lowers) and (whole or not self.shard):
             return "executed no case"

@@ -8,7 +8,7 @@ from .record import OUTCOMES, CaseResult, Run, SuiteResult
 
 INCOMPLETE = "incomplete: the run stopped before all of its cases had run"
 _ONLY_LOWERED = "only lowered"
-_ACCEPT = ". Run it on the chip, or accept that it only lowers with --attn-require=lowered"
+_ACCEPT = ". Run it on the chip, or accept that with --attn-require=lowered"
 
 
 def counts(cases: list[CaseResult]) -> str:
@@ -32,14 +32,12 @@ def alert(suite: SuiteResult) -> str | None:
     """For a suite that shows nothing about its function, although no case of it failed."""
     label, counts = suite.info.label, suite.counts
     if suite.checked_nothing:
-        remedy = _ACCEPT * bool(suite.lowered and not suite.info.accepts_lowered)
+        remedy = _ACCEPT * bool(suite.left_to_a_chip and not suite.info.accepts_lowered)
         return f"ERROR: {label} {suite.checked_nothing}, so the run fails{remedy}"
-    if suite.lowered:
-        return f"WARNING: {label} checked no value in {len(suite.lowered)} of its cases"
+    if suite.left_to_a_chip:
+        return f"WARNING: {label} {suite.left_to_a_chip}"
     if suite.cases and not counts["passed"] and not counts["failed"]:
         return f"WARNING: no case passed in this part of {label}, so it shows nothing to be right"
-    if suite.info.kernel_unchecked:
-        return f"WARNING: {label} promises {suite.info.backend}, and that was not checked"
     return None
 
 
@@ -104,9 +102,14 @@ def reasons(suite: SuiteResult) -> list[str]:
     ordered = sorted(counted.items(), key=lambda item: (item[0][0], -item[1], item[0][1]))
     lines = [f"{count} {outcome}: {reason}" for (outcome, reason), count in ordered]
     passed = [case for case in suite.cases if case.outcome == "passed"]
-    inputs = Counter(reason for case in passed for reason in case.excused_inputs.values())
-    for reason, count in sorted(inputs.items(), key=lambda item: (-item[1], item[0])):
-        lines.append(f"{count} input{'s' * (count > 1)} of passing cases known to fail: {reason}")
+    ran = [case for case in suite.cases if case.outcome != "unsupported" and not case.lowered]
+    for what, each in (
+        ("of passing cases known to fail", (case.excused_inputs for case in passed)),
+        ("declined in cases that ran", (case.declined_inputs for case in ran)),
+    ):
+        inputs = Counter(reason for reasons in each for reason in reasons.values())
+        for reason, count in sorted(inputs.items(), key=lambda item: (-item[1], item[0])):
+            lines.append(f"{count} input{'s' * (count > 1)} {what}: {reason}")
     return lines
 
 

@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ...contract.executor import Branches
+from ...contract.executor import Branches, Observation, blaming_the_function
+from ...contract.findings import Finding
 from ...contract.workload import Workload
 from ...targets import Evidence
 from .. import branches
+from .seen import Seen
 
 
 def caller(function: Callable[..., Any], workload: Workload) -> Callable[..., dict[str, Any]]:
@@ -22,6 +24,22 @@ def caller(function: Callable[..., Any], workload: Workload) -> Callable[..., di
 
 CALLER = "call = lambda arrays, **options: invoke(function, arrays, OPTIONS | options, CONVENTION)"
 """The same, in a script."""
+UNPACKED = "(plain, differentiated, gradients), faults = seen.arrays(), seen.faults"
+
+
+def observed(observe: Callable[[Seen], None]) -> Observation:
+    """All that `observe` saw, with each exception as `blaming_the_function` gives it."""
+    seen, errors = Seen(), []
+    with seen.going_on(), blaming_the_function("running"):
+        observe(seen)
+    for error in seen.errors:
+        try:
+            with blaming_the_function("running"):
+                raise error
+        except Exception as blamed:
+            errors.append(blamed)
+    findings = [Finding(*fault) for fault in dict.fromkeys(seen.faults)]
+    return Observation(seen.plain, seen.differentiated, seen.gradients, (), findings, errors)
 
 
 class EagerExecutor(ABC):

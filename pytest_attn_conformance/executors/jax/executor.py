@@ -100,7 +100,7 @@ class JaxExecutor:
             del self._kept[next(iter(self._kept))]
         return program
 
-    def lower(self, workload: Workload, check_kernel: bool) -> KernelUse | None:
+    def lower(self, workload: Workload, check_kernel: bool) -> tuple[Observation, KernelUse | None]:
         function = transformed(self._function, workload)
         with self._setting.entered(workload):
             args = self._setting.arguments(workload)
@@ -110,7 +110,7 @@ class JaxExecutor:
             with blaming_the_function("compiling"):
                 inspected.stand_in()
         program = JaxProgram(self._setting, None, inspected.probed, inspected)
-        return program.kernel_use(workload) if check_kernel else None
+        return Observation(*traced.out_info), program.kernel_use(workload) if check_kernel else None
 
     def branches(self, workload: Workload) -> Branches | None:
         def jaxpr(workload: Workload) -> Any:

@@ -13,7 +13,7 @@ _RUN = """\
     run = transformed(lambda arrays: invoke(FUNCTION, arrays, OPTIONS, CONVENTION), SPEC)
     run = run if SPEC["transform"] == "eager" else jax.jit(run)
     placed = [place(group, SPEC, devices) for group in (arrays, cotangents)]
-    plain, differentiated, gradients = run(*placed)"""
+    (plain, differentiated, gradients), faults = run(*placed), []"""
 
 _ON_TARGET = """\
     if jax.default_backend() == {platform!r}:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...contract.result_types import require_type
+from ...contract.result_types import require_usable
 
 Tree = dict[str, Any]
 
@@ -24,7 +24,7 @@ def transformed(
     def checked(arrays: Tree) -> Tree:
         results = call(arrays | {name: jax.random.key(arrays[name]) for name in spec["seeds"]})
         for name, (shape, dtypes) in spec["results"].items():
-            require_type(name, results[name], tuple(shape), dtypes)
+            require_usable(name, results[name], tuple(shape), dtypes, name in spec["flowing"])
         return results
 
     function = checked
@@ -47,11 +47,10 @@ def transformed(
         _, backward, differentiated = jax.vjp(split, floats, has_aux=True)
         (gradients,) = backward({n: _like(differentiated[n], x) for n, x in cotangents.items()})
         derivatives = {f"d{name}": gradient for name, gradient in gradients.items()}
-        for name, x in floats.items():
-            require_type(f"d{name}", gradients[name], x.shape, (x.dtype.name,))
         if transform == "jvp":
             # Along the gradient, the tangent's product with the cotangent is the squared norm.
-            _, tangents, _ = jax.jvp(split, (floats,), (gradients,), has_aux=True)
+            along = {name: gradients[name].astype(x.dtype) for name, x in floats.items()}
+            _, tangents, _ = jax.jvp(split, (floats,), (along,), has_aux=True)
             products = (
                 t.astype("float32") * cotangents[n].astype("float32") for n, t in tangents.items()
             )
@@ -63,7 +62,7 @@ def transformed(
 
 def _like(result: Any, cotangent: Any) -> Any:
     """On a mesh with explicit axes, how a result is split is part of its type."""
-    sharding = jax.typeof(result).sharding
+    sharding, cotangent = jax.typeof(result).sharding, cotangent.astype(result.dtype)
     return jax.sharding.reshard(cotangent, sharding) if sharding.mesh.explicit_axes else cotangent
 
 

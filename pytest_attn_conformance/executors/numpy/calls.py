@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...contract.result_types import WrongResult, require_type
+from ...contract.result_types import WrongResult, require_usable
+from ..eager.seen import Seen
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -15,7 +16,8 @@ def observe(
     spec: Mapping[str, Any],
     arrays: Arrays,
     decoy: Arrays,
-) -> dict[str, np.ndarray]:
+    seen: Seen,
+) -> None:
     def fresh(group: Arrays) -> dict[str, np.ndarray]:
         """Contiguous, in the function's own layout."""
         return {
@@ -34,15 +36,16 @@ def observe(
         given = other
     results = called(given)
     if spec["transform"] == "interleaved":
-        called(other, **spec["other_options"])
+        with seen.going_on():
+            called(other, **spec["other_options"])
 
     for name, x in given.items():
         same = (x.shape, x.tobytes()) == (before[name].shape, before[name].tobytes())
         if not (same or name in spec["results"]):
-            raise WrongResult("changed-input", f"the call changes {name}")
+            seen.faults.append(("changed-input", f"the call changes {name}"))
     for name, (shape, dtypes) in spec["results"].items():
         if hasattr(results[name], "shape") and not isinstance(results[name], np.ndarray):
             got = type(results[name]).__name__
             raise WrongResult("shape", f"{name} is a {got}, want a NumPy array")
-        require_type(name, results[name], tuple(shape), dtypes)
-    return {name: np.array(results[name]) for name in spec["results"]}
+        require_usable(name, results[name], tuple(shape), dtypes, differentiated=False)
+    seen.plain = {name: np.array(x) for name, x in results.items() if x is not None}

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ...contract.declaration import Declaration
-from ...contract.executor import Executor, Observation, blaming_the_function
+from ...contract.executor import Executor, Observation
 from ...contract.framework import Framework, Request
 from ...contract.operator import Expected, Operator
 from ...contract.workload import Workload
@@ -15,14 +16,16 @@ from ...errors import SetupError
 from ...planning.axes import Space
 from ...targets import TARGETS, Evidence
 from .. import script
-from ..eager.executor import CALLER, EagerExecutor, caller
+from ..eager import seen
+from ..eager.executor import CALLER, UNPACKED, EagerExecutor, caller, observed
 from ..eager.space import STATEFUL, adapted
 from . import calls
 
 _RUN = f"""\
     function = FUNCTION
     {CALLER}
-    plain, differentiated, gradients = observe(call, SPEC, arrays, decoy), {{}}, {{}}"""
+    observe(call, SPEC, arrays, decoy, seen := Seen())
+    {UNPACKED}"""
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,9 @@ class NumpyProgram:
     def run(self, workload: Workload) -> Observation:
         (one,), call = workload.calls, caller(self.function, workload)
         # The hard inputs overflow on purpose, and the results say whether that matters.
-        with blaming_the_function("running"), np.errstate(all="ignore"):
-            return Observation(calls.observe(call, workload.transform_spec, one.arrays, one.decoy))
+        with np.errstate(all="ignore"):
+            spec = workload.transform_spec
+            return observed(partial(calls.observe, call, spec, one.arrays, one.decoy))
 
     def kernel_use(self, workload: Workload) -> NoReturn:
         raise AssertionError("no kernel is promised")
@@ -49,10 +53,10 @@ class NumpyExecutor(EagerExecutor):
         return NumpyProgram(self.function)
 
     def rehearse(self, workload: Workload) -> None:
-        NumpyProgram(self.function).run(workload)
+        NumpyProgram(self.function).run(workload).whole()
 
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
-        return script.write(workload, expected, function, [calls], _RUN)
+        return script.write(workload, expected, function, [seen, calls], _RUN)
 
 
 def _adapt(operator: Operator, declaration: Declaration) -> Operator:

@@ -79,6 +79,8 @@ def adapt(operator: Operator, declaration: Declaration) -> Operator:
             forbidden=(*space.forbidden, *FORBIDDEN),
             stand_ins={**space.stand_ins, "remat": "checkpoint"},
             always=(*space.always, large[0], NAMED[2]),
+            # Triton's interpreter has no bfloat16, and compiling needs a C++ compiler.
+            uncertain=(*space.uncertain, "bfloat16", "compile"),
         )
 
     def manner(case: Case) -> dict[str, Any]:

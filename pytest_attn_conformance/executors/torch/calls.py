@@ -12,7 +12,8 @@ import torch
 import torch.autograd.forward_ad
 import torch.utils.checkpoint
 
-from ...contract.result_types import WrongResult, require_type
+from ...contract.result_types import WrongResult, require_usable
+from ..eager.seen import Seen
 from .tensors import Given, to_array, to_tensor
 
 Arrays = Mapping[str, np.ndarray]
@@ -39,31 +40,32 @@ class Calls:
     cotangents: Arrays
     decoy: Arrays
     device: str
+    seen: Seen
 
-    def observe(self) -> tuple[Arrays, Arrays, Arrays]:
-        """The plain call's results, the differentiated call's, and the gradients."""
-        wanted, transform = self.spec["differentiable"], self.spec["transform"]
+    def observe(self) -> None:
+        wanted, transform, seen = self.spec["differentiable"], self.spec["transform"], self.seen
         with self._isolated():
-            with _MODES[self.spec["grad_mode"]]():
+            with seen.going_on(), _MODES[self.spec["grad_mode"]]():
                 parameters = wanted if self.spec["grad_mode"] == "no-grad" else ()
-                plain = self._read(self._forward(parameters)[1])
-            if not wanted:
-                return plain, {}, {}
-            gradients: Tensors = {}
-            differentiated = []
-            for some in [[name] for name in wanted] if transform == "some-gradients" else [wanted]:
-                results, found = (self._mapped if transform == "vmap-grad" else self._trained)(some)
-                gradients |= found
-                differentiated.append(self._read(results))
-            swapped = self._swapped(gradients)
-            derivatives = {f"d{name}": self._narrowed(x, name) for name, x in swapped.items()}
-            if transform == "jvp":
-                derivatives["jvp"] = self._along(gradients)
-        # Only one is judged. If any is wrong, the one that is furthest from the plain call's is.
-        furthest = differentiated[0]
-        if len(differentiated) > 1:
-            furthest = max(differentiated, key=lambda results: _distance(results, plain))
-        return plain, furthest, {name: to_array(x) for name, x in derivatives.items()}
+                seen.plain = self._read(self._forward(parameters)[1])
+            apart = transform == "some-gradients" or not wanted
+            for some in [[name] for name in wanted] if apart else [wanted]:
+                with seen.going_on():
+                    gradients = (self._mapped if transform == "vmap-grad" else self._trained)(some)
+                    for name, x in self._swapped(gradients).items():
+                        seen.gradients[f"d{name}"] = to_array(self._narrowed(x, name))
+                    if transform == "jvp":
+                        seen.gradients["jvp"] = to_array(self._along(gradients))
+
+    def _note_differentiated(self, results: Tensors) -> None:
+        """Only one is judged: the furthest from the plain call's, which is wrong if any is."""
+        seen, new = self.seen, self._read(results)
+        old = seen.differentiated
+        if not old or _distance(new, seen.plain) > _distance(old, seen.plain):
+            seen.differentiated = new
+
+    def _note_changes(self, who: str, changes: list[str]) -> None:
+        self.seen.faults += [("changed-input", f"{who} {change}") for change in changes]
 
     @contextmanager
     def _isolated(self) -> Iterator[None]:
@@ -121,8 +123,9 @@ class Calls:
             given = self._given(self.arrays, wanted)
         results = self._called(given.tensors, self.arrays)
         if self.spec["transform"] == "interleaved":
-            other_call()
-        given.require_unchanged("the call", writable=self.spec["results"])
+            with self.seen.going_on():
+                other_call()
+        self._note_changes("the call", given.changes(writable=self.spec["results"]))
         return given, results
 
     def _called(self, tensors: Tensors, arrays: Arrays, **options: Any) -> Tensors:
@@ -131,7 +134,7 @@ class Calls:
         before = self._generators()
         results = self._transformed(partial(self._checked, **options), tensors)
         if self.spec["draws"] and self._generators() == before:
-            raise WrongResult("values", _SAME_MASK.format("the call does not advance"))
+            self.seen.faults.append(("values", _SAME_MASK.format("the call does not advance")))
         return results
 
     def _transformed(self, call: Callable[[Tensors], Tensors], tensors: Tensors) -> Tensors:
@@ -145,11 +148,12 @@ class Calls:
             return call(tensors)
 
         def flat(*values: Any) -> tuple[Any, ...]:
-            return tuple(call(dict(zip(tensors, values, strict=True))).values())
+            results = call(dict(zip(tensors, values, strict=True)))
+            return tuple(map(results.get, self.spec["results"]))
 
         reentrant = transform == "checkpoint-reentrant"
         values = torch.utils.checkpoint.checkpoint(flat, *tensors.values(), use_reentrant=reentrant)
-        return dict(zip(self.spec["results"], values, strict=True))
+        return {n: x for n, x in zip(self.spec["results"], values, strict=True) if x is not None}
 
     def _trains(self, tensors: Tensors) -> bool:
         return torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())
@@ -160,15 +164,17 @@ class Calls:
             x = results[name]
             if hasattr(x, "shape") and not isinstance(x, torch.Tensor):
                 raise WrongResult("shape", f"{name} is a {type(x).__name__}, want a torch tensor")
-            wide = ["float32"] * self.spec["transform"].startswith("autocast")
-            require_type(name, x, tuple(shape), [*dict.fromkeys([*dtypes, *wide])])
-        return {name: results[name] for name in self.spec["results"]}
+            require_usable(name, x, tuple(shape), dtypes, name in self.spec["flowing"])
+        return {name: x for name, x in results.items() if x is not None}
 
-    def _trained(self, wanted: Collection[str]) -> tuple[Tensors, Tensors]:
+    def _trained(self, wanted: Collection[str]) -> Tensors:
         given, results = self._forward(wanted)
-        if self.spec["transform"] == "second-backward":
-            self._backward(given, results, wanted, again=True)
-        return results, self._backward(given, results, wanted)
+        try:
+            if self.spec["transform"] == "second-backward":
+                self._backward(given, results, wanted, again=True)
+            return self._backward(given, results, wanted)
+        finally:
+            self._note_differentiated(results)
 
     def _backward(
         self, given: Given, results: Tensors, wanted: Collection[str], again: bool = False
@@ -186,16 +192,16 @@ class Calls:
             torch.rand(1, device=self.device)  # As a later layer would.
             torch.autograd.backward(outputs, flowing, retain_graph=again)
             if self.spec["draws"] and self._generators() == earlier:
-                raise WrongResult("values", _SAME_MASK.format("the backward pass rewinds"))
-        cotangents.require_unchanged("the backward pass", of="the cotangent of ")
-        given.require_unchanged("the backward pass")
+                self.seen.faults.append(("values", _SAME_MASK.format("the backward pass rewinds")))
+        changes = [*cotangents.changes(of="the cotangent of "), *given.changes()]
+        self._note_changes("the backward pass", changes)
         gradients = {}
         for name in wanted:
             x = given.tensors[name]
             gradients[name], x.grad = torch.zeros_like(x) if x.grad is None else x.grad, None
         return gradients
 
-    def _mapped(self, wanted: Collection[str]) -> tuple[Tensors, Tensors]:
+    def _mapped(self, wanted: Collection[str]) -> Tensors:
         def one(tensors: Tensors, cotangents: Tensors) -> tuple[Tensors, Tensors]:
             def split(floats: Tensors) -> tuple[Tensors, Tensors]:
                 results = self._checked({**tensors, **floats})
@@ -209,9 +215,11 @@ class Calls:
             self._given(self.arrays, ()),
             self._swapped(self._tensors(self.cotangents)),
         )
-        found = torch.func.vmap(one, in_dims=(self.spec["in_axes"], 0))(given.tensors, cotangents)
-        given.require_unchanged("the differentiated call")
-        return found
+        mapped = torch.func.vmap(one, in_dims=(self.spec["in_axes"], 0))
+        results, gradients = mapped(given.tensors, cotangents)
+        self._note_changes("the differentiated call", given.changes())
+        self._note_differentiated(results)
+        return gradients
 
     def _along(self, gradients: Tensors) -> torch.Tensor:
         """Along the gradient, the tangent's product with the cotangent is the squared norm."""
@@ -233,11 +241,12 @@ class Calls:
             return x.to(getattr(torch, self.spec["dtype"])) if x.dtype == torch.float32 else x
         return x
 
-    def _read(self, results: Tensors) -> Arrays:
+    def _read(self, results: Tensors) -> dict[str, np.ndarray]:
         return {name: to_array(self._narrowed(x, name)) for name, x in results.items()}
 
 
 def _distance(results: Arrays, plain: Arrays) -> float:
+    pairs = [(x, plain[n]) for n, x in results.items() if n in plain and plain[n].shape == x.shape]
     with np.errstate(all="ignore"):
-        gaps = [abs(x.astype("f8") - plain[name].astype("f8")) for name, x in results.items()]
-    return max(float(np.nan_to_num(gap, nan=np.inf).max()) for gap in gaps)
+        gaps = [np.nan_to_num(abs(x.astype("f8") - y.astype("f8")), nan=np.inf) for x, y in pairs]
+    return max((float(gap.max(initial=0)) for gap in gaps), default=0.0)

@@ -5,20 +5,21 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from ...backends.torch import interpreter, proof
-from ...contract.executor import KernelUse, Observation, Raised, blaming_the_function
+from ...contract.executor import KernelUse, Observation, Raised
 from ...contract.operator import Arrays, Expected
 from ...contract.workload import Workload
-from ...errors import Unsupported
+from ...errors import NotModelled
 from ...targets import Evidence
 from .. import script
-from ..eager.executor import CALLER, EagerExecutor, caller
+from ..eager import seen
+from ..eager.executor import CALLER, UNPACKED, EagerExecutor, caller, observed
 from . import calls, tensors
 
 RECOMPILES = 100_000
@@ -30,8 +31,8 @@ _NEEDS_CUDA = re.compile(
 _RUN = f"""\
     function = compiled(FUNCTION, SPEC)
     {CALLER}
-    calls = Calls(call, SPEC, arrays, cotangents, decoy, DEVICE)
-    plain, differentiated, gradients = calls.observe()"""
+    Calls(call, SPEC, arrays, cotangents, decoy, DEVICE, seen := Seen()).observe()
+    {UNPACKED}"""
 _INTERPRETING = """\
 import os
 
@@ -54,15 +55,15 @@ class TorchProgram:
 
     def run(self, workload: Workload) -> Observation:
         with self.interpreting() as launches:
-            observed = self.observe(workload)
-        return Observation(*observed, notes=[interpreter.NOTE] * bool(launches))
+            observation = self.observe(workload)
+        return replace(observation, notes=[interpreter.NOTE] * bool(launches))
 
     def kernel_use(self, workload: Workload) -> KernelUse:
         def parts() -> dict[str, dict[str, Arrays]]:
-            plain, differentiated, gradients = self.observe(workload)
-            found = {"forward": {"the plain call": plain}}
-            if gradients:
-                found["forward"]["the differentiated call"] = differentiated
+            observation = self.observe(workload).whole()
+            found = {"forward": {"the plain call": observation.results}}
+            if gradients := observation.gradients:
+                found["forward"]["the differentiated call"] = observation.differentiated
                 found["backward"] = {"the gradients": gradients}
             if gradients and workload.transform == "some-gradients":
                 # Each comes from a call of its own, which may have taken another path.
@@ -81,18 +82,21 @@ class TorchProgram:
     def interpreting(self, launch: bool = True) -> Any:
         return interpreter.interpreting(self.device == "cpu", self.may_interpret, launch)
 
-    def observe(self, workload: Workload) -> tuple[Arrays, Arrays, Arrays]:
-        call = caller(self.function, workload)
+    def observe(self, workload: Workload) -> Observation:
+        call, spec = caller(self.function, workload), workload.transform_spec
         arrays = workload.arrays, workload.cotangents, workload.calls[0].decoy
-        try:
-            with blaming_the_function("running"), _fit_for_many_calls():
-                return calls.Calls(call, workload.transform_spec, *arrays, self.device).observe()
-        except Raised as error:
-            if self.evidence.level != "device" and _NEEDS_CUDA.search(str(error)):
-                raise Unsupported(f"it needs a GPU: {str(error).splitlines()[0][:200]}") from None
-            if workload.transform.startswith("compile") and "InvalidCxxCompiler" in str(error):
-                raise Unsupported("torch.compile needs a C++ compiler, and finds none") from None
-            raise
+        with _fit_for_many_calls():
+            found = observed(lambda x: calls.Calls(call, spec, *arrays, self.device, x).observe())
+        return replace(found, errors=[self._if_ours(error, workload) for error in found.errors])
+
+    def _if_ours(self, error: Exception, workload: Workload) -> Exception:
+        """What this machine lacks is not the function's fault."""
+        text = str(error) if isinstance(error, Raised) else ""
+        if self.evidence.level != "device" and _NEEDS_CUDA.search(text):
+            return NotModelled(f"it needs a GPU: {text.splitlines()[0][:200]}")
+        if workload.transform.startswith("compile") and "InvalidCxxCompiler" in text:
+            return NotModelled("torch.compile needs a C++ compiler, and finds none")
+        return error
 
 
 class TorchExecutor(EagerExecutor):
@@ -111,7 +115,7 @@ class TorchExecutor(EagerExecutor):
             return self._eager
         if workload.signature not in self._compiled:
             if self._launches_triton(workload):
-                raise Unsupported("torch.compile cannot call a Triton kernel without a GPU")
+                raise NotModelled("torch.compile cannot call a Triton kernel without a GPU")
             # The compiler's own imports warn, which some repositories make an error.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 torch.compiler.reset()
@@ -126,12 +130,12 @@ class TorchExecutor(EagerExecutor):
             stack.enter_context(self._eager.interpreting(launch=False))
             if "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-            self._eager.observe(workload)
+            self._eager.observe(workload).whole()
 
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
         opening = f"DEVICE = {self._eager.device!r}\n"
         opening += _INTERPRETING * self._launches_triton(workload)
-        return script.write(workload, expected, function, [tensors, calls], _RUN, opening)
+        return script.write(workload, expected, function, [seen, tensors, calls], _RUN, opening)
 
     def device_works(self) -> bool:
         try:
@@ -144,7 +148,7 @@ class TorchExecutor(EagerExecutor):
 
     def _launches_triton(self, workload: Workload) -> bool:
         """Whether the interpreter would run one of its kernels."""
-        with self._eager.interpreting(launch=False) as launches, suppress(Exception):
+        with self._eager.interpreting(launch=False) as launches:
             self._eager.observe(workload)  # What it raises is for the real call to report.
         return bool(launches)
 

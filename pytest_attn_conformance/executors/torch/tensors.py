@@ -1,12 +1,10 @@
 """Arrays as tensors in a memory layout, and back. It is pasted into scripts, so it stands alone."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-
-from ...contract.result_types import WrongResult
 
 # NumPy knows these only through ml_dtypes, so they cross as integers of the same width.
 _AS_BITS = {"bfloat16": "int16", "float8_e4m3fn": "int8"}
@@ -21,6 +19,8 @@ def to_tensor(array: np.ndarray) -> torch.Tensor:
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
     name = str(tensor.dtype).removeprefix("torch.")
+    if type(tensor) is not torch.Tensor:  # A subclass may only wrap the one that has the values.
+        tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
     bits = tensor.detach().view(getattr(torch, _AS_BITS.get(name, name)))
     return bits.numpy(force=True).copy().view(name)
 
@@ -43,25 +43,31 @@ class Given:
                 x.copy_(tensors[name])
         self._remember()
 
-    def require_unchanged(self, who: str, writable: Collection[str] = (), of: str = "") -> None:
+    def changes(self, writable: Collection[str] = (), of: str = "") -> list[str]:
+        """Since it was last asked."""
+        if changes := list(self._changes(writable, of)):
+            self._remember()
+        return changes
+
+    def _changes(self, writable: Collection[str], of: str) -> Iterator[str]:
         """Contents are compared, since a kernel's writes do not move the version counter."""
-        beside = []
         for name, x in self.tensors.items():
             before, geometry = self._before[name]
             if _geometry(x) != geometry:
-                raise WrongResult("changed-input", f"{who} reshapes {of}{name} in place")
-            if torch.equal(_memory(x), before):
-                continue
-            old, new = to_array(before.as_strided(*geometry).view(x.dtype)), to_array(x)
-            if name not in writable and old.tobytes() != new.tobytes():
-                raise WrongResult("changed-input", f"{who} changes {of}{name}")
-            after = _memory(x).clone()
-            for other in (self.tensors[n] for n in self.tensors if n in writable):
-                if _memory(other).data_ptr() == _memory(x).data_ptr():
-                    after.as_strided(*_geometry(other)).copy_(before.as_strided(*_geometry(other)))
-            beside += [name] * (not torch.equal(after, before))
-        if beside:
-            raise WrongResult("changed-input", f"{who} writes to the memory beside {of}{beside[0]}")
+                yield f"reshapes {of}{name} in place"
+            elif not torch.equal(_memory(x), before):
+                old, new = to_array(before.as_strided(*geometry).view(x.dtype)), to_array(x)
+                if name not in writable and old.tobytes() != new.tobytes():
+                    yield f"changes {of}{name}"
+                if self._changed_beside(x, before):
+                    yield f"writes to the memory beside {of}{name}"
+
+    def _changed_beside(self, x: torch.Tensor, before: torch.Tensor) -> bool:
+        differs = _memory(x) != before
+        for other in self.tensors.values():
+            if _memory(other).data_ptr() == _memory(x).data_ptr():
+                differs.as_strided(*_geometry(other)).fill_(False)
+        return bool(differs.any())
 
 
 def _geometry(x: torch.Tensor) -> tuple[Any, ...]:

@@ -1,0 +1,60 @@
+"""The entries that an update writes for one test: what fails now, and no more."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..checking.verdict import Verdict
+from ..contract.findings import Finding
+from ..known.entry import KnownFailure
+from .excuses import Excuses, Runs
+
+
+def entries(excuses: Excuses, runs: Runs, reason: str) -> list[KnownFailure]:
+    """They replace the test's own. A failure that was listed keeps its reason."""
+    old = [entry for entry in excuses.known if entry.belongs_to(excuses.test)]
+    kept = list(_unjudged(excuses, old, runs))
+    others = replace(excuses, known=[*(e for e in excuses.known if e not in old), *kept])
+
+    inputs: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for run, verdict in runs:
+        listed = [entry for entry in old if entry.covers(excuses.case, excuses.test, run)]
+        for finding in others.unexcused(run, verdict).findings:
+            why = next((entry.reason for entry in listed if entry.excuses(finding)), reason)
+            on_every_input = _is_the_programs(finding, verdict) and not run.at
+            inputs[why, *finding.way] += [] if on_every_input else [run.input]
+
+    # An entry excuses each of its kinds in each of its arrays. Results and gradients can share
+    # one, since no array is both.
+    alike: dict[tuple[str, str, str, tuple[str, ...]], list[tuple[str, str]]] = defaultdict(list)
+    for (why, kind, array, message), names in inputs.items():
+        family = "values" if kind == "gradient" else kind
+        alike[why, family, message, tuple(dict.fromkeys(names))].append((kind, array))
+    return kept + [
+        KnownFailure(
+            case=excuses.test,
+            inputs=names,
+            kinds=list(dict.fromkeys(kind for kind, _ in ways)),
+            arrays=[array for _, array in ways if array],
+            message=message,
+            reason=why,
+        )
+        for (why, _, message, names), ways in alike.items()
+    ]
+
+
+def _is_the_programs(finding: Finding, verdict: Verdict) -> bool:
+    """Whether it was found before any input's values could matter."""
+    return finding.kind == "fell-back" or (verdict.unprepared and not finding.in_elements)
+
+
+def _unjudged(excuses: Excuses, old: list[KnownFailure], runs: Runs) -> Iterator[KnownFailure]:
+    """An entry stays if this run did not check all that it is about, as another machine may."""
+    judged = {run.input.lower() for run, verdict in runs if verdict.unsupported is None}
+    stale = excuses.stale(runs, passes=False)
+    for entry in old:
+        left = [name for name in entry.inputs if name.lower() not in judged]
+        if left and entry in stale:
+            yield replace(entry, inputs=left)
+        elif left or not (judged and excuses.can_judge(entry)):
+            yield entry
