@@ -20,7 +20,7 @@ LAYERS = [
     "backends contract grouping",
     "known settings",
     "planning registry targets files markup",
-    "errors frames versions",
+    "errors findings frames versions",
 ]
 """A folder or file imports only from itself and from the lines below it."""
 DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..contract.findings import Finding
 from ..contract.operator import Call, Run
+from ..findings import Finding
 from .calls import batched, sampled
 from .inputs import BLOCK
 from .keys_seen import weights

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..contract.findings import KeysSeen
 from ..contract.operator import Arrays, Call, Run
 from ..contract.precision import Precision
 from ..contract.sampling import take
+from ..findings import KeysSeen
 from .bounds import bounded_answers
 from .calls import batched, with_only_mask
 from .oracle import solve

@@ -10,12 +10,12 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ..contract.executor import Executor, KernelUse, Program, Raised
-from ..contract.findings import CRASHED, PLUGIN_ERROR, Finding
 from ..contract.operator import Arrays, Call
 from ..contract.precision import FLOAT32, MATMULS, TF32, Precision
 from ..contract.result_types import WrongResult
 from ..contract.workload import Workload
 from ..errors import CannotRun, NotModelled, Unsupported
+from ..findings import CRASHED, PLUGIN_ERROR, Finding
 from ..planning.axes import REFUSED, Case
 from ..settings import Settings
 from . import diagnosis, judge, memory

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..contract.executor import Observation
-from ..contract.findings import Finding, KeysSeen
 from ..contract.operator import Arrays, Expected, Run
 from ..contract.precision import Precision
 from ..contract.workload import Workload
+from ..findings import Finding, KeysSeen
 from ..planning.axes import INPUT, Case
 from . import statements
 from .expected import expected_of

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..contract.executor import Observation
-from ..contract.findings import DIFFERENTIATED, Finding, Picture
 from ..contract.operator import Arrays, Expected
 from ..contract.result_types import type_fault
 from ..contract.workload import Workload
+from ..findings import DIFFERENTIATED, Finding, Picture
 
 PICTURE_CELLS = 64
 

@@ -3,9 +3,9 @@
 from math import log2
 
 from ..contract.executor import Executor
-from ..contract.findings import Finding
 from ..contract.workload import Workload
 from ..errors import Unsupported
+from ..findings import Finding
 
 LENGTHS = (2048, 8192)
 STEEPEST = 1.5  # The exponent halfway between linear and quadratic.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ..contract.executor import Phase, Raised
-from ..contract.findings import DIFFERENTIATED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
 from ..contract.result_types import WrongResult
 from ..errors import CannotRun, NotModelled, PluginError, SetupError, Unsupported
+from ..findings import DIFFERENTIATED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
 from .diagnosis import Diagnosis
 
 _OUR_ERROR = "this is an error in pytest-attn-conformance, and says nothing about your function:"

@@ -13,9 +13,9 @@ from typing import Any
 import pytest
 
 from .. import reporting
-from ..contract.findings import CRASHED, HOST_ERROR
 from ..errors import SetupError
 from ..files import require_writable, write_atomically
+from ..findings import CRASHED, HOST_ERROR
 from ..known import failures_file
 from ..known.entry import KnownFailure
 from ..planning.axes import GROUPS

@@ -14,9 +14,9 @@ from typing import Literal, Protocol
 import pytest
 
 from ..errors import PluginError, Unsupported
+from ..findings import Finding
 from ..frames import describe
 from ..targets import Evidence
-from .findings import Finding
 from .operator import Arrays, Expected
 from .result_types import WrongResult
 from .workload import Workload

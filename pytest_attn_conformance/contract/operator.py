@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..findings import Finding, KeysSeen
 from ..planning.axes import Case, Space
 from ..targets import AMPERE
 from .declaration import Declaration
 from .draws import Draws
-from .findings import Finding, KeysSeen
 from .precision import Precision
 from .sampling import Sample, spread, take
 

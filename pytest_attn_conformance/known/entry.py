@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from ..contract.findings import Finding
 from ..errors import SetupError, unknown
+from ..findings import Finding
 from ..planning.axes import INPUT, Case
 from ..planning.patterns import parse
 from ..targets import EVIDENCE_LEVELS, TARGETS

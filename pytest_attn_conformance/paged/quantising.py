@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 
 from ..contract.draws import Draws
-from ..contract.findings import Finding
 from ..contract.operator import Arrays, Call, Run, Sizes
+from ..findings import Finding
 from ..planning.axes import Case
 from .layout import by_slot, scales_at, written_slots
 

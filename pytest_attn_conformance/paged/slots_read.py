@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..attention.keys_seen import FAINT, SHOWN
-from ..contract.findings import KeysSeen
 from ..contract.operator import Arrays, Call, Run
 from ..contract.precision import Precision
+from ..findings import KeysSeen
 from . import layout, oracle
 from .description import stretches
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import groupby
 
-from ..contract.findings import Picture
+from ..findings import Picture
 
 # The upper end of each band, in multiples of the bound. The judge stores 1e9 for "not finite".
 BANDS = (

@@ -1,6 +1,6 @@
 """The keys that each query saw, drawn against those that it should see: as text, and as SVG."""
 
-from ..contract.findings import MARKS, KeysSeen
+from ..findings import MARKS, KeysSeen
 from .heatmap import grid, legend
 
 COLOURS = {"#": "#5b7f9b", ".": "#e4eaee", "+": "#d03030", "-": "#f6c453"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..checking.verdict import Verdict
-from ..contract.findings import Finding
+from ..findings import Finding
 from ..known.entry import KnownFailure
 from .excuses import Excuses, Runs
 

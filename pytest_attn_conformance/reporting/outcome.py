@@ -8,8 +8,8 @@ from ..checking.checker import Checker
 from ..checking.diagnosis import Diagnosis
 from ..checking.examination import Examination, examine
 from ..checking.verdict import Verdict
-from ..contract.findings import KeysSeen
 from ..errors import unknown
+from ..findings import KeysSeen
 from ..known.entry import KINDS, KnownFailure
 from ..planning.axes import INPUT, Case
 from ..targets import LOWERED

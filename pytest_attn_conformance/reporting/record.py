@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from ..contract.findings import PLUGIN_ERROR, KeysSeen, Picture
+from ..findings import PLUGIN_ERROR, KeysSeen, Picture
 from ..planning.axes import INPUT, REFUSED
 from ..planning.plan import indexed, input_pairs
 from ..planning.verify import coverage

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ...contract.executor import Branches, Observation, blaming_the_function
-from ...contract.findings import Finding
 from ...contract.workload import Workload
+from ...findings import Finding
 from ...targets import Evidence
 from .. import branches
 from .seen import Seen
