@@ -1,10 +1,25 @@
 """Packed sequences on cuDNN, through the offsets that JAX takes under no public name."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from pytest_attn_conformance import KnownFailure, Unsupported, attention_impl
+
+_far_keys = partial(
+    KnownFailure,
+    when="gqa|mqa+batched+!vmap",
+    versions={"jax": "<0.11.1"},
+    reason="The key's offsets are counted with the query's heads, so they point too far. "
+    "Smallest input: two sequences of one token, N = 2 and K = 1",
+)
+
+
+def _zero_padded(rows: Array, starts: Array) -> Array:
+    """cuDNN leaves the padding of its gradients unwritten, and this makes it zero."""
+    return jnp.where(jnp.arange(len(rows))[:, None, None] < starts[-1], rows, 0)
 
 
 @attention_impl(
@@ -19,18 +34,13 @@ from pytest_attn_conformance import KnownFailure, Unsupported, attention_impl
     unsupported=["value-dim-smaller+batched"],
     known_failures=[
         KnownFailure(
-            when="value-dim-larger+batched+!vmap|sharded",
+            when="value-dim-larger+batched+!vmap",
             kinds=["values", "gradient", "not-finite"],
             reason="The value and the output get offsets that are counted with the key's head dim. "
             "Smallest input: two sequences of one token, H = 8 and V = 16",
         ),
-        KnownFailure(
-            when="gqa|mqa+batched+!vmap|sharded",
-            kinds=["raised", "values", "gradient", "not-finite"],
-            versions={"jax": "<0.11.1"},
-            reason="The key's offsets are counted with the query's heads, so they point too far. "
-            "Smallest input: two sequences of one token, N = 2 and K = 1",
-        ),
+        _far_keys(kinds=["raised"], match="a sequence lies at"),
+        _far_keys(kinds=["values", "gradient", "not-finite"]),
         KnownFailure(
             when="vmap+batched",
             kinds=["raised"],
@@ -83,9 +93,9 @@ def attention(
         raise NotImplementedError("cuDNN's window has no right edge but the causal mask")
 
     results = cudnn.dot_product_attention(
-        query[None],
-        key[None],
-        value[None],
+        _zero_padded(query, query_starts)[None],
+        _zero_padded(key, key_value_starts)[None],
+        _zero_padded(value, key_value_starts)[None],
         q_seqlen=jnp.diff(query_starts)[None],
         kv_seqlen=jnp.diff(key_value_starts)[None],
         q_offsets=query_starts[None],

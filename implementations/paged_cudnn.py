@@ -15,6 +15,7 @@ from pytest_attn_conformance import paged_attention_impl
     backend="cudnn",
     decode_only=True,
     dtypes=["bfloat16", "float16"],
+    loose=["finite-padding"],  # No source says what cuDNN does with NaN there.
     unsupported=[
         "page-7|page-400",  # cuDNN refuses a size that is no power of two.
         "head-dim-512",  # JAX refuses it.

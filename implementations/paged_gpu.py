@@ -36,6 +36,7 @@ def heads_first(pages: Array, scale: Array | None) -> tuple[Array, Array | None]
     head_dims=HEAD_DIMS,
     page_sizes=[16, 1, 64, 256],
     scales=["tensor", "head", "token"],
+    loose=["finite-padding"],  # It multiplies unused values by a weight of zero.
     axes={"k_splits": [2, 1]},
     known_failures=[
         KnownFailure(
@@ -81,6 +82,7 @@ def paged_attention(
     target="h100",
     decode_only=True,
     head_dims=HEAD_DIMS,
+    loose=["finite-padding"],  # It multiplies unused values by a weight of zero.
     axes={"k_splits": [2, 1]},
     known_failures=[
         KnownFailure(

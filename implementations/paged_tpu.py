@@ -25,6 +25,7 @@ def heads_first(pages: Array, scale: Array | None) -> Array | QuantizedTensor:
     head_dims=[128, 256],  # Only multiples of 128 lower.
     cache_dtypes=["bfloat16", "int8", "float8"],  # It rounds any other pages to bfloat16.
     scales=["tensor", "head", "token"],
+    loose=["finite-padding"],  # It multiplies unused values by a weight of zero.
     axes={"pages_per_compute_block": [4, 1], "inline_seq_dim": [True, False]},
 )
 def paged_attention(

@@ -34,8 +34,7 @@ def failure(function, name, **settings):
 
 def textbook(q, k, v):
     logits = jnp.einsum("btnh,bsnh->bnts", q, k) * q.shape[-1] ** -0.5
-    rounded = jax.lax.reduce_precision(logits.astype("float32"), 8, jnp.finfo(q.dtype).nmant)
-    return jnp.einsum("bnts,bsnh->btnh", jax.nn.softmax(rounded), v).astype(q.dtype)
+    return jnp.einsum("bnts,bsnh->btnh", jax.nn.softmax(logits.astype("f4")), v).astype(q.dtype)
 
 
 def through_cudnn(q, k, v):
@@ -76,11 +75,11 @@ def test_cudnns_refusals_get_their_remedy(dtype, name, settings, remedy):
 
 
 def test_parameters_that_no_case_passes_are_named():
-    def function(q, k, v, mask=None, causal=False, sm_scale=None, *, dropout_rate=0, block=8): ...
+    def function(q, k, v, mask=None, stages=2, sm_scale=None, *, warps=4, block=8): ...
 
     declared = attention_impl(partial(function, block=4), keywords={"scale": "sm_scale"})
     (note,) = advice.notes(build(declared))
-    assert note.startswith("never passed: causal, dropout_rate;")
+    assert note.startswith("never passed: stages, warps;")
     assert not list(advice.notes(build(lambda q, k, v, mask=None, **options: q)))
 
 

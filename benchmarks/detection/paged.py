@@ -89,7 +89,8 @@ def faults():
     for level in LEVELS:
         caught["paged"][level] = first_catches(paged_checker(level=level), paged_faults.FAULTS)
     base = checker("attention", packed(packed_faults.CORRECT), diagnose=False)
-    smoke = {case.name for case in base.suite.plan.cases[:12]}
+    first = checker("attention", packed(packed_faults.CORRECT), level="smoke").suite.plan.cases
+    smoke = {case.name for case in first}
     found = {name: first_packed_catch(base, fault) for name, fault in packed_faults.FAULTS.items()}
     standard = {name: case for name, case in found.items() if case}
     in_smoke = {name: case for name, case in standard.items() if case.name.split()[0] in smoke}

@@ -3,12 +3,14 @@
 import zlib
 from collections import defaultdict
 
+from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.collection.start import checker_for, suite_for
 from pytest_attn_conformance.registry import REGISTRATIONS
 from pytest_attn_conformance.settings import Settings
 
 from .correct_torch import CORRECT
 from .trials import reseeded, runs_of, table
+from .tutorial_torch import TUTORIALS
 
 SEEDS = range(20)
 DTYPES = ("float32", "bfloat16", "float16")
@@ -25,7 +27,10 @@ def seeds_of(run, suite):
 def measure(operator):
     registration = next(r for r in REGISTRATIONS if r.name == operator)
     settings, rows, alarms = Settings(diagnose=False), [], []
-    for name, function in CORRECT[operator].items():
+    functions = dict(CORRECT[operator])
+    for name, (function, layout) in TUTORIALS.items() if operator == "attention" else ():
+        functions[f"tutorial: {name}"] = attention_impl(function, framework="torch", layout=layout)
+    for name, function in functions.items():
         base = checker_for(suite_for(registration, "subject", function, settings), settings)
         worst, count = defaultdict(float), 0
         for run in (run for run in runs_of(base.suite) if not run.has("compile")):

@@ -17,6 +17,7 @@ def attend(q, k, v, kv_cache, slot_mapping, block_table, query_start_loc, seq_le
     def add_sequence(b, output):
         keys, values = kv_cache[:, block_table[b]].reshape(2, -1, K, H).astype(jnp.float32)
         row, key = jnp.arange(Q)[:, None, None, None], jnp.arange(len(keys))
+        values = jnp.where(key[:, None, None] < seq_lens[b], values, 0)  # The rest may be NaN.
         behind = seq_lens[b] - query_start_loc[b + 1] + row - key
         seen = (behind >= 0) & ((behind < sliding_window) | (sliding_window == 0))
         probs = jax.nn.softmax(jnp.einsum("QKGH,SKH->QKGS", grouped, keys), where=seen)

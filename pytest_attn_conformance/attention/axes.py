@@ -289,7 +289,7 @@ COMBINED = Tier(
     },
 )
 
-# Under jit, XLA's CPU backend may skip a rounding that a chip would make.
+# Under jit, a chip's compiler may skip a rounding that an eager call makes.
 UNCOMPILED = Tier(named={"edges": (f"bias-float32+{HALF}+eager",)})
 
 # Sizes at which a kernel takes another path, and inputs that break a common assumption.

@@ -55,7 +55,8 @@ def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
     growth: np.ndarray | float = 1.0
     if "logits" in options["loose"] or precision.coarse_matmul:
         growth = 1 + _rounded_logit_error(s, arrays)
-    independent = _root_sum_square(s, arrays, growth, backward)
+    on_top = _may_be_highest(s, precision) if backward and "logits" in options["loose"] else False
+    independent = _root_sum_square(s, arrays, growth, on_top, backward)
     accumulated = _absolute(s, arrays, 1 + magnitude, precision.underflow / FLOAT32, backward)
     terms = _terms_summed(s, arrays)
     bounds = {
@@ -112,8 +113,18 @@ def _rounded_logit_error(s: Solution, arrays: Arrays) -> np.ndarray:
     return np.sqrt((s.probs * square).sum(-1, keepdims=True)) / 2
 
 
+def _may_be_highest(s: Solution, precision: Precision) -> np.ndarray:
+    """The keys that may hold a row's maximum once its logits are rounded."""
+    highest = s.logits.max(-1, keepdims=True)
+    return (s.probs > 0) & (s.logits >= highest - 4 * precision.storage * abs(highest))
+
+
 def _root_sum_square(
-    s: Solution, arrays: Arrays, growth: np.ndarray | float, backward: bool
+    s: Solution,
+    arrays: Arrays,
+    growth: np.ndarray | float,
+    on_top: np.ndarray | bool,
+    backward: bool,
 ) -> Arrays:
     """The spread of each answer, in roundoffs, when every term is rounded independently."""
     probs = (s.probs * growth) ** 2
@@ -124,7 +135,8 @@ def _root_sum_square(
     # Flash kernels take delta from the rounded output; others sum rounded products.
     delta = (s.d_out**2 * (out + s.out**2)).sum(-1, keepdims=True)
     delta += (probs * s.d_probs**2).sum(-1, keepdims=True) + s.delta**2
-    d_logits = probs * (s.d_probs**2 + delta)
+    # Differentiated through the maximum of rounded logits, that error goes to the key on top.
+    d_logits = probs * (s.d_probs**2 + delta) + delta * on_top
     d_scores = s.scale**2 * d_logits
     # One row's keys share the error of delta, so in dquery it does not average out.
     shared = s.scale**2 * delta * ((s.probs * s.softcap_slope) @ s.k) ** 2

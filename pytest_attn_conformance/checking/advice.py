@@ -1,7 +1,7 @@
 """What a user can declare or pass, for a failure or a run that suggests they meant to."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ..planning.axes import Case
 from . import parameters
@@ -50,8 +50,10 @@ _FINITE_PADDING = (
 _ARRAYS = {"jax": "JAX arrays", "torch": "torch tensors", "numpy": "NumPy arrays"}
 
 
-def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None:
-    """For the smallest failing case, once no misreading has explained it."""
+def hint(
+    suite: Suite, case: Case, kinds: list[str], message: str, inputs: Collection[str] = ()
+) -> str | None:
+    """For the smallest failing case, once no misreading has explained it. `inputs` fail too."""
     if "raised" in kinds or "fell-back" in kinds:
         remedies = {**_REFUSALS}
         if case.has("strides"):
@@ -64,7 +66,8 @@ def hint(suite: Suite, case: Case, kinds: list[str], message: str) -> str | None
         return _FINITE_PADDING if "finite-padding" in suite.declaration.LOOSE else None
     # If it takes hidden keys to fail, the number that hides them is the likelier cause.
     unmasked = "!mask|causal|window|segments|kv-lengths"
-    rounded = in_values and case.has(f"!float32+!autocast+high-logits|overflow+{unmasked}")
+    large = "high-logits|overflow" + "|low-logits" * ("high-logits" in inputs)
+    rounded = in_values and case.has(f"!float32+!autocast+{large}+{unmasked}")
     return _ROUNDED_LOGITS if rounded and "logits" not in suite.declaration.loose else None
 
 

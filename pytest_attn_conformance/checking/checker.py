@@ -16,7 +16,7 @@ from ..contract.result_types import WrongResult
 from ..contract.workload import Workload
 from ..errors import CannotRun, NotModelled, Unsupported
 from ..findings import CRASHED, PLUGIN_ERROR, Finding
-from ..planning.axes import REFUSED, Case
+from ..planning.axes import INPUT, REFUSED, Case
 from ..settings import Settings
 from . import diagnosis, judge, memory
 from .diagnosis import Diagnosis
@@ -241,7 +241,9 @@ class Checker:
         if observation.errors:
             return verdict
         if promised and observation.results and (self.settings.input or not case.extra):
-            use = self._caught(lambda: _of_the_kernel(program.kernel_use(workload)))
+            # The proof alters what the kernel gives, which does not show in a NaN.
+            proven = self._ordinary(case, workload) if "not-finite" in verdict.kinds else workload
+            use = self._caught(lambda: _of_the_kernel(program.kernel_use(proven)))
             verdict = verdict.joined(use)
         if "shape" in verdict.kinds:
             return verdict
@@ -256,6 +258,14 @@ class Checker:
             return verdict
         step = partial(self._values, case, replace(workload, calls=[following]), promised, keep)
         return verdict.joined(self._caught(partial(step, explain and not findings)))
+
+    def _ordinary(self, case: Case, workload: Workload) -> Workload:
+        """The same program's workload with no hard input."""
+        space = self.suite.space
+        if case[INPUT] not in space.inputs:
+            return workload
+        usual = replace(case, values={**case.values, INPUT: space.defaults[INPUT]})
+        return replace(workload, calls=self.workload(usual).calls)
 
     def _require_room(self, case: Case) -> None:
         """Large declared heads or pages make some planned sizes larger than any test should be."""

@@ -189,7 +189,8 @@ def _failed(
             keys_seen=_titled(there.keys_seen, smallest) or _titled(here.keys_seen, run),
         )
     said = "\n".join([result.message, *result.statements])
-    hint = None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, said)
+    inputs = [failed["input"] for failed in result.failed_inputs]
+    hint = None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, said, inputs)
     if {"raised", "shape"} & set(its.kinds) and (other := checker.fitting_framework()):
         hint = advice.wrong_arrays(checker.suite, other)
     return replace(result, hint=hint), smallest

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pytest_attn_conformance import KnownFailure, Unsupported
+from pytest_attn_conformance import KnownFailure
 from pytest_attn_conformance.reporting.outcome import conclude
 from pytest_attn_conformance.settings import Settings
 
@@ -60,16 +60,16 @@ def test_an_unsupported_pattern_leaves_out_the_input_where_it_matches(outcome):
     [
         ([{"when": "causal+low-logits|overflow"}], []),
         ([{"when": "overflow"}], LOW[:2]),
-        ([{"when": "low-logits-extreme"}], LOW[:1]),
+        ([{"when": "low-logits-extreme"}], LOW[::2]),
         ([{"when": "low-logits|overflow", "kinds": ["values"]}], LOW),
         ([{"case": "masks[causal]", "inputs": LOW[:1]}], LOW[1:]),
-        ([{"case": "edges[low-logits]"}], []),
-        ([{"case": "edges[float16+overflow]"}], LOW),
+        ([{"case": "edges[low-logits]"}], LOW),
+        ([{"when": "causal+low-logits|overflow", "arrays": ["dbias"]}], LOW),
         ([{"case": "core[default]"}], LOW),
     ],
     ids=[
         *("pattern", "narrow", "harder-input", "other-kind", "inputs"),
-        *("case-of-that-input", "half-precision-case", "other-case"),
+        *("case-of-that-input", "other-array", "other-case"),
     ],
 )
 def test_a_known_failure_excuses_the_inputs_that_it_covers(outcome, entries, left):
@@ -86,42 +86,25 @@ def test_an_entry_for_inputs_that_all_pass_is_stale(outcome):
 
 def test_an_entry_that_excuses_nothing_is_stale_beside_one_that_does(outcome):
     dead = KnownFailure(case="masks[causal]", kinds=["raised"], reason="r")
-    live = KnownFailure(when="causal+low-logits", reason="r")
+    live = KnownFailure(when="causal+low-logits|overflow", reason="r")
     assert outcome(known=[dead, live]).stale_entries == ["masks[causal]"]
 
 
-def test_an_update_does_not_lean_on_an_entry_that_it_may_drop(outcome):
-    entry = KnownFailure(case="edges[low-logits]", reason="r")
-    result = outcome(known=[entry], settings=Settings(updating=True))
-    assert [failed["input"] for failed in result.failed_inputs] == LOW
-
-
-def test_a_pattern_covers_the_sizes_like_its_own(start, attend):
+def test_a_pattern_covers_no_size_but_its_own(start, attend):
     def function(q, k, v):
         return attend(q, k, v) * q.dtype.type(1 + (q.shape[-1] > 128))
 
     checker, cases = start(function)
     case = next(case for case in cases.values() if case.has("head-dim-160"))
     entry = KnownFailure(when="head-dim-256", reason="r")
-    assert conclude(checker, case, [entry])[0].outcome == "known-failure"
+    assert conclude(checker, case, [entry])[0].outcome == "failed"
 
 
-def test_a_listed_fault_stays_excused_when_a_hard_input_shows_it_in_another_way(start, attend):
+def test_wrong_values_that_are_listed_excuse_no_nan_on_a_hard_input(start, attend):
     def function(q, k, v):
         return attend(q, k, v) * np.float32(np.nan if is_low(q, k) else 2)
 
     checker, cases = start(function)
     entry = KnownFailure(case="core[default]", kinds=["values"], reason="r")
     result, _ = conclude(checker, cases["default"], [entry])
-    assert result.outcome == "known-failure" and set(LOW) < set(result.excused_inputs)
-
-
-def test_an_input_that_the_function_refuses_is_not_counted(start, attend):
-    def function(q, k, v):
-        if is_low(q, k):
-            raise Unsupported("too low")
-        return attend(q, k, v)
-
-    checker, cases = start(function)
-    result, _ = conclude(checker, cases["default"], [])
-    assert (result.outcome, result.inputs_checked) == ("passed", 7)
+    assert [failed["input"] for failed in result.failed_inputs] == LOW

@@ -39,8 +39,7 @@ def test_a_right_function_passes(verdict):
 
 @pytest.mark.parametrize("row", [0, 511, 512, 599])
 def test_the_ends_and_the_block_edges_are_in_the_sample(verdict, row):
-    (finding,) = verdict(changed(row, 9)).findings
-    assert f"t={row}," in finding.text
+    assert f"t={row}," in verdict(changed(row, 9)).message
 
 
 def test_a_value_that_is_not_finite_is_found_in_any_row(verdict):

@@ -104,10 +104,6 @@ def wrong_when(condition):
     return lambda q, k, v: right(q, k, v) * (1.5 if condition(q) else 1)
 
 
-def upcast_that_autocast_undoes(q, k, v):
-    return ((q.float() @ k.float().mT * q.shape[-1] ** -0.5).softmax(-1) @ v.float()).to(q.dtype)
-
-
 def last_stride_one(x):
     return as_if(x, (*x.stride()[:-1], 1))
 
@@ -194,7 +190,11 @@ FAULTS = {
     "checkpoint": (with_backward(unpacks_twice), "checkpoint", "CheckpointError"),
     "refilled": (remembers_keys_by_address(), "refilled", "output differs"),
     "interleaved": (returns_its_workspace(), "interleaved", "output differs"),
-    "autocast": (upcast_that_autocast_undoes, "bfloat16+autocast", "output differs"),
+    "autocast": (
+        wrong_when(lambda q: torch.is_autocast_enabled("cpu")),
+        "bfloat16+autocast",
+        "output differs",
+    ),
 }
 
 

@@ -98,7 +98,10 @@ class TestWithoutAGpu:
         assert (suite["default"].outcome, suite["default"].fused) == ("passed", None)
         assert checked(function)["gqa"].outcome == "passed"
         assert "cudnn is promised, but not checked: PyTorch's choice" in suite.summary
-        assert "no accelerator ran this" in suite.summary and "WARNING" in suite.summary
+        assert "no accelerator ran this" in suite.summary
+        assert "promises cudnn, and that was not checked, so the run fails" in suite.summary
+        accepted = checked(function, input="ordinary", require="lowered")
+        assert accepted["default"].outcome == "passed" and not accepted.record.checked_nothing
         with pytest.raises(SetupError, match="device evidence is required, but no GPU"):
             checked(function, require="device")
 
@@ -113,7 +116,7 @@ class TestWithoutAGpu:
 
         suite = checked(promising(function, "cudnn"))
         assert suite["default"].reason.startswith("it needs a GPU")
-        assert "executed no case, so the run fails" in suite.summary
+        assert "so the run fails" in suite.summary
 
     def test_the_question_has_no_answer(self):
         with pytest.raises(Unsupported, match="cannot be asked without a GPU"):

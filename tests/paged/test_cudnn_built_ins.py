@@ -109,14 +109,28 @@ def test_rows_of_no_sequence_are_not_zero():
     assert np.isnan(idle).any((1, 2)).tolist() == [False, True]
 
 
+def on_the_padding_as_it_is(q, k, v, starts, key_starts):
+    lengths = {"q_seqlen": jnp.diff(starts)[None], "kv_seqlen": jnp.diff(key_starts)[None]}
+    offsets = {"q_offsets": starts[None], "kv_offsets": key_starts[None]}
+    arrays, scale = (x[None] for x in (q, k, v)), q.shape[-1] ** -0.5
+    return cudnn.dot_product_attention(*arrays, **lengths, **offsets, scale=scale)[0]
+
+
+def test_cudnn_leaves_the_gradients_of_padding_rows_unwritten(checked):
+    result = checked(packed(on_the_padding_as_it_is), input="ordinary")["default"]
+    assert result.kinds == ["not-finite"] and result.message.startswith("dquery is not finite")
+
+
 @pytest.mark.parametrize(
-    ("declare", "function", "operator"),
-    [(paged, paged_cudnn.paged_attention, PAGED), (packed, packed_cudnn.attention, 0)],
+    ("function", "operator"),
+    [
+        (paged(paged_cudnn.paged_attention.__wrapped__), PAGED),
+        (packed(on_the_padding_as_it_is, strict=["nan-padding"]), 0),
+    ],
     ids=["paged", "packed"],
 )
-def test_nan_in_the_padding_only_lowers(checked, declare, function, operator):
-    strict = declare(function.__wrapped__, strict=["nan-padding"])
-    result = checked(strict, operator=operator, input="nan-padding")["default"]
+def test_nan_in_the_padding_only_lowers(checked, function, operator):
+    result = checked(function, operator=operator, input="nan-padding")["default"]
     assert (result.outcome, result.lowered, result.fused) == ("unsupported", True, True)
     assert result.reason.startswith("no source says what cuDNN gives for NaN")
 

@@ -65,7 +65,8 @@ def test_the_oracle_is_dense_attention_on_each_sequence_alone(checked):
     )
     np.testing.assert_allclose(expected["output"].want[rows], alone, atol=1e-5)
     for name, end in (("output", starts[-1]), ("dquery", starts[-1]), ("dkey", key_starts[-1])):
-        assert np.isnan(expected[name].bound[end:]).all()
+        assert np.isnan(expected[name].bound[end:]).all() == (name == "output")
+        assert not expected[name].want[end:].any()
         assert np.isfinite(expected[name].bound[:end]).all()
 
 
@@ -92,15 +93,21 @@ def backward_mixes_sequences(q, k, v, starts, key_starts):
     return mixed + jax.lax.stop_gradient(right(q, k, v, starts, key_starts) - mixed)
 
 
+def leaves_gradients_in_the_padding(q, k, v, starts, key_starts):
+    leak = k[key_starts[-1]].sum()
+    return right(q, k, v, starts, key_starts) + (leak - jax.lax.stop_gradient(leak))
+
+
 @pytest.mark.parametrize(
     ("function", "data", "said"),
     [
+        (leaves_gradients_in_the_padding, "ordinary", "dkey differs"),
         (one_sequence, "ordinary", "matches the oracle when all rows are one sequence"),
         (padding_joins_the_last, "ordinary", "query_starts: 0, "),
         (stops_at_an_empty_one, "zero-length", "output is all zero"),
         (backward_mixes_sequences, "ordinary", "dkey differs"),
     ],
-    ids=["one", "padding", "empty", "backward"],
+    ids=["padding-gradient", "one", "padding", "empty", "backward"],
 )
 def test_a_fault_is_caught_and_explained(checked, function, data, said):
     result = checked(packed(function), input=data, diagnose=True)["default"]

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.detection.paged import in_numpy, paged_checker
 from benchmarks.detection.paged_model import Kernel, as_function
+from pytest_attn_conformance import paged_attention_impl
 from pytest_attn_conformance.reporting import keys_picture, outcome
 
 base = cache(paged_checker)
@@ -222,3 +223,22 @@ def test_no_slots_are_drawn_for_a_fault_that_reads_the_right_ones():
 
     failed = result(RotatesFeatures, "default", diagnose=True)
     assert failed.kinds == ["values"] and failed.keys_seen is None
+
+
+@pytest.mark.parametrize(("loose", "kinds"), [([], ["not-finite"]), (["finite-padding"], [])])
+def test_unused_slots_hold_nan_unless_the_kernel_needs_them_finite(checked, loose, kinds):
+    function = as_function(LoadsWholePages)
+    declared = paged_attention_impl(lambda *x: function(*x), framework="numpy", loose=loose)
+    found = checked(declared, 2, level="smoke")["default"]
+    assert found.kinds == kinds and ("finite-padding" in (found.hint or "")) == bool(kinds)
+
+
+def test_slots_before_the_window_hold_nan_only_under_the_strict_reading(checked):
+    def nans(strict):
+        declared = paged_attention_impl(lambda *x, **_: 0, framework="numpy", strict=strict)
+        run = checked(declared, 2)
+        inputs = run.suite.space.on_each_input(run.cases["window-short"])
+        (case,) = (case for case in inputs if case.input == "nan-padding")
+        return np.isnan(run.checker.workload(case).arrays["value_pages"]).sum()
+
+    assert 0 < nans([]) < nans(["nan-padding"])

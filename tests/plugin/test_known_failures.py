@@ -103,8 +103,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     ("text", "message"),
     [
         (ENTRY.replace('"causal"', '"causal'), "line 5: not valid TOML"),
-        (ENTRY.replace("version = 1", ""), "line 1: the file must begin with `version = 1`"),
-        (ENTRY.replace("= 1", "= 2"), "line 1: version 2 is from a newer release"),
+        (ENTRY.replace("version = 1", ""), "line 1: the file must begin with `version = 2`"),
+        (ENTRY.replace("= 1", "= 3"), "line 1: version 3 is from a newer release"),
         (ENTRY.replace("reason", "reson"), "line 3: unknown key 'reson'. Did you mean 'reason'?"),
         (ENTRY.replace("no causal kernel yet", " "), "line 3: a known failure needs a reason"),
         (ENTRY.replace("[[known]]", "[known]"), "line 3: begin each entry with"),
@@ -121,7 +121,7 @@ def test_a_damaged_file_gets_its_line_and_is_left_alone(tmp_path, text, message)
     path = tmp_path / "known.toml"
     path.write_text(text)
     with pytest.raises(SetupError, match=re.escape(message)):
-        failures_file.update(path, [], [])
+        failures_file.update(path, {})
     assert path.read_text() == text
 
 
@@ -141,8 +141,9 @@ reason = """
     new = KnownFailure(
         case="core[long]", kinds=["raised"], reason='"\\ \x1b\x7f é', match="raised E"
     )
-    assert failures_file.update(path, [("lstm[x]", new)], [("lstm[x]", "core[default]")]) == (1, 1)
-    assert path.read_text().startswith(f"# Top.\nversion = 1\n\n# About masks.\n{kept}\n[[KNOWN]]")
+    listed = {("lstm[x]", "core[long]"): [new], ("lstm[x]", "core[default]"): []}
+    assert failures_file.update(path, listed) == (1, 1)
+    assert path.read_text().startswith(f"# Top.\nversion = 2\n\n# About masks.\n{kept}\n[[KNOWN]]")
     assert [entry.known for entry in failures_file.read(path)][1:] == [new]
 
 

@@ -22,6 +22,7 @@ from jax.experimental import serialize_executable
 from ...backends.inspection import hlo
 from ...backends.machine import cudnn_version
 from ...files import write_atomically
+from .transforms import compiler_options
 
 LIMIT_BYTES = 512 * 2**20
 
@@ -47,14 +48,16 @@ def entry(
         return None
     more = (signature, *(hashlib.sha256(x).hexdigest() for x in constants))
     settings = {k: v for k, v in jax.config.values.items() if isinstance(v, str | int | float)}
+    settings |= compiler_options("cpu")
     key = (_machine(), os.environ.get("XLA_FLAGS"), sorted(settings.items()), more, text)
     return folder / hashlib.sha256(repr(key).encode()).hexdigest()
 
 
 def compiled(lowered: jax.stages.Lowered, path: Path | None, devices: Sequence[Any]) -> Any:
     """The executable. Any fault of the cache costs a compile and nothing more."""
+    options = compiler_options(devices[0].platform)
     if path is None:
-        return lowered.compile()
+        return lowered.compile(options)
     with contextlib.suppress(Exception):
         stored = path.read_bytes()
         if hashlib.sha256(path.name.encode() + stored[32:]).digest() == stored[:32]:
@@ -62,7 +65,7 @@ def compiled(lowered: jax.stages.Lowered, path: Path | None, devices: Sequence[A
             return serialize_executable.deserialize_and_load(
                 stored[32:], lowered.in_tree, lowered.out_tree, devices[0].client, devices
             )
-    executable = lowered.compile()
+    executable = lowered.compile(options)
     with contextlib.suppress(Exception):
         payload = serialize_executable.serialize(executable)[0]
         write_atomically(path, hashlib.sha256(path.name.encode() + payload).digest() + payload)

@@ -11,7 +11,8 @@ from . import transforms
 _RUN = """\
     devices = jax.devices()[:DEVICES] if SPEC["sharded"] else None
     run = transformed(lambda arrays: invoke(FUNCTION, arrays, OPTIONS, CONVENTION), SPEC)
-    run = run if SPEC["transform"] == "eager" else jax.jit(run)
+    if SPEC["transform"] != "eager":
+        run = jax.jit(run, compiler_options=compiler_options(jax.default_backend()))
     placed = [place(group, SPEC, devices) for group in (arrays, cotangents)]
     (plain, differentiated, gradients), faults = run(*placed), []"""
 

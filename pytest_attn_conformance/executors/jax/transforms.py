@@ -12,6 +12,11 @@ from ...contract.result_types import require_usable
 Tree = dict[str, Any]
 
 
+def compiler_options(platform: str) -> dict[str, Any]:
+    """The CPU computes half precision in float32, and would skip roundings that a chip makes."""
+    return {"xla_allow_excess_precision": False} if platform == "cpu" else {}
+
+
 def transformed(
     call: Callable[[Tree], Tree], spec: Mapping[str, Any]
 ) -> Callable[[Tree, Tree], Any]:

@@ -1,0 +1,69 @@
+"""A run that ends early never exits 0, and leaves no report that looks complete."""
+
+import pytest
+
+REPORTS = ("--attn-report=report.json", "--attn-report=report.md")
+NUMPY = """
+import ctypes, os, numpy as np
+from pytest_attn_conformance import attention_impl
+
+@attention_impl(framework="numpy")
+def ends(q, k, v):
+    {}
+"""
+
+
+@pytest.fixture
+def run(host):
+    def function(body, *args, opening=""):
+        host.pytester.makepyfile(mine=NUMPY.format(body) + opening)
+        (host.path / "report.json").write_text('{"complete": true}')
+        (host.path / "report.md").write_text("all is well")
+        flags = "--attn-impl=mine:ends", "--attn-only", "--attn-level=smoke"
+        result = host.run(*flags, *REPORTS, *args)
+        assert result.ret != 0 and host.report()["complete"] is False
+        assert "incomplete" in (host.path / "report.md").read_text()
+        return result
+
+    return function
+
+
+@pytest.mark.parametrize("body", ["ctypes.CDLL(None).exit(0)", "os._exit(0)"])
+def test_a_kernel_that_ends_the_process(run, body):
+    run(body).stderr.fnmatch_lines(["*called exit() during attn-conformance/attention*"])
+
+
+def test_a_module_that_ends_the_process_on_import(run):
+    assert run("pass", opening="ctypes.CDLL(None).exit(0)").ret == 2
+
+
+def test_a_kernel_that_is_killed(run):
+    run("os.kill(os.getpid(), 9)")
+
+
+def test_more_crashes_than_xdist_restarts_workers_for(run):
+    result = run("os._exit(0)", "-n1", "--max-worker-restart=1")
+    result.stdout.fnmatch_lines(["*incomplete: the run stopped*"])
+
+
+def test_a_host_that_asks_pytest_to_exit_with_0(run, host):
+    host.pytester.makeconftest(
+        "import pytest\n@pytest.fixture(autouse=True)\ndef stop(): pytest.exit('enough', 0)"
+    )
+    assert run("pass").ret == 2
+
+
+def test_a_fork_may_end_as_it_likes(host):
+    host.pytester.makepyfile(
+        test_host="""
+        import ctypes, os
+
+        def test_forks():
+            for leave in (os._exit, ctypes.CDLL(None).exit):
+                if not (child := os.fork()):
+                    leave(0)
+                assert os.waitpid(child, 0)[1] == 0
+        """,
+        mine=NUMPY.format("pass"),
+    )
+    assert host.run("--attn-impl=mine:ends", "-k", "test_forks").ret == 0
