@@ -54,7 +54,7 @@ def _raises(reason: str, match: str, *patterns: str, jax: str = "") -> list[Know
 _summed_gradients = partial(
     KnownFailure,
     kinds=["gradient"],
-    match="dbias",
+    arrays=["dbias"],
     reason="vmap(grad) gives every example the sum of all examples' bias gradients",
 )
 
@@ -87,7 +87,7 @@ cudnn = attention_impl(
         KnownFailure(
             when="bias-float32|weak-bias",
             kinds=["gradient", "not-finite"],
-            match="dbias",
+            arrays=["dbias"],
             reason="XLA has cuDNN write a float32 bias's gradient in half precision",
         ),
         *_raises(
@@ -111,7 +111,7 @@ cudnn = attention_impl(
         ),
         *_raises(
             "vmap with an unmapped operand raises",
-            "",
+            "cannot reshape",
             "vmap-query|vmap-options",
             "vmap-grad+batched+!mask+bias-full",
             "vmap+q-lengths+!kv-lengths",

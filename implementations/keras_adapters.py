@@ -86,7 +86,7 @@ ON_GPU = {
             KnownFailure(
                 when=f"vmap-grad+bias+!mask+{batch}",
                 kinds=["gradient"],
-                match="dbias",
+                arrays=["dbias"],
                 versions=versions,
                 reason="vmap(grad) gives every example the sum of all examples' bias gradients",
             )

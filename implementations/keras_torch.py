@@ -24,8 +24,9 @@ if keras.config.backend() != "torch":
     )
 
 
-def _of_pytorch(when: str, kind: str, reason: str) -> KnownFailure:
-    return KnownFailure(when=when, kinds=[kind], targets=["cpu"], reason=f"in PyTorch, {reason}")
+def _of_pytorch(when: str, kind: str, reason: str, **limits: Any) -> KnownFailure:
+    reason = f"in PyTorch, {reason}"
+    return KnownFailure(when=when, kinds=[kind], targets=["cpu"], reason=reason, **limits)
 
 
 @attention_impl(
@@ -40,8 +41,15 @@ def _of_pytorch(when: str, kind: str, reason: str) -> KnownFailure:
         _of_pytorch(
             "causal+scale-zero|scale-negative", "not-finite", "a scale of 0 or less gives NaN"
         ),
-        _of_pytorch("bias-1d", "raised", "a bias with one axis raises"),
-        _of_pytorch("!float32+tall-long-33000x6", "gradient", "dvalue is summed in half precision"),
+        _of_pytorch(
+            "bias-1d", "raised", "a bias with one axis raises", match="Dimension out of range"
+        ),
+        _of_pytorch(
+            "!float32+tall-long-33000x6",
+            "gradient",
+            "dvalue is summed in half precision",
+            arrays=["dvalue"],
+        ),
     ],
 )
 def attention(

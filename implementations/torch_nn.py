@@ -29,6 +29,7 @@ from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
         KnownFailure(
             when="bfloat16|float16+mqa-large|tall-long-33000x6",
             kinds=["gradient"],
+            arrays=["dkey", "dvalue"],
             reason="the gradients of key and value are summed in half precision",
         ),
         KnownFailure(

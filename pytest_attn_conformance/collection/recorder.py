@@ -1,7 +1,5 @@
 """Gathers case records from pytest's reports, wherever the cases ran, and writes the reports."""
 
-import importlib
-import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +10,6 @@ from typing import Any
 
 import pytest
 
-from .. import reporting
 from ..errors import SetupError
 from ..files import require_writable, write_atomically
 from ..findings import CRASHED, HOST_ERROR
@@ -24,8 +21,8 @@ from ..reporting import terminal
 from ..reporting.record import CaseResult, Run, SuiteInfo, SuiteResult
 from ..settings import Settings, option, paths
 from . import early_exit, exit_status
+from .report_files import ReportFile
 
-RENDERERS = {".json": "json_report", ".md": "markdown_report", ".html": "html_report"}
 PAYLOAD = "attn_conformance"
 """The attribute of a test report on which a case's record travels."""
 
@@ -42,13 +39,14 @@ class Recorder:
         counts_only = bool(audit and audit.only_counts)
         self._dry = self._collect_only or config.getoption("setuponly", False) or counts_only
         self._shard = bool(config.getoption("splits", None))
-        self._paths = [] if counts_only else paths(config, "report")
+        self._reports = (
+            [] if counts_only else list(map(ReportFile, dict.fromkeys(paths(config, "report"))))
+        )
         self._suites: dict[str, SuiteInfo] = {}
         self._cases: dict[str, CaseResult] = {}
         self._running: dict[str, tuple[CaseResult, float]] = {}
         self._selected: set[str] = set()
         self._entries: dict[str, list[KnownFailure]] = {}
-        self._earlier: dict[Path, tuple[bytes, os.stat_result]] = {}
         self._guard = ExitStack()
         config.add_cleanup(self._guard.close)
         self._notes: list[str] = []
@@ -57,10 +55,7 @@ class Recorder:
         self._run: Run | None = None
 
         inputs = [settings.known_failures, *paths(config, "audit_baseline")]
-        for path in self._paths:
-            if path.suffix.lower() not in RENDERERS:
-                raise SetupError(f"--attn-report writes .json, .md or .html, not {path.name!r}")
-            require_writable(path)
+        for path in (report.path for report in self._reports):
             if path.resolve() in [kept.resolve() for kept in inputs if kept]:
                 raise SetupError(f"--attn-report would overwrite {path}, a file that you keep")
         if settings.repro:
@@ -85,11 +80,9 @@ class Recorder:
             return
         self._guard.enter_context(early_exit.guarded(self._early_exit))
         unfinished = Run(self._settings.level, self._settings.seed, False, [])
-        for path in self._paths:
-            with self._writing(path):
-                if path.is_file():
-                    self._earlier[path] = path.read_bytes(), path.stat()
-                write_atomically(path, _renderer(path).render(unfinished))
+        for report in self._reports:
+            with self._writing(report.path):
+                report.begin(unfinished)
 
     def _early_exit(self) -> str:
         during = "".join(f" during {id}" for id in self._running)
@@ -161,25 +154,21 @@ class Recorder:
 
         if self._update and settings.known_failures and cases:
             self._update_file(settings.known_failures)
-        for path in self._paths:
-            with self._writing(path):
-                self._write_report(path, run)
+        for report in self._reports:
+            with self._writing(report.path):
+                self._write_report(report, run)
         ended_early = not (run.complete or self._dry or session.exitstatus)
         status = codes.INTERRUPTED if self._interrupted or ended_early else session.exitstatus
         session.exitstatus = exit_status.decide(status, run, self._files_written)
 
-    def _write_report(self, path: Path, run: Run) -> None:
+    def _write_report(self, report: ReportFile, run: Run) -> None:
         """A run that was never to hold a case leaves the last report as it found it."""
-        idle = not (run.suites or run.audit) and (run.complete or self._dry)
-        if not (idle and (path.exists() if self._dry else path in self._earlier)):
-            write_atomically(path, _renderer(path).render(run))
-            self._notes.append(f"report: {path}")
-            return
-        if path in self._earlier:
-            content, stat = self._earlier[path]
-            path.write_bytes(content)
-            os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-        self._notes.append(f"no case ran, so {path} is left from an earlier run")
+        if report.is_earlier and not (run.suites or run.audit) and (run.complete or self._dry):
+            report.put_back()
+            self._notes.append(f"no case ran, so {report.path} is left from an earlier run")
+        else:
+            report.write(run)
+            self._notes.append(f"report: {report.path}")
 
     def _update_file(self, path: Path) -> None:
         cases = self._cases
@@ -221,10 +210,6 @@ class Recorder:
                 if self._run is None:
                     raise  # Tests are still running, and pytest stops them.
                 self._interrupted = True
-
-
-def _renderer(path: Path) -> Any:
-    return importlib.import_module(f"{reporting.__name__}.{RENDERERS[path.suffix.lower()]}")
 
 
 def _with_host_error(result: CaseResult, report: pytest.TestReport) -> CaseResult:

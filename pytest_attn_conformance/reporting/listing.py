@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..checking.verdict import Verdict
-from ..findings import Finding
 from ..known.entry import KnownFailure
 from .excuses import Excuses, Runs
 
@@ -21,7 +19,10 @@ def entries(excuses: Excuses, runs: Runs, reason: str) -> list[KnownFailure]:
         listed = [entry for entry in old if entry.covers(excuses.case, excuses.test, run)]
         for finding in others.unexcused(run, verdict).findings:
             why = next((entry.reason for entry in listed if entry.excuses(finding)), reason)
-            on_every_input = _is_the_programs(finding, verdict) and not run.at
+            # These are the program's, and are looked for on one input only.
+            on_every_input = (
+                finding.kind == "fell-back" or verdict.ends_the_program
+            ) and not run.at
             inputs[why, *finding.way] += [] if on_every_input else [run.input]
 
     # An entry excuses each of its kinds in each of its arrays. Results and gradients can share
@@ -41,11 +42,6 @@ def entries(excuses: Excuses, runs: Runs, reason: str) -> list[KnownFailure]:
         )
         for (why, _, message, names), ways in alike.items()
     ]
-
-
-def _is_the_programs(finding: Finding, verdict: Verdict) -> bool:
-    """Whether it was found before any input's values could matter."""
-    return finding.kind == "fell-back" or (verdict.unprepared and not finding.in_elements)
 
 
 def _unjudged(excuses: Excuses, old: list[KnownFailure], runs: Runs) -> Iterator[KnownFailure]:
