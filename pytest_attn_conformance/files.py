@@ -2,10 +2,14 @@
 
 import codecs
 import os
+import stat
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import SetupError
+
+_ACL = "system.posix_acl_access"
 
 
 def read_text(path: Path) -> str:
@@ -30,10 +34,39 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
-        scratch.write_bytes(data)
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
+    # Whoever opens a file keeps their access after a chmod, so it has to start out private.
+    mode = 0o600 if old else 0o666
+    try:
+        with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+        if old:
+            _give_same_access(scratch, path, old)
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _give_same_access(scratch: Path, path: Path, old: os.stat_result) -> None:
+    """A mode means the same only with the same owner, group and access control list."""
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):  # Only root may give a file away.
+                os.chown(scratch, owner, group)
+    if hasattr(os, "setxattr"):
+        with suppress(OSError):  # It may have inherited one from its folder.
+            os.removexattr(scratch, _ACL)
+    mode = stat.S_IMODE(old.st_mode)
+    if scratch.stat().st_gid != old.st_gid:
+        # The new group gets no more than everyone had.
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    elif hasattr(os, "setxattr"):
+        with suppress(OSError):
+            os.setxattr(scratch, _ACL, os.getxattr(path, _ACL))
+    with suppress(PermissionError):  # Some file systems have one fixed mode.
+        scratch.chmod(mode)
 
 
 def require_writable(path: Path) -> None:
