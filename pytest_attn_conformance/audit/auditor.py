@@ -172,7 +172,8 @@ class Auditor:
             if spent := times.get(record["name"]):
                 record["seconds"] = sum(spent)
                 if saving(record):
-                    record["seconds_saved"] = sum(spent) * max(0, 1 - record["pairs"] / len(spent))
+                    share = max(0, 1 - record["thinned"] / len(spent))
+                    record["seconds_saved"] = sum(spent) * share
         return {
             "cases": len(self._times),
             "matched": sum(map(len, times.values())),

@@ -5,7 +5,7 @@ Each case's values travel on its test reports, so this works wherever the cases 
 
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -47,6 +47,11 @@ class Table:
         order = sorted(range(len(ids)), key=ids.__getitem__)
         items = [function.items[index] for index in order]
         return cls(function.key, kind, strength, items, [rows[index] for index in order])
+
+    def among(self, selected: set[int]) -> "Table":
+        """Only the cases whose `id` is given."""
+        at = [index for index, item in enumerate(self.items) if id(item) in selected]
+        return replace(self, items=[self.items[i] for i in at], rows=[self.rows[i] for i in at])
 
     @cached_property
     def heading(self) -> Heading:

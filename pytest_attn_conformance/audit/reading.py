@@ -76,7 +76,7 @@ def _read_other(item: Any) -> tuple[object, Source, Any, Any]:
         if stem := generated.origin(method, item.name):
             given = generated.torch_parameters(cast(Any, method))
             source: Source = "generated" if given is None else "torch"
-            return f"{holder.nodeid}::{stem}", source, None, given
+            return f"{holder.nodeid}::{stem}", source, None if given is None else method, given
     stem, bracket, _ = item.name.partition("[")
     if bracket and item.nodeid.endswith(item.name):
         return item.nodeid.removesuffix(item.name) + stem, "unreadable", None, None

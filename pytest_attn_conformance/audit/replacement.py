@@ -5,7 +5,6 @@ import builtins
 import enum
 import inspect
 import keyword
-import linecache
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import ModuleType
@@ -16,13 +15,13 @@ import pytest
 from ..grouping.labels import label
 from .reading import Function, marked_names, split_names
 from .structure import Absent, Axis
+from .syntax import argument_of, called, decorator_calls
 
 _RESERVED = frozenset({"strength", "constraints", "include", "indirect"})
 _SKIPPING = ("skip", "skipif", "xfail")
 _LOSES_PAIRS = "a case that is skipped or expected to fail would take other pairs with it"
 _FREEZES = "its rows are computed, and printing them would freeze them"
 _PARAMETRIZE = ("argnames", "argvalues", "indirect", "ids", "scope")
-_MAX_DECORATOR_LINES = 500
 _MAX_SPELLED_VALUES = 50
 
 
@@ -40,11 +39,11 @@ def replacement(function: Function, axes: Sequence[Axis]) -> str:
     names = getattr(getattr(inspect.unwrap(function.code), "__code__", None), "co_names", ())
     if {*_SKIPPING, "skipTest", "importorskip", "SkipTest"} & set(names):
         raise Unsafe(_LOSES_PAIRS)
-    calls = _decorator_calls(function.code)
+    calls = decorator_calls(function.code)
     if function.source == "absl":
         if line := _from_absl_product(calls):
             return line
-        own = [call for call in calls if _called(call) == "parameters"]
+        own = [call for call in calls if called(call) == "parameters"]
         if len(own) != 1:
             raise Unsafe("its cases have names, or are made elsewhere")
         if not all(map(_is_constant, own[0].args)):
@@ -74,7 +73,7 @@ def _require_plain_marks(
     names = [names for names, _ in marked_names(function)]
     if others := [name for name in function.rows[0] if not any(name in some for some in names)]:
         raise Unsafe(f"a fixture or a hook sets {', '.join(others)}")
-    written = [call for call in calls if _called(call) == "parametrize"]
+    written = [call for call in calls if called(call) == "parametrize"]
     if any(mark.name in _SKIPPING for item in function.items for mark in item.callspec.marks):
         raise Unsafe(_LOSES_PAIRS)
     if len(marks) != len(written):
@@ -90,18 +89,13 @@ def _require_plain_marks(
             continue
         if any(isinstance(row, _ParameterSet) and (row.marks or row.id) for row in rows):
             raise Unsafe("its rows have marks or ids")
-        if not _is_constant(_argument(call, 1, "argvalues")):
+        if not _is_constant(argument_of(call, 1, "argvalues")):
             raise Unsafe(_FREEZES)
-
-
-def _argument(call: ast.Call, position: int, name: str) -> Any:
-    named = (argument.value for argument in call.keywords if argument.arg == name)
-    return call.args[position] if position < len(call.args) else next(named, None)
 
 
 def _is_constant(values: Any) -> bool:
     """Whether it lists its values, and does not take them from a table that may grow."""
-    if _called(values) in ("product", "list", "range") and isinstance(values, ast.Call):
+    if called(values) in ("product", "list", "range") and isinstance(values, ast.Call):
         return all(map(_is_constant, values.args))
     if isinstance(values, ast.ListComp | ast.GeneratorExp):
         return all(_is_constant(loop.iter) and not loop.ifs for loop in values.generators)
@@ -110,38 +104,13 @@ def _is_constant(values: Any) -> bool:
     return isinstance(values, ast.Constant | ast.Dict)
 
 
-def _decorator_calls(test: Any) -> list[ast.Call]:
-    """Parses only the lines above the `def`: whole files would cost as much as collecting them."""
-    code = getattr(inspect.unwrap(test), "__code__", None)
-    if code is None:
-        return []
-    first = code.co_firstlineno - 1
-    lines = linecache.getlines(code.co_filename)[first : first + _MAX_DECORATOR_LINES]
-    for count, line in enumerate(lines):
-        if line.lstrip().startswith(("def ", "async def ")):
-            indent = line[: len(line) - len(line.lstrip())]
-            source = ("if 1:\n" if indent else "") + "".join(lines[:count]) + f"{indent}def f(): 0"
-            try:
-                node: Any = ast.parse(source).body[0]
-            except SyntaxError:
-                return []
-            decorators = getattr(node.body[0] if indent else node, "decorator_list", [])
-            return [call for call in decorators if isinstance(call, ast.Call)]
-    return []
-
-
-def _called(node: ast.expr) -> str | None:
-    target = getattr(node, "func", None)
-    return getattr(target, "attr", None) or getattr(target, "id", None)
-
-
 def _from_absl_product(calls: Iterable[ast.Call]) -> str | None:
     """`grouped` takes the arguments of absl's `product`, and of the `named_product` of Keras."""
     for call in calls:
         product: Any = call
-        if _called(call) == "named_parameters" and len(call.args) == 1:
+        if called(call) == "named_parameters" and len(call.args) == 1:
             product = call.args[0].value if isinstance(call.args[0], ast.Starred) else call.args[0]
-        if _called(product) in ("named_product", "product" if product is call else ""):
+        if called(product) in ("named_product", "product" if product is call else ""):
             if any(argument.arg in _RESERVED for argument in product.keywords):
                 return None
             return "@" + ast.unparse(ast.Call(ast.Name("grouped"), product.args, product.keywords))
@@ -151,7 +120,7 @@ def _from_absl_product(calls: Iterable[ast.Call]) -> str | None:
 def _parametrize_values(calls: Iterable[ast.Call]) -> dict[tuple[str, ...], str]:
     quoted = {}
     for call in calls:
-        if _called(call) != "parametrize":
+        if called(call) != "parametrize":
             continue
         arguments = dict(zip(("argnames", "argvalues"), call.args, strict=False))
         arguments.update({argument.arg or "": argument.value for argument in call.keywords})

@@ -1,10 +1,10 @@
 """Finds the axes in a function's rows of parameters, and whether the rows are their product.
 
-The rows are the evidence, not the decorators: `parametrize("a,b", itertools.product(...))` and
-`named_parameters` fed by a comprehension are products too.
+Rows alone cannot tell a product from a table that someone wrote out, each row for a reason. So the
+parameters of one decorator are split only into as many axes as its source multiplies lists.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations
 from math import prod
@@ -20,6 +20,15 @@ _MAX_DEPTH = 6
 
 class Absent:
     """The value of a parameter that a row leaves out."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """Parameters that were declared together."""
+
+    names: Sequence[str]
+    lists: Callable[[], float] = lambda: 1
+    """How many lists were multiplied to make their rows. It may parse a file, so it is lazy."""
 
 
 @dataclass(frozen=True)
@@ -44,36 +53,32 @@ def labels(values: Iterable[Any]) -> list[str]:
 
 
 def find_structure(
-    rows: Sequence[Mapping[str, Any]], links: Sequence[Sequence[str]], grouped: bool
+    rows: Sequence[Mapping[str, Any]], links: Sequence[Link], grouped: bool
 ) -> Structure:
-    """`links` names the parameters that were declared together."""
+    """A parameter belongs to the first link that names it. One that none names is an axis."""
     columns, values = {}, {}
     for name in dict.fromkeys(chain.from_iterable(rows)):
         codes, values[name] = _encode([row.get(name, Absent) for row in rows])
         columns[name] = Axis((name,), len(values[name]), codes)
     order = list(columns)
-    declared = [[columns.pop(name) for name in link if name in columns] for link in links]
-    declared = [link for link in declared if link]
-    free = list(columns.values())
+    axes = []
+    for link in links:
+        if own := [columns.pop(name) for name in link.names if name in columns]:
+            axes += [_join(own)] if grouped else _split(own, link)
+    axes += columns.values()
     if grouped:
-        axes = [_join(link) for link in declared] + free
         return Structure("grouped", axes, len(rows), values)
 
-    axes = [axis for link in declared for axis in _split_link(link)] + _factor(free)
     axes.sort(key=lambda axis: order.index(axis.names[0]))
     count = _count(axes)
-    varying = [axis for axis in axes if axis.size > 1]
-    if len(varying) > 1:
-        shape: Shape = "product" if prod(axis.size for axis in axes) == count else "partial"
-        return Structure(shape, axes, count, values)
-    # A product with some rows filtered out has far more rows than its pairs need; a table or a
-    # sample does not.
-    if varying and len(varying[0].names) > 2:
-        loose = _merge_dependent([*chain.from_iterable(declared), *free])
-        sizes = sorted(axis.size for axis in loose if axis.size > 1)
-        if len(sizes) > 2 and count >= 2 * sizes[-1] * sizes[-2]:
-            return Structure("partial", loose, count, values)
-    return Structure("list", axes, count, values)
+    if len(_sizes(axes)) < 2:
+        return Structure("list", axes, count, values)
+    return Structure("product" if prod(_sizes(axes)) == count else "partial", axes, count, values)
+
+
+def _sizes(axes: Iterable[Axis]) -> list[int]:
+    """Those of the axes that vary, the smallest first."""
+    return sorted(axis.size for axis in axes if axis.size > 1)
 
 
 def _encode(column: list[Any]) -> tuple[list[int], list[Any]]:
@@ -130,10 +135,16 @@ def _join(axes: Sequence[Axis]) -> Axis:
     return Axis(names, len(numbers), list(map(numbers.__getitem__, combined)))
 
 
-def _split_link(link: list[Axis]) -> list[Axis]:
-    """Parameters declared together are one axis, unless their rows are a product in disguise."""
-    factors = _factor(link)
-    return factors if sum(axis.size > 1 for axis in factors) > 1 else [_join(link)]
+def _split(columns: list[Axis], link: Link) -> list[Axis]:
+    """More axes than there were lists would cut up the rows of one of the lists."""
+    axes = _factor(columns)
+    if len(_sizes(axes)) < 2:
+        # A product with some rows filtered out has far more rows than its pairs need.
+        axes = _merge_dependent(columns)
+        sizes = _sizes(axes)
+        if len(sizes) < 3 or _count(axes) < 2 * sizes[-1] * sizes[-2]:
+            return [_join(columns)]
+    return axes if len(axes) <= link.lists() else [_join(columns)]
 
 
 def _factor(columns: list[Axis]) -> list[Axis]:

@@ -8,18 +8,21 @@ from typing import Any
 from ..errors import SetupError
 from ..planning.covering import cover
 from .baseline import MAX_STORED_VALUES, Entry
+from .keeping import must_run
+from .links import links_of
 from .reading import Function, marked_names
 from .replacement import Unsafe, replacement
-from .structure import Structure, find_structure, labels
+from .structure import Link, Structure, find_structure, labels
 
 
 def structure_of(function: Function) -> Structure | None:
     if not function.rows:
         return None
     grouping = getattr(function.code, "attn_grouping", None)
-    links = [*(grouping.axes if grouping else ()), *(n for n, _ in marked_names(function))]
-    grouped = grouping is not None or function.source == "suite"
-    return find_structure(function.rows, links, grouped)
+    if grouping is None and function.source != "suite":
+        return find_structure(function.rows, links_of(function), grouped=False)
+    declared = [*(grouping.axes if grouping else ()), *(n for n, _ in marked_names(function))]
+    return find_structure(function.rows, list(map(Link, declared)), grouped=True)
 
 
 def entry(function: Function, structure: Structure | None) -> Entry:
@@ -40,6 +43,7 @@ def record(function: Function, structure: Structure | None) -> dict[str, Any]:
         "repeats": 0,
         "next_option": None,
         "pairs": None,
+        "thinned": count,
         "replacement": None,
         "note": None,
         "seconds": None,
@@ -63,17 +67,19 @@ def record(function: Function, structure: Structure | None) -> dict[str, Any]:
     except SetupError as error:
         result["note"] = str(error)
         return result
-    if structure.shape == "product" and result["pairs"] < structure.distinct_rows:
+    if result["pairs"] == structure.distinct_rows or (kept := len(must_run(function))) == count:
+        return result
+    advice = []
+    if not result["repeats"]:
+        result["thinned"] = max(result["pairs"], kept)
+        advice.append("use --attn-thin")
+    if structure.shape == "product":
         try:
             result["replacement"] = replacement(function, structure.axes)
+            return result
         except Unsafe as reason:
-            result["note"] = f"use --attn-thin: {reason}" if not result["repeats"] else str(reason)
-    elif (
-        result["pairs"] < structure.distinct_rows
-        and structure.shape == "partial"
-        and not result["repeats"]
-    ):
-        result["note"] = "use --attn-thin"
+            advice.append(str(reason))
+    result["note"] = ": ".join(advice) or None
     return result
 
 

@@ -10,14 +10,14 @@ from ..errors import SetupError
 from ..settings import option
 from .choice import choose, shuffled
 from .junit import dotted, read_skipped
-from .options import KEEP
+from .keeping import holds, must_run
 from .pairs import Table, Watcher
 from .reading import Function, read_functions
 from .substitutes import Substitutes
 from .summary import structure_of
 
 _SKIPPED = "attn-conformance/skipped"
-_MARKS = {KEEP, "skip", "skipif", "xfail"}
+_MARKS = {"skip", "skipif", "xfail"}
 
 
 class Thinner:
@@ -42,9 +42,13 @@ class Thinner:
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[_SKIPPED] = self._cache.get(_SKIPPED, []) if self._cache else []
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        yield  # The choice is among the cases that -k, -m and other plugins have left.
+        # Axes are read from all the cases, as the audit reads them. The choice is among those that
+        # -k, -m and other plugins leave.
+        functions = read_functions(items)
+        yield
+        selected = set(map(id, items))
         config = self._config
         named = {argument.partition("::")[2] for argument in config.args} - {""}
         again = self._cache and (config.getoption("lf") or config.getoption("failedfirst"))
@@ -52,15 +56,13 @@ class Thinner:
         if config.getoption("stepwise", False):  # It has dropped all before the one that failed.
             failed = [*failed, *(item.nodeid for item in items[:1])]
         named.update(nodeid.partition("::")[2] for nodeid in failed)
-        dropped = [
-            item for function in read_functions(items) for item in self._thin(function, named)
-        ]
+        dropped = [item for each in functions for item in self._thin(each, selected, named)]
         if dropped:
             gone = set(map(id, dropped))
             items[:] = [item for item in items if id(item) not in gone]
             config.hook.pytest_deselected(items=dropped)
 
-    def _thin(self, function: Function, named: set[str]) -> list[pytest.Item]:
+    def _thin(self, function: Function, selected: set[int], named: set[str]) -> list[pytest.Item]:
         """The function's cases that are left out."""
         if len(function.rows) < 3 or function.key.partition("::")[2] in named:
             return []
@@ -69,10 +71,12 @@ class Thinner:
             return []
         if structure.distinct_rows < len(function.rows):
             return []  # Something that cannot be read tells its cases apart, such as a mark.
-        table = Table.of(function, structure, "thinned", self._strength)
-        if len(table.rows[0]) <= self._strength or table.items[0].parent.get_closest_marker(KEEP):
+        table = Table.of(function, structure, "thinned", self._strength).among(selected)
+        if not table.rows or len(table.rows[0]) <= self._strength:
             return []
-        kept, skipping, doubted = self._sorted_out(table.items, named)
+        kept, skipping, doubted = self._sorted_out(table.items, must_run(function), named)
+        if len(kept) == len(table.rows):
+            return []
         order = shuffled(len(table.rows), function.key, self._seed)
         chosen = choose(table.rows, self._strength, order, kept, skipping | doubted)
         others = [index for index in order if index not in chosen]
@@ -81,16 +85,16 @@ class Thinner:
         self._substitutes[table.key] = Substitutes(table.rows, self._strength, chosen, reserve)
         return [table.items[index] for index in others]
 
-    def _sorted_out(self, items: Sequence[Any], named: set[str]) -> list[set[int]]:
+    def _sorted_out(
+        self, items: Sequence[Any], marked: set[int], named: set[str]
+    ) -> list[set[int]]:
         """Those that must run, those that a mark skips, and those that are likely to skip."""
         kept, skipping, doubted = set[int](), set[int](), set[int]()
         for index, item in enumerate(items):
             for mark in item.own_markers:
-                if mark.name in _MARKS:
-                    kept.update([index] * (mark.name == KEEP))
-                    holds = mark.name != KEEP and _holds(mark)
-                    (doubted if mark.name == "xfail" else skipping).update([index] * holds)
-            if named and item.nodeid.partition("::")[2] in named:
+                if mark.name in _MARKS and holds(mark):
+                    (doubted if mark.name == "xfail" else skipping).add(index)
+            if id(item) in marked or (named and item.nodeid.partition("::")[2] in named):
                 kept.add(index)
             in_junit = self._in_junit and dotted(item.nodeid) in self._in_junit
             if in_junit or item.nodeid in self._in_cache:
@@ -136,11 +140,3 @@ def _strength(text: str) -> int:
     if not (text.strip().isdecimal() and int(text) > 0):
         raise SetupError(f"--attn-thin-strength takes a positive whole number, not {text!r}")
     return int(text)
-
-
-def _holds(mark: pytest.Mark) -> bool:
-    """A condition that is a string is known only when the case runs."""
-    conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
-    if mark.name == "skip" or not conditions:
-        return True
-    return any(not isinstance(condition, str) and condition for condition in conditions)

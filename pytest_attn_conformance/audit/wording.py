@@ -26,10 +26,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def saving(record: Record) -> int:
-    """The cases that thinning or grouping would leave out."""
-    if record["shape"] not in ("product", "partial") or record["pairs"] is None:
-        return 0
-    return 0 if record["repeats"] else record["count"] - record["pairs"]
+    """The cases that thinning would leave out."""
+    return record["count"] - record["thinned"]
 
 
 def overview(result: Record) -> list[str]:

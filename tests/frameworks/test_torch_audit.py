@@ -1,5 +1,6 @@
 """The audit and thinning on tests that PyTorch's own decorators make."""
 
+import itertools
 import json
 
 import pytest
@@ -52,6 +53,30 @@ def test_they_are_read_gated_and_thinned(pytester):
     pytester.makepyfile(test_a=SOURCE.format(16))
     result = run("--attn-audit-baseline=b.json", "-oattn_audit_suite_growth=999")
     result.stdout.fnmatch_lines(["FAILED *test_it: 60 -> 240 cases*new values of heads*"])
+
+
+WRITTEN_OUT = """
+import itertools, unittest
+from torch.testing._internal.common_utils import TestCase, instantiate_parametrized_tests
+from torch.testing._internal.common_utils import decorateIf, parametrize
+
+@instantiate_parametrized_tests
+class TestRows(TestCase):
+    @parametrize("a,b,c", {})
+    def test_table(self, a, b, c): pass
+
+    @decorateIf(unittest.expectedFailure, lambda given: given["a"] == 2)
+    @parametrize("a,b,c", itertools.product(range(3), repeat=3))
+    def test_product(self, a, b, c): pass
+"""
+
+
+def test_written_rows_and_expected_failures_are_not_thinned(pytester):
+    pytester.makepyfile(test_a=WRITTEN_OUT.format(list(itertools.product([0, 1], repeat=3))))
+    flags = ("--attn-thin", "--collect-only", "-q", "-p", "no:randomly")
+    chosen = pytester.runpytest_subprocess(*flags).stdout.str()
+    assert (chosen.count("::test_table"), chosen.count("::test_product_a_2")) == (8, 9)
+    assert chosen.count("::test_product") < 27
 
 
 def test_the_stored_ids_of_grouped_do_not_change():
