@@ -182,7 +182,7 @@ class Auditor:
         }
 
     def _earlier(self, functions: Sequence[Function], entries: dict[str, baseline.Entry]) -> Counts:
-        """What to compare with. A file that has no counts there is taken as it is now."""
+        """What to compare with. A file that did not collect there has no growth to report."""
         if self._since:
             then = self._since.collect(self._config)
             unknown = tuple(f"{node}{end}" for node in then.failed for end in ("::", "/"))
@@ -201,14 +201,16 @@ class Auditor:
         self, functions: Sequence[Function], entries: dict[str, baseline.Entry]
     ) -> dict[str, Any]:
         passed, skipped, failed = (self._collectors[o] for o in ("passed", "skipped", "failed"))
-        old, uncollected, borrowed = self._earlier(functions, entries)
+        old, uncollected, borrowed, left_out = self._earlier(functions, entries)
         scope = find_scope(self._config, old, passed, skipped, failed)
         comparison = gate.compare(old, entries, scope, self._budgets)
         failures = gate.over_the_cap(old, entries, self._budgets.cap)
         capped = {failure["name"] for failure in failures}
         failures += [f for f in comparison.failures if not (self._update or f["name"] in capped)]
         after = comparison.entries
-        status = "failed" if failures else "passed" if entries and not failed else "incomplete"
+        status = "passed" if entries and not failed else "incomplete"
+        if failures or uncollected or borrowed:
+            status = "failed"
         if status == "passed" and self._path and (self._update or self._lower):
             status = "updated" if self._update else "lowered"
             after = after if self._update else gate.lowered(old, comparison)
@@ -228,6 +230,7 @@ class Auditor:
             "kept": comparison.kept,
             "uncollected": list(uncollected),
             "borrowed": list(borrowed),
+            "left_out": list(left_out),
             "renamed": comparison.renamed,
             "changes": gate.changes(old, comparison),
             "failures": failures,

@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,18 +15,14 @@ import pytest
 
 from ..errors import SetupError
 from . import baseline
+from .git import git, top_of
 from .options import ONLY_COUNT
+from .packages import Sources, imported
+from .snapshot import Snapshot
+from .wording import lacking
 
-# The copy's packages come before the installed ones, but must not hide the standard library.
-_START = """
-import json, sys, sysconfig
-place = sys.path.index(sysconfig.get_path("stdlib")) + 2
-sys.path[place:place] = json.loads(sys.argv.pop(1))
-import pytest
-sys.exit(pytest.main())
-"""
+_LAUNCHER = Path(__file__).resolve().with_name("launcher.py")
 _TAKE_A_PATH = ("-c", "--config-file", "--confcutdir", "--ignore")
-_CACHES = ("__pycache__", ".pytest_cache")
 
 
 class Counts(NamedTuple):
@@ -33,7 +30,9 @@ class Counts(NamedTuple):
     failed: Sequence[str] = ()
     """The ids of what did not collect."""
     borrowed: Sequence[str] = ()
-    """The files that it imported from the work tree, and not from the revision."""
+    """The files that it took from the work tree, and that differ from the revision's."""
+    left_out: Sequence[str] = ()
+    """What git ignores and was too large to copy."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,9 @@ class Revision:
     def find(cls, name: str, root: Path) -> "Revision":
         if not name:
             raise SetupError("--attn-audit-since needs a git revision, such as origin/main")
-        top = Path(_git(root, "rev-parse", "--show-toplevel").strip()).resolve()
+        top = top_of(root)
         try:
-            commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+            commit = git(top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
         except SetupError:
             raise SetupError(
                 f"--attn-audit-since: git knows no revision {name!r}. A shallow clone has to "
@@ -59,60 +58,60 @@ class Revision:
     def collect(self, config: pytest.Config) -> Counts:
         """It gets this run's arguments."""
         with tempfile.TemporaryDirectory(prefix="attn-audit-") as scratch:
-            folder = Path(scratch).resolve()
-            copy, counts = folder / self.top.name, folder / "counts"
-            self._copy(copy, folder / "index")
-            start = self._moved(config.invocation_params.dir, copy)
-            start.mkdir(parents=True, exist_ok=True)
-            if (arguments := self._arguments(config, copy)) is None:
-                return Counts({})
-            roots = [str(self._moved(root, copy)) for root in self._import_roots()]
-            given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-            path = os.pathsep.join(str(self._moved(Path(entry), copy)) for entry in given)
-            done = subprocess.run(
-                [
-                    *(sys.executable, "-B", "-P", "-c", _START, json.dumps(roots), *arguments),
-                    "--maxfail=0",
-                    f"--rootdir={self._moved(config.rootpath, copy)}",
-                    f"--override-ini=cache_dir={folder / 'cache'}",
-                ],
-                cwd=start,
-                env={**os.environ, "PYTHONPATH": path, ONLY_COUNT: str(counts)},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
+            try:
+                return self._collect(config, Path(scratch).resolve())
+            except OSError as error:
+                raise SetupError(f"{self.name} cannot be copied to {scratch}: {error}") from None
+
+    def _collect(self, config: pytest.Config, folder: Path) -> Counts:
+        counts, log, plan, site = (folder / name for name in ("counts", "log", "plan", "site"))
+        copy = folder / "copy" / self.top.name
+        snapshot = Snapshot.take(self.top, self.commit, copy, folder / "index")
+        if (arguments := self._arguments(config, snapshot)) is None:
+            return Counts({})
+        start = snapshot.moved(config.invocation_params.dir)
+        start.mkdir(parents=True, exist_ok=True)
+        sources = Sources(snapshot)
+        names, roots = sources.provide(imported(), site)
+        roots += [p for p in map(snapshot.moved, map(Path, sys.path)) if p.is_relative_to(copy)]
+        # A library may keep a cache in its environment, and that may lie in the work tree.
+        exempt = [folder, *(p for p in [Path(sys.prefix).resolve()] if self.top in p.parents)]
+        settings = {"names": names, "roots": roots, "site": site, "exempt": exempt}
+        plan.write_text(json.dumps({**settings, "top": self.top, "log": log}, default=str))
+        log.touch()
+        done = subprocess.run(
+            [
+                *(sys.executable, "-B", "-P", _LAUNCHER, plan, *arguments),
+                "--maxfail=0",
+                f"--rootdir={snapshot.moved(config.rootpath)}",
+                f"--override-ini=cache_dir={folder / 'cache'}",
+            ],
+            cwd=start,
+            env={**_environment(snapshot), ONLY_COUNT: str(counts)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        touched = list(map(json.loads, log.read_text().splitlines()))
+        if refused := [path for writes, path in touched if writes]:
+            raise SetupError(
+                f"{self.name} cannot be collected, since it tried to change {refused[0]} in the "
+                "work tree. Name that path from the test's own file, or gate on a baseline"
             )
-            found = json.loads(counts.read_text()) if counts.exists() else None
+        left_out = [name.as_posix() for name in snapshot.left_out]
+        found = json.loads(counts.read_text()) if counts.exists() else None
         entries = baseline.loads(found["baseline"], self.name) if found else {}
         if not found or (found["failed"] and not entries):
-            ending = "\n".join(done.stdout.strip().splitlines()[-20:])
-            raise SetupError(f"{self.name} cannot be collected in this environment:\n{ending}")
-        own = _git(self.top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        borrowed = [name for name in own.split("\0") if str(self.top / name) in found["files"]]
-        return Counts(entries, found["failed"], borrowed)
+            lines = done.stdout.strip().splitlines()[-20:] + lacking(left_out)
+            raise SetupError(
+                f"{self.name} cannot be collected in this environment:\n" + "\n".join(lines)
+            )
+        read = {path for _, path in touched if _LAUNCHER.parents[1] not in Path(path).parents}
+        borrowed = sources.borrowed(found["files"], read, site)
+        return Counts(entries, found["failed"], borrowed, left_out)
 
-    def _copy(self, copy: Path, index: Path) -> None:
-        """What git does not hold, such as built extensions and submodules, is today's."""
-        copy.mkdir()
-        own = {"GIT_INDEX_FILE": str(index)}
-        _git(self.top, "read-tree", "--no-sparse-checkout", self.commit, env=own)
-        _git(self.top, "checkout-index", "--all", f"--prefix={copy}/", env=own)
-        ignored = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        staged = _git(self.top, "ls-files", "-z", "--stage", env=own).split("\0")
-        submodules = [line.partition("\t")[2] for line in staged if line.startswith("160000")]
-        for name in submodules:
-            (copy / name).rmdir()
-        for name in filter(None, [*submodules, *_git(self.top, *ignored).split("\0")]):
-            link = copy / name
-            if link.parent.is_dir() and not os.path.lexists(link) and link.name not in _CACHES:
-                link.symlink_to(self.top / name)
-
-    def _moved(self, path: Path, copy: Path) -> Path:
-        path = path.resolve()
-        return copy / path.relative_to(self.top) if path.is_relative_to(self.top) else path
-
-    def _arguments(self, config: pytest.Config, copy: Path) -> list[str] | None:
+    def _arguments(self, config: pytest.Config, snapshot: Snapshot) -> list[str] | None:
         """With each path in the copy. None if the revision has none of the tests that are named."""
         here, given = config.invocation_params.dir, list(map(str, config.invocation_params.args))
         typed = set() if config.getoption("pyargs") else set(config.args) & set(given)
@@ -120,57 +119,39 @@ class Revision:
         for previous, argument in zip(["", *given], given, strict=False):
             flag, equals, value = argument.rpartition("=")
             if argument in typed and previous not in _TAKE_A_PATH:
-                tests += self._named_then((here / argument.partition("::")[0]).resolve(), copy)
+                tests += self._named_then((here / argument.partition("::")[0]).resolve(), snapshot)
             elif os.path.isabs(value) or (flag or previous) in _TAKE_A_PATH:
-                arguments.append(f"{flag}{equals}{self._moved(here / value, copy)}")
+                arguments.append(f"{flag}{equals}{snapshot.moved(here / value)}")
             elif argument != "--":
                 arguments.append(argument)
         return [*arguments, *map(str, tests)] if tests or not typed else None
 
-    def _named_then(self, path: Path, copy: Path) -> list[Path]:
+    def _named_then(self, path: Path, snapshot: Snapshot) -> list[Path]:
         """The path in the copy, or else the files that have since been moved to it."""
-        if (then := self._moved(path, copy)).exists():
+        if (then := snapshot.moved(path)).exists():
             return [then]
         renames = ("diff", "-z", "--name-status", "--find-renames", "--diff-filter=R", self.commit)
-        names = _git(self.top, *renames, "--").split("\0")
+        names = git(self.top, *renames, "--").split("\0")
         moves = zip(names[1::3], names[2::3], strict=True)
-        moved = [copy / old for old, new in moves if (self.top / new).is_relative_to(path)]
+        moved = [snapshot.copy / old for old, new in moves if (self.top / new).is_relative_to(path)]
         return [old for old in moved if old.suffix == ".py"]
 
-    def _import_roots(self) -> list[Path]:
-        """Where this run imported the repository's own code from, as an editable install does."""
-        roots: dict[Path, None] = {}
-        for name, path in _imported():
-            depth = name.count(".") + (path.stem == "__init__")
-            if depth < len(path.parents) and path.parents[depth].is_relative_to(self.top):
-                roots[path.parents[depth]] = None
-        return list(roots)
 
-
-def _imported() -> Iterator[tuple[str, Path]]:
-    """The modules other than this plugin and the installed ones, with their files."""
-    for name, module in list(sys.modules.items()):
-        file = vars(module).get("__file__") if type(module) is type(sys) else None
-        if file and "site-packages" not in file and name.split(".")[0] != __name__.split(".")[0]:
-            yield name, Path(os.path.realpath(file))
+def _environment(snapshot: Snapshot) -> dict[str, str]:
+    """Today's, with each path into the work tree leading to the copy."""
+    inside = re.compile(re.escape(str(snapshot.top)) + r"""(/[^\s:;'"]*)?(?![^\s:;'"])""")
+    moved = {
+        name: inside.sub(lambda found: str(snapshot.moved(Path(found[0]))), value)
+        for name, value in os.environ.items()
+    }
+    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    path = os.pathsep.join(str(snapshot.moved(Path(entry))) for entry in given)
+    return {**moved, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def write_counts(
     path: Path, entries: Mapping[str, baseline.Entry], failed: Collection[str]
 ) -> None:
     """What the process that collects the revision hands back."""
-    files = {str(file): name for name, file in _imported()}
-    found = {"baseline": baseline.dumps(entries), "failed": sorted(failed), "files": files}
+    found = {"baseline": baseline.dumps(entries), "failed": sorted(failed), "files": imported()}
     path.write_text(json.dumps(found))
-
-
-def _git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, env={**os.environ, **(env or {})}, capture_output=True
-        )
-    except OSError as error:
-        raise SetupError(f"--attn-audit-since cannot run git: {error.strerror}") from None
-    if done.returncode:
-        raise SetupError(f"--attn-audit-since: git says: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout)

@@ -121,6 +121,11 @@ def change_table(changes: Sequence[Record]) -> Table:
     return ["Change", "Before", "Now", "Function", "Why"], rows
 
 
+def lacking(left_out: Sequence[str]) -> list[str]:
+    line = "The revision was collected without these ignored paths, which are too large to copy: "
+    return [line + ", ".join(left_out)] if left_out else []
+
+
 def verdict(gate: Record) -> list[str]:
     lines = [
         f"FAILED {failure['name']}: {failure['old']:,} -> {failure['new']:,} cases, "
@@ -137,19 +142,23 @@ def verdict(gate: Record) -> list[str]:
         )
     if gate["uncollected"]:
         lines.append(
-            f"WARNING: at {gate['since']} these do not collect, so their growth is not judged: "
-            + ", ".join(gate["uncollected"])
+            f"These do not collect at {gate['since']}, so their growth is unknown: "
+            f"{', '.join(gate['uncollected'])}. To judge the rest, leave them out with --ignore."
         )
     if gate["borrowed"]:
         lines.append(
-            f"WARNING: {gate['since']} was collected with today's version of these, so growth that "
-            "comes from them is not judged: " + ", ".join(gate["borrowed"])
+            f"{gate['since']} used today's version of these, so its own counts are unknown: "
+            f"{', '.join(gate['borrowed'])}. Gate on a baseline instead."
         )
+    if gate["status"] == "failed":
+        lines += lacking(gate["left_out"])
     change, file = f"{gate['old']:,} -> {gate['new']:,} tests", gate["baseline"]
     against = file or gate["since"] or "the cap"
     remedy = "Group the cases, or accept the growth with --attn-audit-update."
     if not file or any(failure["causes"] == [CAP] for failure in gate["failures"]):
         remedy = "Group the cases, or raise the limit in your ini file."
+    if gate["uncollected"] or gate["borrowed"]:
+        remedy = "That revision could not be measured."
     ending = {
         "passed": f"Gate passed against {against}: {change}.",
         "updated": f"Wrote {file}: {change}.",

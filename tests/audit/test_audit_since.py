@@ -56,8 +56,9 @@ def test_paths_from_outside_and_a_renamed_folder_lead_to_the_revision(pytester, 
     result.stdout.fnmatch_lines(["FAILED unit/test_a.py::test_big: 24 -> 54 cases*"])
 
 
-def test_code_that_only_the_work_tree_has_is_named(pytester, repo, monkeypatch):
+def test_a_package_that_has_moved_is_found_where_it_was(pytester, repo, monkeypatch):
     (pytester.path / "src").rename(pytester.path / "lib")
+    pytester.makepyfile(**{"lib/package/__init__": "SIZES = range(9)"})
     (site := pytester.path.with_name(f"{pytester.path.name}-site")).mkdir()
     (site / "sitecustomize.py").write_text(
         f"import sys; sys.path.append({str(pytester.path / 'lib')!r})"
@@ -65,7 +66,7 @@ def test_code_that_only_the_work_tree_has_is_named(pytester, repo, monkeypatch):
     monkeypatch.setenv(
         "PYTHONPATH", os.environ["PYTHONPATH"].replace(str(pytester.path / "src"), str(site))
     )
-    repo(SINCE).stdout.fnmatch_lines(["WARNING: HEAD was collected with *lib/package/__init__.py*"])
+    repo(SINCE).stdout.fnmatch_lines(["FAILED tests/test_a.py::test_big: 24 -> 36 cases*"])
 
 
 def test_the_markdown_leads_with_what_changed(pytester, repo):
@@ -76,15 +77,14 @@ def test_the_markdown_leads_with_what_changed(pytester, repo):
     assert any(line.startswith(r"| +18 | 0 | 18 | tests/test_new.py") for line in lines)
 
 
-def test_a_file_that_was_broken_then_is_named_and_not_judged(pytester, repo):
+def test_a_file_that_was_broken_then_fails_the_gate(pytester, repo):
     pytester.makepyfile(**{"tests/test_b": "import gone"})
     git(pytester, "add", "tests")
     git(pytester, "commit", "--no-gpg-sign", "-qm", "broken")
     pytester.makepyfile(**{"tests/test_b": TESTS.format(9)})
     result = repo(SINCE, "-x")
-    result.stdout.fnmatch_lines(
-        ["WARNING: at HEAD these do not collect*tests/test_b.py", "Gate passed*"]
-    )
+    result.stdout.fnmatch_lines(["These do not collect at HEAD*tests/test_b.py*", "Gate failed*"])
+    assert result.ret == 1 and repo(SINCE, "--ignore=tests/test_b.py").ret == 0
     repo(SINCE, "tests/test_b.py").stderr.fnmatch_lines(["*HEAD cannot be collected*", "*gone*"])
 
 
