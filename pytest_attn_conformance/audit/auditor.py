@@ -14,6 +14,7 @@ from ..files import read_text, require_writable, write_atomically
 from . import baseline, gate, options, summary
 from .history import read_history
 from .junit import read_times, times_by_function
+from .naming import Naming
 from .reading import Function, read_functions
 from .render import text
 from .revision import Counts, Revision, write_counts
@@ -42,6 +43,7 @@ class Auditor:
         self.only_counts = os.environ.pop(options.ONLY_COUNT, None)
         self._items: list[pytest.Item] | None = None
         self._collectors: dict[str, set[str]] = defaultdict(set)
+        self._files: dict[str, set[Path]] = defaultdict(set)
         # xdist's controller does not collect, and it reads these after this runs.
         if hasattr(config.option, "numprocesses"):
             config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
@@ -96,6 +98,10 @@ class Auditor:
         if not self._update:
             raise SetupError(f"no baseline at {self._path}; create it with --attn-audit-update")
         return {}
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File):
+            self._files[collector.nodeid].add(collector.path)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collectors[report.outcome].add(report.nodeid)
@@ -181,27 +187,34 @@ class Auditor:
             "seconds_saved": sum(record["seconds_saved"] or 0 for record in records),
         }
 
-    def _earlier(self, functions: Sequence[Function], entries: dict[str, baseline.Entry]) -> Counts:
+    def _earlier(
+        self,
+        functions: Sequence[Function],
+        entries: dict[str, baseline.Entry],
+        naming: Naming | None,
+    ) -> Counts:
         """What to compare with. A file that did not collect there has no growth to report."""
         if self._since:
             then = self._since.collect(self._config)
             unknown = tuple(f"{node}{end}" for node in then.failed for end in ("::", "/"))
             then.entries.update((k, entry) for k, entry in entries.items() if k.startswith(unknown))
             return then
-        if not self._path:
+        if not naming:
             return Counts(entries)
         made = {
             function.key: [item.nodeid.removeprefix(function.key) for item in function.items]
             for function in functions
             if function.source in ("torch", "generated", "unreadable")
         }
-        return Counts(gate.folded(self._old, entries, made))
+        return Counts(gate.folded(naming.ids(self._old), entries, made))
 
     def _judge(
         self, functions: Sequence[Function], entries: dict[str, baseline.Entry]
     ) -> dict[str, Any]:
         passed, skipped, failed = (self._collectors[o] for o in ("passed", "skipped", "failed"))
-        old, uncollected, borrowed, left_out = self._earlier(functions, entries)
+        root, path = self._config.rootpath, self._path
+        naming = Naming.find(self._config, path, self._files, self._old, entries) if path else None
+        old, uncollected, borrowed, left_out = self._earlier(functions, entries, naming)
         scope = find_scope(self._config, old, passed, skipped, failed)
         comparison = gate.compare(old, entries, scope, self._budgets)
         failures = gate.over_the_cap(old, entries, self._budgets.cap)
@@ -211,14 +224,13 @@ class Auditor:
         status = "passed" if entries and not failed else "incomplete"
         if failures or uncollected or borrowed:
             status = "failed"
-        if status == "passed" and self._path and (self._update or self._lower):
+        if status == "passed" and path and naming and (self._update or self._lower):
             status = "updated" if self._update else "lowered"
             after = after if self._update else gate.lowered(old, comparison)
             try:
-                write_atomically(self._path, baseline.dumps(after))
+                write_atomically(path, baseline.dumps(naming.keys(after)))
             except OSError as error:
-                raise SetupError(f"cannot write {self._path}: {error.strerror}") from None
-        root, path = self._config.rootpath, self._path
+                raise SetupError(f"cannot write {path}: {error.strerror}") from None
         path = path.relative_to(root) if path and path.is_relative_to(root) else path
         return {
             "status": status,

@@ -77,7 +77,7 @@ class Sources:
         The others are laid out in `site` as they are installed today, with the revision's files.
         """
         top, copy = self._snapshot.top, self._snapshot.copy
-        names, roots = [], {}
+        names, roots = [], dict[Path, None]()
         for package, source in self._own(files):
             if (then := self._place_then(source)) is None:
                 continue

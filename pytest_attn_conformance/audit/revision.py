@@ -81,7 +81,7 @@ class Revision:
         log.touch()
         done = subprocess.run(
             [
-                *(sys.executable, "-B", "-P", _LAUNCHER, plan, *arguments),
+                *(sys.executable, "-B", "-P", str(_LAUNCHER), str(plan), *arguments),
                 "--maxfail=0",
                 f"--rootdir={snapshot.moved(config.rootpath)}",
                 f"--override-ini=cache_dir={folder / 'cache'}",

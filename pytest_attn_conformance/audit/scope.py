@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
-_SUITES = "attn-conformance/"
+from ..errors import SetupError
+from .git import ls_files
+
+SUITES = "attn-conformance/"
 _NARROWING = {
     "keyword": "-k",
     "lf": "--last-failed",
@@ -50,21 +53,39 @@ def find_scope(
     def path_of(argument: str) -> Path:
         return Path(os.path.abspath(config.invocation_params.dir / file_of(argument)))
 
-    files = {file_of(key) for key in known if not key.startswith(_SUITES)}
+    files = {file_of(key) for key in known if not key.startswith(SUITES)}
     cut = {path_of(argument) for argument in config.args if "::" in argument}
     asked = {path_of(argument) for argument in config.args if "::" not in argument}
     if config.args_source is pytest.Config.ArgsSource.TESTPATHS:
         asked = {root}
-    unasked = (f for f in files if f not in passed and asked.isdisjoint(_lineage(root / f)))
-    if cut or any(unasked):
+    paths = {file: Path(os.path.normpath(root / file)) for file in files if file not in passed}
+    unasked = {file for file, path in paths.items() if asked.isdisjoint(_lineage(path))}
+    # What lies outside the root belongs to another configuration, and so to another run.
+    foreign = {file for file in unasked if root not in paths[file].parents}
+    if cut or unasked - foreign:
         partial.append("a path")
 
     whole = {file for file in passed if "::" not in file and root / file not in cut}
     whole -= {file_of(node) for node in (*skipped, *failed)}
     if config.getoption("lf", None):
         whole.clear()
-    deleted = {file for file in files if file not in passed and not (root / file).exists()}
+    deleted = {file for file, path in paths.items() if file not in foreign and not path.exists()}
+    absent = _not_checked_out(root) if deleted else set()
+    deleted = {file for file in deleted if absent.isdisjoint(_lineage(paths[file]))}
     return Scope(tuple(partial), frozenset(whole), frozenset(deleted))
+
+
+def _not_checked_out(root: Path) -> set[Path]:
+    """The files that a sparse checkout leaves out, and the submodules that are empty."""
+    try:
+        listed = [line.partition("\t") for line in ls_files(root, "-t", "--stage")]
+    except SetupError:
+        return set()
+    return {
+        root / name
+        for fields, _, name in listed
+        if fields[0] == "S" or (fields[2:8] == "160000" and not (root / name / ".git").exists())
+    }
 
 
 def _lineage(path: Path) -> list[Path]:

@@ -103,13 +103,13 @@ class Snapshot:
 
     def _measure(self, name: Path) -> tuple[int, Path, list[Path]]:
         cost, files = 0, []
-        for file, size in self._walk(name, frozenset()):
+        for file, size in self._walk(name, {self.copy}):
             files.append(file)
             if (cost := cost + max(size, _LEAST_BYTES)) > MAX_BYTES:
                 break
         return cost, name, files
 
-    def _walk(self, name: Path, above: frozenset[str]) -> Iterator[tuple[Path, int]]:
+    def _walk(self, name: Path, above: set[Path]) -> Iterator[tuple[Path, int]]:
         """It follows a link that leaves the work tree, since a write there would show in it."""
         path = self.top / name
         if name.name in _UNUSED or not os.access(path, os.R_OK):
@@ -118,11 +118,10 @@ class Snapshot:
             yield name, 0
         elif path.is_file():
             yield name, path.stat().st_size
-        elif path.is_dir() and (real := os.path.realpath(path)) not in above:
-            if not _is_environment(path) and path != self.copy.parent:
-                yield name, 0
-                for child in os.listdir(path):
-                    yield from self._walk(name / child, above | {real})
+        elif path.is_dir() and path.resolve() not in above and not _is_environment(path):
+            yield name, 0
+            for child in os.listdir(path):
+                yield from self._walk(name / child, above | {path.resolve()})
 
     def _relinked(self, path: Path) -> Path | None:
         """Where a link into the work tree has to lead instead."""

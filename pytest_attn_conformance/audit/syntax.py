@@ -66,7 +66,7 @@ def _outline(source: str) -> tuple[list[ast.ClassDef], dict[str, ast.expr]]:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:
         return [], {}
-    values, stored, altered = {}, set(), set()
+    values, stored, altered = {}, set[str](), set[str]()
     for node in nodes:
         match node:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
