@@ -5,6 +5,7 @@ configuration of its own. A key must name the same file in every run.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -45,16 +46,17 @@ class Naming:
             if not others and project in path.parents and root not in path.parents
             if not (root / name).is_file()
         }
-        collected = {_moved(key, strays.get(file_of(key), root / file_of(key))) for key in new}
+        before = _by_file(old)
+        now = {strays.get(file, root / file): tests for file, tests in _by_file(new).items()}
         seen = {path for paths in files.values() for path in paths}
 
-        @cache
-        def uncollected(path: Path) -> bool:
-            return path not in seen and path.is_file()
-
         def confirmed(base: Path) -> int:
-            paths = ((key, base / file_of(key)) for key in old)
-            return sum(_moved(key, path) in collected or uncollected(path) for key, path in paths)
+            """The entries that were collected, or whose file is there and was not."""
+            count = 0
+            for file, tests in before.items():
+                unseen = (path := base / file) not in seen and os.path.isfile(path)
+                count += len(tests if unseen else tests & now.get(path, set()))
+            return count
 
         # The file does not say where its keys start, so that is where they lead to tests. A few
         # matches are too little to go deeper on, since a sibling folder may use the same names.
@@ -104,8 +106,16 @@ def _project(root: Path, folder: Path, here: Path) -> tuple[Path, list[Path]]:
     return project, above[above.index(project) + 1 :]
 
 
-def _moved(key: str, file: str | Path) -> str:
-    return f"{file}{key.removeprefix(file_of(key))}"
+def _by_file(keys: Collection[str]) -> dict[str, set[str]]:
+    tests = defaultdict(set)
+    for key in keys:
+        file, _, test = key.partition("::")
+        tests[file].add(test)
+    return tests
+
+
+def _moved(key: str, file: str) -> str:
+    return file + key.removeprefix(file_of(key))
 
 
 def _relative(path: Path, base: Path) -> str:
