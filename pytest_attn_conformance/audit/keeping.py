@@ -13,6 +13,7 @@ import pytest
 
 from .options import KEEP
 from .reading import Function
+from .syntax import decorators
 
 _MARKS = {KEEP, "xfail"}
 _ADDERS = {"applymarker", "add_marker"}
@@ -33,6 +34,7 @@ def must_run(function: Function) -> set[int]:
     if (
         any(map(keeps, first.parent.iter_markers()))
         or _expects_failure(first.cls)
+        or (function.source == "absl" and _is_written_with_keep(function.code))
         or any(map(_adds_a_mark, (function.code, *_run_for(first))))
     ):
         return set(map(id, function.items))
@@ -68,6 +70,11 @@ def _strict_by_default(config: pytest.Config) -> bool:
 
 def _expects_failure(test: object) -> bool:
     return bool(getattr(test, "__unittest_expecting_failure__", False))
+
+
+def _is_written_with_keep(test: Any) -> bool:
+    """absl loses a mark that stands above its decorator."""
+    return any(getattr(getattr(n, "func", n), "attr", None) == KEEP for n in decorators(test))
 
 
 def _run_for(item: Any) -> list[Any]:

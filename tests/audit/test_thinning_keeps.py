@@ -169,3 +169,9 @@ def test_the_audit_promises_no_saving_in_a_module_that_runs_whole(compare, mark)
 def test_a_hook_that_marks_cases_as_they_start_keeps_them_all(pytester, compare):
     pytester.makeconftest("def pytest_runtest_setup(item): item.add_marker('xfail')")
     assert len(compare(f"{ABC.format([1, 2])}def test_it(a, b, c): 0")[0]["it"]) == 18
+
+
+def test_attn_keep_holds_on_either_side_of_absls_decorator(compare):
+    keep = "@pytest.mark.attn_keep"
+    chosen, _ = compare(method("above", keep, PRODUCT) + method("below", PRODUCT, keep))
+    assert list(map(len, chosen.values())) == [27, 27]
