@@ -37,11 +37,10 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         old = path.stat()
     except FileNotFoundError:
         old = None
-    # Whoever opens a file keeps their access after a chmod, so it has to start out private.
-    mode = 0o600 if old else 0o666
     try:
-        with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
+        # Whoever opens a file keeps their access after a chmod, so it has to start out private.
+        scratch.touch(0o600 if old else 0o666, exist_ok=False)
+        scratch.write_bytes(data)
         if old:
             _give_same_access(scratch, path, old)
         os.replace(scratch, path)
