@@ -125,8 +125,9 @@ class _Method:
             and not key.startswith("_attn_")
         }
         if not issubclass(owner, unittest.TestCase):
-            vars(test).update(attributes)
-            setattr(owner, name, test)
+            plain = _bind(test, None)
+            vars(plain).update(attributes)
+            setattr(owner, name, plain)
             return
         if indirect:
             raise SetupError("grouped: a TestCase has no fixtures to pass indirect parameters to")
@@ -144,11 +145,15 @@ class _Method:
             setattr(owner, method.__name__, method)
 
 
-def _bind(test: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-    def method(self: object) -> Any:
-        return test(self, **arguments)
+def _bind(test: Callable[..., Any], arguments: Mapping[str, Any] | None) -> Any:
+    """With no arguments of its own, the method gets them from pytest's marks."""
 
-    async def coroutine(self: object) -> Any:
-        return await test(self, **arguments)
+    def method(self: object, *args: Any, **given: Any) -> Any:
+        if arguments is None and isinstance(self, unittest.TestCase):
+            raise SetupError("grouped: use it in the TestCase itself, and not in a plain mixin")
+        return test(self, *args, **given, **(arguments or {}))
+
+    async def coroutine(self: object, *args: Any, **given: Any) -> Any:
+        return await method(self, *args, **given)
 
     return functools.wraps(test)(coroutine if inspect.iscoroutinefunction(test) else method)

@@ -130,6 +130,19 @@ def test_a_decorator_that_hides_it_from_a_test_case_is_explained():
         Sample("test_it").test_it()
 
 
+def test_in_a_mixin_of_a_test_case_it_does_not_run_once_with_the_defaults():
+    class Mixin:
+        @grouped(a=[1, 2])
+        def test_it(self, a=1):
+            assert a == 1
+
+    class Sample(Mixin, unittest.TestCase):
+        pass
+
+    with pytest.raises(SetupError, match="not in a plain mixin"):
+        Sample("test_it").test_it()
+
+
 def test_misplaced_decorators_are_refused():
     def method(self, a):
         pass

@@ -110,6 +110,8 @@ def recover(error: str) -> None:
         return
     for module, name in _RESETS.items():
         getattr(sys.modules.get(module), name, lambda: None)()
+    # The failed call's token would hand its error to the next call with effects, the host's too.
+    private("jax._src.dispatch", "runtime_tokens").clear()
     if gaps := _GAP.findall(error):
         raise CannotRun(f"no interpreter runs its kernel ({gaps[-1][:160]})")
 
