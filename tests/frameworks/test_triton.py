@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_attn_conformance.backends.torch.interpreter import interpreting
+
 pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 
@@ -52,3 +54,41 @@ def test_faults_in_a_kernel_are_caught(kernel):
 def test_the_interpreter_is_no_device_evidence(kernel):
     result = kernel(require="device")["default"]
     assert result.outcome == "failed" and "device evidence is required" in result.message
+
+
+OWN_TUNER = """
+class Tuner(triton.runtime.Autotuner):
+    def run(self, *args, **kwargs):
+        self.cache["mine"] = self.configs[0]
+        return super().run(*args, **kwargs)
+
+flash.__class__ = Tuner
+"""
+
+
+@pytest.mark.parametrize("more", ["", OWN_TUNER], ids=["Triton's", "a subclass"])
+def test_an_autotuners_caches_are_left_alone(checked, tmp_path, monkeypatch, more):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    path = tmp_path / "cached.py"
+    path.write_text(SOURCE.replace('key=["T", "S"]', 'key=["T", "S"], cache_results=True') + more)
+    names = runpy.run_path(str(path))
+    assert checked(names["attention"], target="cpu", input="ordinary")["default"].outcome == "passed"
+    tuner = names["flash"]
+    assert tuner.cache == {} and tuner.cache_results and not hasattr(tuner, "configs_timings")
+    assert tuner.best_config is tuner.configs[0]
+    assert not list(tmp_path.rglob("*.autotune.json"))
+
+
+def test_real_timings_stay_out_of_the_cache_too_and_are_taken_once():
+    timed = []
+
+    def kernel(n, BLOCK): ...
+
+    kernel.run = lambda n, BLOCK, **options: BLOCK
+    configs = [triton.Config({"BLOCK": size}) for size in (128, 64)]
+    bench = lambda call, quantiles: timed.append(call) or [-len(timed)] * 3  # noqa: E731
+    tuner = triton.runtime.Autotuner(kernel, ["n"], configs, ["n"], None, None, do_bench=bench)
+    for _ in range(2):
+        with interpreting(on_the_cpu=False, allowed=False, launch=True):
+            assert tuner.run(8) == 64
+    assert len(timed) == 2 and tuner.cache == {}

@@ -16,6 +16,7 @@ from unittest.mock import patch
 import numpy as np
 
 from ...errors import NotModelled, SetupError
+from .autotuning import own_caches
 
 NOTE = "Triton's interpreter ran its kernels, with the first of any autotuned configurations"
 MOST_PROGRAMS = 1024
@@ -28,9 +29,17 @@ _LACKING = "Triton's interpreter lacks libdevice and inline assembly, and raised
 def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list[Any]]:
     """Gives the kernels that were launched. Without `launch`, they are only listed."""
     launches: list[Any] = []
-    if not (on_the_cpu and "triton" in sys.modules):
+    if "triton" not in sys.modules:
         yield launches
         return
+    with own_caches(on_the_cpu), ExitStack() as stack:
+        if on_the_cpu:
+            stack.enter_context(_redirected(launches, allowed, launch))
+        yield launches
+
+
+@contextmanager
+def _redirected(launches: list[Any], allowed: bool, launch: bool) -> Iterator[None]:
     jit, autotuner, interpreter = (
         importlib.import_module(f"triton.runtime.{name}")
         for name in ("jit", "autotuner", "interpreter")
@@ -85,7 +94,7 @@ def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list
             (autotuner.Autotuner, "_bench", lambda *args, **kwargs: [0.0] * 3),
         ):
             stack.enter_context(patch.object(owner, name, replacement, create=True))
-        yield launches
+        yield
 
 
 def _uses_libdevice(kernel: Any) -> bool:

@@ -36,7 +36,9 @@ _INTERPRETING = """\
 import os
 
 os.environ["TRITON_INTERPRET"] = "1"  # The failure was seen with no GPU, where nothing is timed.
-importlib.import_module("triton").runtime.Autotuner._bench = lambda *args, **kwargs: [0.0] * 3
+Autotuner = importlib.import_module("triton").runtime.Autotuner
+Autotuner._bench = lambda *args, **kwargs: [0.0] * 3
+Autotuner.check_disk_cache = lambda self, key, configs, bench: bench()
 """
 
 
