@@ -3,18 +3,22 @@
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from types import ModuleType
+from itertools import chain
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from .backends.calls import FusedCall, KernelReport
+from .backends.holdings import Globals, is_a, package, reachable
+
+_FRAMEWORKS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "flax": "jax", "equinox": "jax"}
 
 
 def uses_cudnn_backend(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
     """Whether cuDNN's attention or LSTM does the work of `fn(*args, **kwargs)`.
 
-    Where a gradient passes through them, that has to hold for the backward pass too. Without a GPU,
-    JAX's answer is for the enclosing `with target(...)`, or for an H100. PyTorch then has none, and
-    this raises `Unsupported`. `assert_fused` says why.
+    No layer may fall back. Where a gradient passes through them, that holds for the backward pass
+    too. Without a GPU, JAX's answer is for the enclosing `with target(...)`, or for an H100.
+    PyTorch then has none, and this raises `Unsupported`. `assert_fused` says why.
     """
     return _check_of(fn, args, kwargs).uses_cudnn_backend(fn, *args, **kwargs)
 
@@ -40,8 +44,8 @@ def assert_fused(
             with these by `functools.partial`.
         backend: For JAX "cudnn", "splash", "pallas", or the start of a custom call's name. For
             PyTorch "flash", "efficient", "cudnn" or "onednn".
-        layers: How many times a kernel has to be applied. A layer that never tries the kernel
-            leaves no call site, so only this count can miss it.
+        layers: How many times a kernel has to be applied. A layer that tries the kernel and
+            falls back fails anyway. Only this count notices one that never tries.
         backward: Whether each forward call needs a backward one. By default, each that a gradient
             passes through.
 
@@ -59,14 +63,25 @@ def _check_of(fn: Callable[..., Any], args: Any, kwargs: Any) -> ModuleType:
 
 
 def _is_torch(fn: Callable[..., Any], args: Any, kwargs: Any) -> bool:
-    """By the arrays among the arguments, or else by those that the function holds."""
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
-    if not (torch and jax):
-        return bool(torch)
-    from .backends.torch.state import reachable
+    """By the nearest array that it is given or holds, or else by the nearest name that it uses."""
+    kinds = {"torch": ("Tensor",), "jax": ("Array", "ShapeDtypeStruct")}
+    loaded = {name: module for name in kinds if (module := sys.modules.get(name))}
+    arrays = tuple(getattr(loaded[name], kind) for name in loaded for kind in kinds[name])
+    for root in ((args, kwargs), fn):
+        for x in reachable(root, arrays):
+            if is_a(x, arrays):
+                return _framework(x) == "torch"
+    held = list(reachable((fn, args, kwargs)))
+    imported = (n for x in held if is_a(x, Globals) for n in x.names if n in kinds)
+    named = chain(filter(None, map(_framework, held)), imported)
+    return next(named, "torch" if list(loaded) == ["torch"] else "jax") == "torch"
 
-    for roots in ((args, kwargs), (fn,)):
-        for x in reachable(*roots):
-            if isinstance(x, torch.Tensor | torch.nn.Module | jax.Array | jax.ShapeDtypeStruct):
-                return isinstance(x, torch.Tensor | torch.nn.Module)
-    return False
+
+def _framework(value: Any) -> str | None:
+    if is_a(value, ModuleType):
+        homes = [value.__name__]
+    elif is_a(value, FunctionType | BuiltinFunctionType):
+        homes = [value.__module__]
+    else:
+        homes = [kind.__module__ for kind in (value if is_a(value, type) else type(value)).__mro__]
+    return next(filter(None, (_FRAMEWORKS.get(package(home)) for home in homes)), None)

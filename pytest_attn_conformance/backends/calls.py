@@ -80,10 +80,18 @@ def require_layers(layers: object) -> None:
 
 def listed(calls: Sequence[FusedCall]) -> list[str]:
     """A few lines, with the calls that do no work first."""
-    lines = list(dict.fromkeys(map(str, sorted(calls, key=lambda call: call.used))))
-    if len(lines) > _MOST_LINES:
-        lines[_MOST_LINES - 1 :] = [f"and {len(lines) - _MOST_LINES + 1} more call sites"]
-    return lines
+    return few(map(str, sorted(calls, key=lambda call: call.used)), "call sites")
+
+
+def few(lines: Iterable[str], what: str) -> list[str]:
+    kept = list(dict.fromkeys(lines))
+    if len(kept) > _MOST_LINES:
+        kept[_MOST_LINES - 1 :] = [f"and {len(kept) - _MOST_LINES + 1} more {what}"]
+    return kept
+
+
+def falling_back(count: int, kernel: str) -> str:
+    return f"{'1 layer falls' if count == 1 else f'{count} layers fall'} back from {kernel}"
 
 
 def changes(before: Iterable[np.ndarray], after: Iterable[np.ndarray]) -> list[float]:

@@ -1,7 +1,7 @@
 """Ask of a JAX function, up to a whole training step, whether fused kernels do its work."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,11 @@ from .calls import FusedCall, KernelReport, require_layers
 from .evidence import active, resolve
 from .inspection import results
 from .inspection.inspected import Inspected, jit
+from .inspection.iterators import is_iterator
+from .inspection.state import unchanged
+from .inspection.swallowed import watching
 from .inspection.work import Work
+from .jaxprs import equations
 from .machine import attached_platform
 from .simulation.stand_ins import own_limits
 from .simulation.state import simulated
@@ -36,24 +40,28 @@ def _inspecting(
     fn: Callable[..., Any], args: Any, kwargs: Any, evidence: Evidence
 ) -> Iterator[Inspected]:
     """Trace the arrays among the arguments, wherever they are. The rest stay Python values."""
-    leaves, tree = jax.tree.flatten((args, kwargs))
+    leaves, tree = jax.tree.flatten((args, kwargs), is_leaf=is_iterator)
 
     def of_arrays(*arrays: Any) -> Any:
         rest = iter(arrays)
         filled = [next(rest) if _is_array(x) else x for x in leaves]
         return results.of_call(fn, *jax.tree.unflatten(tree, filled))
 
-    with debugging.switched_off(), active(evidence):
+    with debugging.switched_off(), active(evidence), ExitStack() as stack:
         arrays = tuple(filter(_is_array, leaves))
         try:
-            traced = jit(of_arrays).trace(*arrays)
+            with watching() as swallowed:
+                traced = jit(of_arrays).trace(*arrays)
         except Exception as error:
             if isinstance(error, jax.errors.JAXTypeError) or "trace level" in str(error):
                 error.add_note(_TRACED)
             raise
         if pure := results.on_copies_of_refs(traced.jaxpr):
             traced = jit(pure).trace(*arrays)
-        inspected = Inspected(of_arrays, arrays, traced, evidence, for_values=False)
+        if any("callback" in eqn.primitive.name for eqn in equations(traced.jaxpr)):
+            stack.enter_context(unchanged((fn, args, kwargs)))
+            stack.callback(jax.effects_barrier)
+        inspected = Inspected(of_arrays, arrays, traced, evidence, False, swallowed)
         try:
             with own_limits():
                 lowered = inspected.lower()

@@ -1,7 +1,10 @@
 """The kernel check for PyTorch, in the suites and on whole steps. Only the last needs a GPU."""
 
 import copy
+import dataclasses
+import time
 
+import numpy as np
 import pytest
 
 from pytest_attn_conformance import (
@@ -20,6 +23,7 @@ from pytest_attn_conformance.implementations import torch_nn  # noqa: E402
 from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
 
 from benchmarks.detection.correct_torch import formula  # noqa: E402
+from pytest_attn_conformance.backends.torch import machine, probes  # noqa: E402
 
 sdpa = torch.nn.functional.scaled_dot_product_attention
 HAS_GPU = torch.cuda.is_available()
@@ -183,6 +187,103 @@ def test_one_layer_of_a_step_that_leaves_the_kernel(x, second, says):
         assert_fused(stepping(Model(sdpa, second))[0], x, backend="flash", layers=2)
 
 
+def with_dropout(*qkv):
+    return sdpa(*qkv, dropout_p=0.1)
+
+
+class Attention(torch.nn.Module):
+    def __init__(self, attend):
+        super().__init__()
+        self.attend = attend
+
+    def forward(self, x):
+        return x + self.attend(x, x, x)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_layers_that_take_the_math_path_are_named(x, mode):
+    model = torch.nn.Sequential(*(Attention(with_dropout if n else sdpa) for n in range(12)))
+    says = r"(?s)^11 layers fall back from flash.*layer 2 of 12 \(1\), at test_torch_kernel_check"
+    with mode(), pytest.raises(AssertionError, match=says):
+        assert_fused(model, x, backend="flash")
+
+
+def test_a_layer_that_falls_back_in_a_compiled_model(x):
+    compiled = torch.compile(Model(sdpa, with_dropout), backend="aot_eager")
+    compiled(x)
+    with pytest.raises(AssertionError, match=r"layer 2 of 2, at .* takes the math path"):
+        assert_fused(compiled, x, backend="flash")
+
+
+def test_pytorchs_own_modules_that_fall_back(x):
+    lstm, attention = torch.nn.LSTM(16, 16), torch.nn.MultiheadAttention(16, 2, batch_first=True)
+    packed, y = torch.nn.utils.rnn.pack_sequence([x[0, 0], x[0, 1, :3]]), x[0]
+    attention.eval()
+
+    @torch.no_grad()
+    def step():
+        return sdpa(x, x, x), attention(y, y, y), lstm(y), lstm(packed)
+
+    for backend in ("flash", "onednn"):
+        with pytest.raises(AssertionError, match=r"(?s)^1 layer falls back.*layer 2 of 2"):
+            assert_fused(step, backend=backend)
+
+
+def test_a_fallback_makes_uses_cudnn_backend_false(x, monkeypatch):
+    """The CPU's kernel stands in for cuDNN's."""
+    kernel = "_scaled_dot_product_flash_attention_for_cpu"
+    monkeypatch.setitem(probes.KERNELS, kernel, ("cudnn", "attention"))
+    monkeypatch.setitem(machine.PLATFORMS, "cudnn", ("cpu",))
+    assert uses_cudnn_backend(Model(sdpa, sdpa), x)
+    assert not uses_cudnn_backend(Model(sdpa, with_dropout), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_result_that_is_subtracted_again_does_not_count(x, dtype):
+    def cancelled(*qkv):
+        return (fused := sdpa(*qkv)) + (formula(*qkv).to(dtype) - fused).detach()
+
+    model = Model(cancelled).to(dtype)
+    for fn in (model, stepping(model)[0]):
+        with pytest.raises(AssertionError, match=r"forward, at .*: computed, but subtracted again"):
+            assert_fused(fn, x.to(dtype), backend="flash")
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+RESULTS = {
+    "float64": lambda attend, x: attend(*[x.double()] * 3),
+    "slots": lambda attend, x: Slotted(attend(x, x, x)),
+    "NumPy scalar": lambda attend, x: attend(x, x, x).numpy().sum(),
+    "subclass": lambda attend, x: attend(x, x, x).as_subclass(Subclass),
+    "text": lambda attend, x: str((attend(x, x, x) + 40 * x)[0, 0, 0].argsort().tolist()),
+    "zeros": lambda attend, x: x + attend(*[0 * x] * 3),
+    "timed": lambda attend, x: (attend(x, x, x), time.perf_counter()),
+    "unseeded": lambda attend, x: attend(x, x, x).numpy() + np.random.default_rng().random(16),
+    "torch.func": lambda attend, x: torch.func.grad(lambda y: attend(y, y, y).sum())(x),
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_of_any_kind(x, name):
+    assert_fused(RESULTS[name], sdpa, x, backend="flash")
+    with pytest.raises(AssertionError, match="no result depends on it"):
+        assert_fused(RESULTS[name], lambda *a: 0 * sdpa(*a) + formula(*a), x, backend="flash")
+
+
+def test_an_update_that_rounds_to_nothing_hides_no_kernel(x):
+    step, optimiser = stepping(Model(sdpa))
+    optimiser.param_groups[0]["lr"] = 0
+    assert "both ways" in str(assert_fused(step, x, backend="flash"))
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointed_and_frozen_layers_pass(x, reentrant):
     def again(*qkv):
@@ -196,12 +297,18 @@ def test_checkpointed_and_frozen_layers_pass(x, reentrant):
         assert_fused(stepping(model)[0], x, backend="flash", backward=True)
 
 
-def test_a_model_that_is_yet_to_be_compiled(x):
-    compiled = torch.compile(Model(sdpa, sdpa), backend="aot_eager")
+def test_a_frozen_layer_inside_a_function_of_its_own(x):
+    weight = torch.ones(16, requires_grad=True)
+    assert_fused(lambda: (PlainBackward.apply(x, x, x) @ weight).sum().backward(), backend="flash")
+
+
+def test_a_model_with_a_frozen_layer_that_is_yet_to_be_compiled(x):
+    compiled = torch.compile(model := Model(sdpa, sdpa), backend="aot_eager")
+    model.layers[0].requires_grad_(False)
     assert_fused(lambda: (compiled(x) * x).sum().backward(), backend="flash", layers=2)
 
 
-def test_a_global_that_only_inner_code_names_and_a_growing_cache_are_restored(x):
+def test_a_global_that_only_inner_code_names_and_a_growing_cache_are_left_alone(x):
     names = {"model": Model(sdpa), "cache": []}
     exec(
         "def step(x): [cache.append(model(x)) or (cache[-1] * x).sum().backward() for _ in 'a']",
@@ -209,8 +316,14 @@ def test_a_global_that_only_inner_code_names_and_a_growing_cache_are_restored(x)
     )
     assert_fused(names["step"], x, backend="flash", layers=1)
     assert names["cache"] == [] and names["model"].norm.num_batches_tracked == 0
-    with pytest.raises(SetupError, match="call a lazy model once"):
-        fused_calls(torch.nn.LazyLinear(2), x)
+
+
+def test_a_lazy_model_stays_lazy_and_one_with_no_values_is_refused(x):
+    lazy = torch.nn.LazyLinear(16)
+    assert_fused(lambda: sdpa(lazy(x), x, x), backend="flash")
+    assert lazy.has_uninitialized_params()
+    with pytest.raises(SetupError, match="needs values"):
+        fused_calls(Model(sdpa).to("meta"), x.to("meta"))
 
 
 def test_a_module_a_closure_and_a_jax_function_are_told_apart(x):
@@ -221,6 +334,15 @@ def test_a_module_a_closure_and_a_jax_function_are_told_apart(x):
     assert [call.backend for call in fused_calls(lambda: sdpa(x, x, x))] == ["flash"]
     ones = jax.numpy.ones(3)
     assert fused_calls(lambda y: y * float(x.sum()), ones) == []
+
+    def imports():
+        import torch as late
+
+        return late.nn.functional.scaled_dot_product_attention(*late.randn(3, 1, 2, 8, 16))
+
+    for builds in (lambda: Model(sdpa)(torch.randn(2, 2, 8, 16)), imports):
+        assert [call.backend for call in fused_calls(builds)] == ["flash"]
+    assert fused_calls(lambda: jax.numpy.ones(3)) == []
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="it needs a GPU")

@@ -72,7 +72,9 @@ def test_an_autotuners_caches_are_left_alone(checked, tmp_path, monkeypatch, mor
     path = tmp_path / "cached.py"
     path.write_text(SOURCE.replace('key=["T", "S"]', 'key=["T", "S"], cache_results=True') + more)
     names = runpy.run_path(str(path))
-    assert checked(names["attention"], target="cpu", input="ordinary")["default"].outcome == "passed"
+    assert (
+        checked(names["attention"], target="cpu", input="ordinary")["default"].outcome == "passed"
+    )
     tuner = names["flash"]
     assert tuner.cache == {} and tuner.cache_results and not hasattr(tuner, "configs_timings")
     assert tuner.best_config is tuner.configs[0]

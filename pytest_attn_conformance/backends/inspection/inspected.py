@@ -10,14 +10,24 @@ import numpy as np
 
 from ...targets import Evidence, is_custom, kernel_label
 from .. import compilers
-from ..calls import MATERIAL, NOT_IN_HLO, NOT_RUN, UNUSED, FusedCall, KernelReport, changes, listed
+from ..calls import (
+    MATERIAL,
+    NOT_IN_HLO,
+    NOT_RUN,
+    UNUSED,
+    FusedCall,
+    KernelReport,
+    changes,
+    few,
+    listed,
+)
 from ..jaxprs import as_function, equations
 from ..simulation import questions, rules, stand_ins
 from ..simulation.custom_call import left_open
 from . import hlo, probes
 from .foreign import Foreign
 from .sites import instrument
-from .swallowed import swallowed_exceptions
+from .swallowed import Swallowed, by_tracing
 
 
 def _as_floats(tree: Any) -> Iterator[np.ndarray]:
@@ -45,7 +55,9 @@ class Inspected:
         traced: Any,
         evidence: Evidence,
         for_values: bool = True,
+        swallowed: Swallowed | None = None,
     ) -> None:
+        self.swallowed = swallowed
         self.fn, self.args, self.traced, self.evidence = fn, args, traced, evidence
         # A device takes its values from a program with no probes.
         dropout = for_values and evidence.level != "device"
@@ -110,16 +122,22 @@ class Inspected:
             calls.append(call)
         return tuple(calls)
 
+    def refusals(self) -> list[str]:
+        """A line for each layer that was refused the kernel and went on, while others have it."""
+        if not (self.swallowed and self.sites):
+            return []
+        return self.swallowed.refusals(self.evidence.backend, [site.path for site in self.sites])
+
     def explain(self, ok: bool, summary: list[str], calls: tuple[FusedCall, ...]) -> KernelReport:
         lines = listed(calls)
         if not ok and is_custom(self.evidence.backend):
             lines.append(self._other_custom_calls())
         if not ok:
-            asked = questions.count()
-            swallowed = swallowed_exceptions(self.fn, self.args)
-            lines += [f"swallowed while tracing: {text}" for text in swallowed[-3:]]
-            disguised = self.evidence.level != "device"
-            if disguised and not (calls or swallowed) and questions.count() == asked:
+            swallowed = self.swallowed or by_tracing(self.fn, self.args)
+            texts = swallowed.texts()
+            lines += few(self.refusals(), "layers")
+            lines += [f"swallowed while tracing: {text}" for text in texts[-3:]]
+            if self.evidence.level != "device" and not (calls or texts or swallowed.asked):
                 lines.append(questions.NOT_ASKED)
         return KernelReport(ok, "\n".join([*summary, *(f"  {line}" for line in lines)]), calls)
 

@@ -2,14 +2,15 @@
 
 import functools
 import types
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
+from ..holdings import is_a, reachable
 from ..private import private
+from .iterators import is_iterator, stand_in
+from .state import ARRAYS, unchanged
 
 # Before jax 0.7.2 it is array_ref.
 _new_ref: Any = getattr(jax, "new_ref", None) or vars(jax)["array_ref"]
@@ -20,58 +21,6 @@ def is_ref(value: Any) -> bool:
     return isinstance(getattr(value, "aval", None), private("jax._src.state.types", "AbstractRef"))
 
 
-def _slots(value: Any) -> dict[Any, Any]:
-    """Attributes that lie outside `__dict__`, a partial's arguments among them."""
-    found = {}
-    for owner in type(value).__mro__:
-        for slot in vars(owner).values() if owner.__module__ != "builtins" else ():
-            if isinstance(slot, types.MemberDescriptorType):
-                with suppress(AttributeError):
-                    found[slot] = slot.__get__(value)
-    return found
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, jax.core.Tracer | jax.Array | type | types.ModuleType):
-        return []
-    if isinstance(value, dict | list | tuple | deque):
-        return list(value.values() if isinstance(value, dict) else value)
-    if isinstance(value, types.MethodType):
-        return [value.__self__]
-    if isinstance(value, types.FunctionType):
-        return list(value.__closure__ or ())
-    if isinstance(value, types.CellType):
-        with suppress(ValueError):  # The variable has no value yet.
-            return [value.cell_contents]
-    return [*_slots(value).values(), getattr(value, "__dict__", None)]
-
-
-def _within(value: Any) -> Iterator[Any]:
-    """The value and all that it holds."""
-    seen, waiting = {}, [value]
-    while waiting:
-        if id(value := waiting.pop()) not in seen:
-            seen[id(value)] = value
-            yield value
-            waiting += _parts(value)
-
-
-def _contents(value: Any) -> Any:
-    return dict(value) if isinstance(value, dict) else _slots(value) or _parts(value)
-
-
-def _restore(value: Any, contents: Any) -> None:
-    if isinstance(value, dict | list | deque):
-        value.clear()
-        (value.update if isinstance(value, dict) else value.extend)(contents)
-    elif isinstance(value, types.CellType):
-        value.cell_contents = contents[0] if contents else None
-    elif isinstance(contents, dict):
-        for slot in contents.keys() & _slots(value).keys():
-            if slot.__get__(value) is not contents[slot]:
-                slot.__set__(value, contents[slot])
-
-
 def _rebuilt(fn: Any) -> Any:
     """A Flax NNX model refuses to be updated unless it was made inside the trace."""
     if type(fn) is functools.partial:
@@ -79,27 +28,17 @@ def _rebuilt(fn: Any) -> Any:
         return functools.partial(_rebuilt(fn.func), *args, **keywords)
     if isinstance(fn, types.MethodType):
         return types.MethodType(fn.__func__, _rebuilt(fn.__self__))
-    return jax.tree.map(lambda leaf: leaf, fn)
+    return jax.tree.map(stand_in, fn, is_leaf=is_iterator)
 
 
 def of_call(fn: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
-    """While tracing: the arrays that `fn` returns, or leaves in its arguments or in itself.
-
-    The caller's own objects get their contents back, or they would be left holding tracers.
-    """
-    fn = _rebuilt(fn)
-    before = [(x, _parts(x), _contents(x)) for x in _within((fn, args, kwargs))]
-    given, trace = {id(x) for x, _, _ in before}, private("jax._src.core", "trace_ctx").trace
-    try:
-        found = _within((fn(*args, **kwargs), fn, args, kwargs))
-        traced = [x for x in found if isinstance(x, jax.core.Tracer) and x._trace is trace]
+    """While tracing: the arrays that `fn` returns, or leaves in anything that it holds."""
+    step = fn, args, kwargs = _rebuilt(fn), *_rebuilt((args, kwargs))
+    trace = private("jax._src.core", "trace_ctx").trace
+    with unchanged(step) as given:
+        found = reachable((fn(*args, **kwargs), step), ARRAYS, installed=True)
+        traced = [x for x in found if is_a(x, jax.core.Tracer) and x._trace is trace]
         return [x[...] if is_ref(x) else x for x in traced if id(x) not in given]
-    finally:
-        for value, parts, contents in before:
-            old = set(map(id, parts))
-            added = [x for x in _parts(value) if id(x) not in old]
-            if any(isinstance(x, jax.core.Tracer) for x in _within(added)):
-                _restore(value, contents)
 
 
 def on_copies_of_refs(jaxpr: Any) -> Callable[..., Any] | None:

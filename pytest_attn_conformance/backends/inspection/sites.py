@@ -28,6 +28,8 @@ class Site:
     index: int
     call: FusedCall
     branches: tuple[tuple[int, int], ...]
+    path: tuple[tuple[str, str], ...]
+    """The file and name of each function that led to it, innermost first."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ def _source(eqn: Any, outer: str) -> str:
         if frame.function_name.startswith("trace_to_jaxpr") and outer != _Place.source:
             break  # The frames above belong to whoever happened to trace this jaxpr first.
     return outer
+
+
+def _path(eqn: Any) -> tuple[tuple[str, str], ...]:
+    frames = getattr(eqn.source_info.traceback, "frames", ())
+    return tuple((frame.file_name, frame.function_name.rpartition(".")[2]) for frame in frames)
 
 
 def _transforms(names: tuple[Any, ...]) -> list[str]:
@@ -134,7 +141,7 @@ def instrument(jaxpr: Any, evidence: Evidence, dropout: bool = True) -> tuple[An
             if not (found := find(kernel)):
                 continue
             call = _describe(kernel, *found, place)
-            sites.append(Site(len(sites), call, place.branches))
+            sites.append(Site(len(sites), call, place.branches, _path(eqn)))
             if not dropout and eqn.params.get("dropout_rate"):
                 eqn = eqn.replace(params={**eqn.params, "dropout_rate": 0.0})
             # The LSTM's fourth result is cuDNN's opaque scratch space.

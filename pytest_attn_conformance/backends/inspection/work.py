@@ -8,7 +8,16 @@ from typing import Any
 import jax
 
 from ...targets import kernel_label
-from ..calls import ABOVE_NOISE, CANCELLED, NOT_RUN, STRENGTHS, UNDECIDED, UNUSED, FusedCall
+from ..calls import (
+    ABOVE_NOISE,
+    CANCELLED,
+    NOT_RUN,
+    STRENGTHS,
+    UNDECIDED,
+    UNUSED,
+    FusedCall,
+    falling_back,
+)
 from . import probes
 from .dataflow import Dataflow
 from .inspected import Inspected, distances
@@ -151,6 +160,8 @@ class Work:
         many = f"{count} layers use" if count > 1 else "1 layer uses"
         if not self.calls:
             return False, f"the program has no call of a {kernel} kernel", []
+        if refusals := self._inspected.refusals():
+            return False, falling_back(len(refusals), kernel), []
         if not count:
             return False, f"no {kernel} kernel does any of the work", self._hints
         if backwards < trained:

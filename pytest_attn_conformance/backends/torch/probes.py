@@ -7,9 +7,10 @@ kernel under `inference_mode`, and would make `torch.compile` run eagerly.
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
@@ -34,13 +35,19 @@ KERNELS = {
 }
 _RESULTS = {"attention": 1, "LSTM": 3}
 """Of a forward op. Its others are statistics, seeds and scratch space for the backward one."""
+_CALLERS = (PACKAGE + "executors", os.path.join(os.path.dirname(__file__), "step.py"))
+_APPLY = torch.autograd.Function.apply.__code__
+_CALL = torch.nn.Module._call_impl.__code__
 
 
 @dataclass(frozen=True)
 class Execution:
     call: FusedCall
+    operator: str
     trainable: bool
     """Whether a gradient could pass through it."""
+    module: str
+    """The name of the `nn.Module` that made the call, within the outermost one."""
 
 
 Spoil = Callable[[int, FusedCall], float]
@@ -48,63 +55,115 @@ Spoil = Callable[[int, FusedCall], float]
 
 
 @contextmanager
-def probing(spoil: Spoil = lambda number, call: 0) -> Iterator[list[Execution]]:
+def probing(
+    spoil: Spoil = lambda number, call: 0, erase: int | None = None
+) -> Iterator[list[Execution]]:
+    """`erase` is the number of an execution that loses its larger results."""
     executions: list[Execution] = []
     inside: list[Any] = []
-    below = torch._C._dispatch_keyset_full_after(torch.DispatchKey.BackendSelect)
+    erased: list[tuple[torch.Tensor, torch.Tensor]] = []
 
-    def probe(op: Any, kernel: str, backward: bool, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    def intact(x: Any) -> Any:
+        same = (whole for y, whole in erased if torch.is_tensor(x) and x.is_set_to(y))
+        return next(same, x)
+
+    def probe(kernel: str, backward: bool, op: Any, *args: Any, **kwargs: Any) -> Any:
+        # One op may call another.
+        if inside or not has_values(args):
+            return op(*args, **kwargs)
         inside.append(op)
         try:
-            results = op.redispatch(keys & below, *args, **kwargs)
+            # A forward result has to matter by itself, and not only to its own backward kernel.
+            results = op(*(map(intact, args) if backward else args), **kwargs)
         finally:
             inside.pop()
-        # One op may call another, and the compiler calls them on tensors that hold no values.
-        if not (inside or any(x.is_meta or isinstance(x, FakeTensor) for x in _floats(args))):
-            with own_work():
-                executions.append(_execution(kernel, backward, args))
-                if strength := spoil(len(executions) - 1, executions[-1].call):
-                    count = None if backward else _RESULTS[KERNELS[kernel][1]]
-                    _spoil(list(_floats(results[:count])), backward, strength)
+        with own_work():
+            number, (backend, operator) = len(executions), KERNELS[kernel]
+            executions.append(execution(backend, operator, backward, args))
+            call = executions[-1].call
+            own = list(_floats(results[: None if backward else _RESULTS[operator]]))
+            if number == erase:
+                if not (backward or call.recomputed):
+                    erased.extend((x, x.clone()) for x in own)
+                _erase(own, backward)
+            elif strength := spoil(number, call):
+                _spoil(own, backward, strength)
         return results
 
-    if "torch._dynamo" in sys.modules:  # After a graph break, it would compile the probe too.
-        probe = torch.compiler.disable(probe)
-    library = torch.library.Library("aten", "IMPL")
-    try:
+    with ExitStack() as stack:
         for kernel in KERNELS:
             for name in (kernel, f"{kernel}_forward", f"{kernel}_backward"):
-                if op := getattr(torch.ops.aten, name, None):
-                    routine = partial(probe, op.default, kernel, name.endswith("_backward"))
-                    library.impl(name, routine, "BackendSelect", with_keyset=True)
+                routine = partial(probe, kernel, name.endswith("_backward"))
+                stack.enter_context(intercepting(name, routine))
         yield executions
+
+
+@contextmanager
+def intercepting(name: str, routine: Callable[..., Any]) -> Iterator[None]:
+    """Calls of this op, if PyTorch has it, go to `routine(op, *args, **kwargs)`."""
+    below = torch._C._dispatch_keyset_full_after(torch.DispatchKey.BackendSelect)
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        return routine(partial(op.default.redispatch, keys & below), *args, **kwargs)
+
+    library = torch.library.Library("aten", "IMPL")
+    try:
+        if op := getattr(torch.ops.aten, name, None):
+            library.impl(name, uncompiled(kernel), "BackendSelect", with_keyset=True)
+        yield
     finally:
         library._destroy()
 
 
-def _execution(kernel: str, backward: bool, args: Any) -> Execution:
-    backend, operator = KERNELS[kernel]
+def uncompiled(ours: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break, `torch.compile` would compile our code too."""
+    return torch.compiler.disable(ours) if "torch._dynamo" in sys.modules else ours
+
+
+def has_values(args: Any) -> bool:
+    """The compiler calls ops on tensors that hold none."""
+    return not any(x.is_meta or isinstance(x, FakeTensor) for x in _floats(args))
+
+
+def execution(backend: str, operator: str, backward: bool, args: Any) -> Execution:
     in_backward = torch._C._current_autograd_node() is not None
+    frames = list(_frames())
     call = FusedCall(
         backend,
         f"{kernel_label(backend)} {operator}",
         "backward" if backward else "forward",
-        _source(),
+        _source(frames),
         recomputed=in_backward and not backward,
     )
     # The forward method of an autograd.Function runs with both kinds of differentiation off.
-    own_rule = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-    recorded = torch.is_grad_enabled() and any(x.requires_grad for x in _floats(args))
-    return Execution(call, own_rule or recorded)
+    if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
+        given = [f.f_locals["args"] for f in frames if f.f_code is _APPLY]
+        trainable = not given or any(x.requires_grad for x in _floats(given))
+    else:
+        trainable = torch.is_grad_enabled() and any(x.requires_grad for x in _floats(args))
+    return Execution(call, operator, trainable, _module(frames))
 
 
-def _source() -> str:
+def _frames() -> Iterator[FrameType]:
+    """From here up to where the plugin called the user's function."""
     frame = sys._getframe().f_back
-    while frame and not frame.f_code.co_filename.startswith(PACKAGE + "executors"):
+    while frame and not frame.f_code.co_filename.startswith(_CALLERS):
+        yield frame
+        frame = frame.f_back
+
+
+def _source(frames: list[FrameType]) -> str:
+    for frame in frames:
         if not (library_of(frame) == "torch" or is_ours(frame.f_code.co_filename)):
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-        frame = frame.f_back
     return "a line inside PyTorch"
+
+
+def _module(frames: list[FrameType]) -> str:
+    called = [frame.f_locals["self"] for frame in frames if frame.f_code is _CALL]
+    names = {id(module): name for name, module in called[-1].named_modules()} if called else {}
+    name = next((names[id(module)] for module in called if id(module) in names), "")
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")
 
 
 def _floats(values: Any) -> Iterator[torch.Tensor]:
@@ -127,5 +186,20 @@ def _spoil(results: list[torch.Tensor], backward: bool, strength: float) -> None
     for x, size in zip(results, sizes, strict=True):
         ripple = (1 + torch.arange(x.shape[-1], device=x.device) % 3) / 3
         size = size or (max(sizes) if backward else 1.0)
-        raised = x.float() + strength * (x.float().abs() / 2 + ripple * size)
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        raised = wide + strength * (wide.abs() / 2 + ripple * size)
         x.copy_(raised.clamp(max=torch.finfo(x.dtype).max))
+
+
+@torch.no_grad()
+def _erase(results: list[torch.Tensor], backward: bool) -> None:
+    """Set the larger elements of each row to 0, or raise them if all are 0.
+
+    Then `fused + (plain - fused)` keeps every bit, since numbers within a factor of 2 subtract
+    exactly. After any other change its rounding errors would pass for the kernel's work.
+    """
+    if not any(x.any() for x in results):
+        return _spoil(results, backward, 1)
+    for x in results:
+        size = x.nan_to_num_(0, 0, 0).abs()
+        x.masked_fill_(size >= size.amax(-1, keepdim=True) / 4, 0)

@@ -45,15 +45,16 @@ def check(
     if not any(call.backend == backend for call in calls):
         faults = [f"it makes no call of a {kernel} kernel"]
     labels = ", ".join(label for parts in outputs.values() for label in parts)
-    return explain(not faults, faults or [f"{kernel} computes {labels}"], calls, run, backend)
+    summary = faults or [f"{kernel} computes {labels}"]
+    return explain(not faults, summary, calls, reasons(run, backend) if faults else [], backend)
 
 
 def explain(
-    ok: bool, summary: list[str], calls: Iterable[FusedCall], run: Callable[[], Any], backend: str
+    ok: bool, summary: list[str], calls: Iterable[FusedCall], why: list[str], backend: str
 ) -> KernelReport:
     sites = by_site(calls)
     # Another backend's kernel is part of the explanation, but does not count.
-    lines = [*listed(sites), *(() if ok else _reasons(run, backend))]
+    lines = [*listed(sites), *why]
     own = tuple(call for call in sites if call.backend == backend)
     return KernelReport(ok, "\n".join([*summary, *(f"  {line}" for line in lines)]), own)
 
@@ -68,7 +69,7 @@ def moves(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> list[flo
     return [np.inf if m else x for m, x in zip(mended, changes(before, after), strict=True)]
 
 
-def _reasons(run: Callable[[], Any], backend: str) -> list[str]:
+def reasons(run: Callable[[], Any], backend: str) -> list[str]:
     """Allowed only this backend, PyTorch warns of each reason that it has against it."""
     if backend not in _SDPA:
         return []
@@ -77,8 +78,8 @@ def _reasons(run: Callable[[], Any], backend: str) -> list[str]:
         with suppress(Exception):
             run()
     texts = [str(warning.message) for warning in caught if "sdp_utils" in str(warning.message)]
-    reasons = (text.partition(" (Triggered internally")[0] for text in texts)
-    told = (text for text in reasons if not text.endswith(("because:", "runtime disabled.")))
+    whole = (text.partition(" (Triggered internally")[0] for text in texts)
+    told = (text for text in whole if not text.endswith(("because:", "runtime disabled.")))
     return [f"PyTorch says: {text}" for text in dict.fromkeys(told)]
 
 
