@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from types import (
@@ -18,6 +18,7 @@ from types import (
 from typing import Any
 
 _ATOMS = (str, bytes, int, float, bool, type(None))
+_CODE = (FunctionType, type, staticmethod, classmethod, property)
 # Their objects belong to the test runner, to other threads, or to the world outside the process.
 _CLOSED = {"_pytest", "pytest", "pluggy", "logging", "contextlib", "_io", "socket", "weakref"}
 _CLOSED |= {"asyncio", "concurrent", "multiprocessing", "queue", "threading"}
@@ -54,7 +55,11 @@ class Globals:
 
 
 def reachable(root: Any, leaves: Any = (), installed: bool = False) -> Iterator[Any]:
-    """The root and all that it holds, nearest first. `leaves` are types to stop at."""
+    """The root and all that it holds, nearest first. `leaves` are types to stop at.
+
+    `installed` adds the data in the globals and classes of installed packages, as far as the root
+    names them itself. Following their code too would take minutes for a Keras model.
+    """
     seen, waiting = {}, deque([root])
     while waiting:
         if type(value := waiting.popleft()) in _ATOMS:
@@ -72,12 +77,12 @@ def _is_closed(value: Any) -> bool:
 
 def _parts(value: Any, installed: bool) -> list[Any]:
     if is_a(value, Globals):
-        return value.named()
+        return _followed(value.named(), value.variables.get("__name__"))
     if is_a(value, ModuleType):
         return []  # The function that holds it names the variables that matter.
     if is_a(value, type):
         own = is_users(value.__module__, installed)
-        return [*vars(value).values(), *value.__bases__] if own else []
+        return [*_followed(vars(value).values(), value.__module__), *value.__bases__] if own else []
     if is_a(value, MethodType):
         return [value.__self__, value.__func__]
     if is_a(value, BuiltinMethodType):
@@ -90,6 +95,10 @@ def _parts(value: Any, installed: bool) -> list[Any]:
     if is_a(value, property):
         return [value.fget, value.fset]
     return [*_elements(value), *slots(value).values(), _attributes(value), type(value)]
+
+
+def _followed(values: Iterable[Any], module: object) -> list[Any]:
+    return list(values) if is_users(module) else [x for x in values if not is_a(x, _CODE)]
 
 
 def _elements(value: Any) -> list[Any]:

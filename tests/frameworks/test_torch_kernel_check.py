@@ -278,6 +278,12 @@ def test_a_result_of_any_kind(x, name):
         assert_fused(RESULTS[name], lambda *a: 0 * sdpa(*a) + formula(*a), x, backend="flash")
 
 
+def test_a_step_that_checks_its_own_values(x):
+    assert_fused(
+        lambda: torch.testing.assert_close(sdpa(x, x, x), formula(x, x, x)), backend="flash"
+    )
+
+
 def test_an_update_that_rounds_to_nothing_hides_no_kernel(x):
     step, optimiser = stepping(Model(sdpa))
     optimiser.param_groups[0]["lr"] = 0

@@ -33,7 +33,8 @@ def _rebuilt(fn: Any) -> Any:
 
 def of_call(fn: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
     """While tracing: the arrays that `fn` returns, or leaves in anything that it holds."""
-    step = fn, args, kwargs = _rebuilt(fn), *_rebuilt((args, kwargs))
+    fn, (args, kwargs) = _rebuilt(fn), _rebuilt((args, kwargs))
+    step = fn, args, kwargs
     trace = private("jax._src.core", "trace_ctx").trace
     with unchanged(step) as given:
         found = reachable((fn(*args, **kwargs), step), ARRAYS, installed=True)

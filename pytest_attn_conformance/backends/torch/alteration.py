@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ...errors import SetupError
 from ..calls import ABOVE_NOISE, CANCELLED, STRENGTHS, UNUSED
 from .proof import moves
 from .results import Results
@@ -21,20 +22,26 @@ def idle(run: Callable[..., Results], first: Results, numbers: list[int]) -> dic
     plain: list[Results] = []
 
     def altered(how: Callable[[int], Results], numbers: list[int]) -> dict[int, Results]:
-        try:
-            return {number: how(number) for number in numbers}
-        finally:
-            plain.extend(run() for _ in numbers[:1])
+        found = {}
+        for number in numbers:
+            try:
+                found[number] = how(number)
+            except SetupError:
+                raise
+            except Exception:
+                continue  # The step checks its values, so it depends on this call.
+        plain.extend(run() for _ in numbers[:1])
+        return found
 
     erased = altered(lambda number: run(erase=number), numbers)
     noise = _Noise(first, plain)
-    unseen = [number for number in numbers if not any(noise.steady_changes(erased[number]))]
+    unseen = [number for number in erased if not any(noise.steady_changes(erased[number]))]
     # Noise, an argmax or a loss in half precision can hide an erasure, but not a large change.
     if unseen and any(noise.floors):
         plain += [run() for _ in range(_NOISE_RUNS)]
     raised = altered(lambda number: run(lambda n, _: STRENGTHS[-1] * (n == number)), unseen)
     noise = _Noise(first, plain)
-    return {number: status for number in unseen if (status := noise.status(raised[number]))}
+    return {number: status for number in raised if (status := noise.status(raised[number]))}
 
 
 class _Noise:

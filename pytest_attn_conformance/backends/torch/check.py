@@ -66,7 +66,7 @@ def _verdict(
         (step.run(eager=True) if step.first.compiled else step.first).executions, backend
     )
     fallen = sum(layer.call.backend != backend for layer in written)
-    calls = _calls(step, backend)
+    calls = [] if fallen else _calls(step, backend)
     own = [call for call in calls if call.backend == backend]
     first = [call for call in own if call.direction == "forward" and not call.recomputed]
     count = sum(call.used for call in first)
@@ -78,10 +78,10 @@ def _verdict(
     kernel, hints = kernel_label(backend), []
     many = f"{count} layers use {kernel}" if count > 1 else f"1 layer uses {kernel}"
     ok = False
-    if not own:
-        summary = f"it makes no call of a {kernel} kernel"
-    elif fallen:
+    if 0 < fallen < len(written):
         summary = falling_back(fallen, kernel)
+    elif not own:
+        summary = f"it makes no call of a {kernel} kernel"
     elif not count:
         summary, hints = f"no {kernel} kernel does any of the work", [_HIDDEN]
     elif count < len(first):

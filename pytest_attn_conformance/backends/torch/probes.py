@@ -102,13 +102,14 @@ def probing(
 def intercepting(name: str, routine: Callable[..., Any]) -> Iterator[None]:
     """Calls of this op, if PyTorch has it, go to `routine(op, *args, **kwargs)`."""
     below = torch._C._dispatch_keyset_full_after(torch.DispatchKey.BackendSelect)
+    op: Any = getattr(torch.ops.aten, name, None)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         return routine(partial(op.default.redispatch, keys & below), *args, **kwargs)
 
     library = torch.library.Library("aten", "IMPL")
     try:
-        if op := getattr(torch.ops.aten, name, None):
+        if op:
             library.impl(name, uncompiled(kernel), "BackendSelect", with_keyset=True)
         yield
     finally:

@@ -31,7 +31,7 @@ class Results:
 
     def add(self, root: Any) -> None:
         """All that it holds now, with the gradients."""
-        for x in reachable(root, (torch.Tensor, np.ndarray)):
+        for x in reachable(root, (torch.Tensor, np.ndarray), installed=True):
             if is_a(x, torch.Tensor):
                 self.devices.add(x.device.type)
                 for tensor in (x, x.grad if x.is_leaf or x.retains_grad else None):
