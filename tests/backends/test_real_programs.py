@@ -289,6 +289,15 @@ def test_values_that_come_from_the_plain_path(mix):
     assert not uses_cudnn_backend(fn, jax.ShapeDtypeStruct(X.shape, X.dtype))
 
 
+def test_a_gate_that_cancels_the_kernel_and_a_factor_of_zero_with_only_shapes():
+    def gated(gate, x):
+        return (fused := attend(x)) + gate * (attend(x, "xla") - fused)
+
+    assert [uses_cudnn_backend(gated, jnp.bfloat16(gate), X) for gate in (0.5, 1)] == [True, False]
+    shape = jax.ShapeDtypeStruct(X.shape, X.dtype)
+    assert "no result depends" in explanation(lambda x: 0 * attend(x) + attend(x, "xla"), shape)
+
+
 @pytest.mark.parametrize(
     "keep",
     [

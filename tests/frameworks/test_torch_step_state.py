@@ -123,6 +123,16 @@ def test_a_step_that_never_returns_is_an_error(end, says, monkeypatch):
         fused_calls(lambda x: end(), X)
 
 
+def test_a_step_that_fails_in_a_fork_beside_a_gpu_goes_to_a_fresh_process(monkeypatch):
+    from pytest_attn_conformance.backends.torch import fresh, machine
+
+    monkeypatch.setattr(machine, "attached_platform", lambda: "gpu")
+    monkeypatch.setattr(fresh, "run", lambda job, step: job())
+    here = os.getpid()
+    step = lambda x: attend(x) if os.getpid() == here else 1 / 0  # noqa: E731
+    assert "none was altered" in str(assert_fused(step, X, backend="flash"))
+
+
 class TestWithNoFork:
     """As on a GPU."""
 

@@ -41,15 +41,18 @@ class _Value:
 class Dataflow:
     """Of a closed jaxpr that has its probes, which mark the kernel calls."""
 
-    def __init__(self, jaxpr: Any) -> None:
+    def __init__(self, jaxpr: Any, args: Sequence[Any]) -> None:
         self._numbered: dict[Hashable, list[_Value]] = {}
         self._origins: dict[Hashable, _Value] = {}
         self._numpy_constants = 0
         self._sites: dict[int, list[_Value]] = {}
         self._bits: dict[_Value, int] = {}  # For each result of a forward call, the call's bit.
         self._cancelled = 0
+        self._zeroed = 0
         self._results: list[_Value] = []
         arguments = [self._origin(var) for var in jaxpr.jaxpr.invars]
+        for argument, given in zip(arguments, args, strict=True):
+            argument.number = _number(given)
         self._results.extend(self._read(jaxpr, arguments, ()))
         self._live = _ancestors(self._results)
         self._read_backward = {x for value in self._live if value.backward for x in value.inputs}
@@ -66,8 +69,15 @@ class Dataflow:
 
     def is_cancelled(self, site: int) -> bool:
         """As in `fused + stop_gradient(plain - fused)`, where only rounding errors are left."""
+        return self._is_lost(site, self._cancelled & ~self._zeroed)
+
+    def is_zeroed(self, site: int) -> bool:
+        """As in `0 * fused + plain`, which the compiler keeps."""
+        return self._is_lost(site, self._zeroed)
+
+    def _is_lost(self, site: int, among: int) -> bool:
         bit = self._bits.get(self._sites[site][0], 0) if site in self._sites else 0
-        return bool(bit & self._cancelled & ~_union(x.calls for x in self._results))
+        return bool(bit & among & ~_union(x.calls for x in self._results))
 
     def is_frozen(self, site: int) -> bool:
         """Whether no gradient passes through the forward call.
@@ -89,6 +99,7 @@ class Dataflow:
         values = dict(zip(jaxpr.invars, arguments, strict=True))
         for var, constant in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False):
             values[var] = self._origin(id(constant))
+            values[var].number = _number(constant)
             self._numpy_constants |= 0 if isinstance(constant, jax.Array) else values[var].origins
 
         def value(var: Any) -> _Value:
@@ -163,6 +174,7 @@ class Dataflow:
 
     def _add_up(self, total: _Value, summands: Sequence[tuple[_Value, float]]) -> None:
         for summand, outer in summands:
+            self._zeroed |= 0 if outer else summand.calls
             for term, factor in (summand.terms or {summand: 1.0}).items():
                 total.terms[term] = total.terms.get(term, 0.0) + outer * factor
         left = _union(term.calls for term, factor in total.terms.items() if factor)
@@ -203,9 +215,16 @@ def _is_float(var: Any) -> bool:
     return hasattr(var.aval, "dtype") and jnp.issubdtype(var.aval.dtype, jnp.floating)
 
 
+def _number(value: Any) -> float | None:
+    known = isinstance(value, jax.Array | np.ndarray) and not isinstance(value, jax.core.Tracer)
+    is_number = known and not value.ndim and jnp.issubdtype(value.dtype, jnp.floating)
+    return float(value) if is_number else None
+
+
 def _summands(operation: str, inputs: Sequence[_Value]) -> list[tuple[_Value, float]]:
     if operation == "mul":
-        return [(x, factor.number) for x, factor in (inputs, inputs[::-1]) if factor.number][:1]
+        pairs = (inputs, inputs[::-1])
+        return [(x, factor.number) for x, factor in pairs if factor.number is not None][:1]
     return list(zip(inputs, _SIGNS.get(operation, ()), strict=False))
 
 

@@ -83,18 +83,19 @@ class Work:
 
     @functools.cached_property
     def _flow(self) -> Dataflow:
-        return Dataflow(self._inspected.jaxpr)
+        return Dataflow(self._inspected.jaxpr, self._inspected.args)
 
     def _by_compiling(self) -> tuple[FusedCall, ...]:
         """With only shapes, what counts is what the compiler cannot remove."""
         inspected = self._inspected
         kept = probes.surviving(inspected.probed.lower(*inspected.args).compile().as_text())
         runs = {site.index: site.call.runs for site in inspected.sites if site.index in kept}
+        used = {site for site in kept if not self._flow.is_zeroed(site)}
         return tuple(
             replace(call, status=UNDECIDED)
             if call.used and any(name.startswith(("cond", "while")) for name in call.control_flow)
             else call
-            for call in inspected.calls(runs, used=kept)
+            for call in inspected.calls(runs, used)
         )
 
     def _by_running(self) -> tuple[FusedCall, ...]:
