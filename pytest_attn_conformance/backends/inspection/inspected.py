@@ -135,8 +135,8 @@ class Inspected:
         if not ok:
             swallowed = self.swallowed or by_tracing(self.fn, self.args)
             texts = swallowed.texts()
-            lines += few(self.refusals(), "layers")
-            lines += [f"swallowed while tracing: {text}" for text in texts[-3:]]
+            caught = [f"swallowed while tracing: {text}" for text in texts[-3:]]
+            lines += few(self.refusals(), "layers") or caught
             if self.evidence.level != "device" and not (calls or texts or swallowed.asked):
                 lines.append(questions.NOT_ASKED)
         return KernelReport(ok, "\n".join([*summary, *(f"  {line}" for line in lines)]), calls)
