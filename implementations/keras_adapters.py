@@ -57,7 +57,14 @@ def _leaves(kernel: str, why: str, match: str, *patterns: str, jax: str = "") ->
 
 
 SIMULATED = ["simulated", "compiled"]
-ROUNDED_BIAS = "Keras rounds a float32 bias to the dtype of the inputs"
+ROUNDED_BIAS = [
+    *_wrong("Keras rounds a float32 bias to the dtype of the inputs", "bias-float32"),
+    KnownFailure(
+        when="bias-float32+lowest-bias",
+        kinds=["not-finite"],
+        reason="Keras rounds the lowest float32 bias to -inf, so a row that is full of it is NaN",
+    ),
+]
 
 # JAX adds the mask to the bias, so what cuDNN takes depends on the axes that their sum has.
 NO_HEADS = "!bias-full|bias-shared|bias-3d|bias-float32|mask-full|mask-shared|mask-3d"
@@ -69,7 +76,7 @@ ON_GPU = {
     "head_dims": [32, 24, 128],  # 256 needs Hopper.
     "strict": [],
     "known_failures": [
-        *_wrong(ROUNDED_BIAS, "bias-float32"),
+        *ROUNDED_BIAS,
         KnownFailure(
             when="bias-1d|bias-2d|bias-3d",
             kinds=["raised"],
@@ -142,8 +149,7 @@ ON_TPU = {
         {**SQUARE, "H": 32, "options": "eager+causal+scale-custom"},
     ],
     "known_failures": [
-        # Under jit, with no mask and at these sizes, XLA's excess precision skips the cast.
-        *_wrong(ROUNDED_BIAS, "bias-float32+mask", "bias-float32+eager"),
+        *ROUNDED_BIAS,
         _float16("!square", evidence=SIMULATED),
         KnownFailure(
             when="causal+mask-full|mask-per-example|mask-keys+!square",
@@ -170,7 +176,7 @@ ON_TPU = {
 @attention_impl(
     unsupported=["unbatched", "softcap"],
     strict=["jvp"],
-    known_failures=[*_wrong(ROUNDED_BIAS, "bias-float32"), _float16("!eager")],
+    known_failures=[*ROUNDED_BIAS, _float16("!eager")],
     on={"gpu": ON_GPU, "tpu": ON_TPU},
 )
 def attention(

@@ -131,3 +131,11 @@ def test_a_gap_in_the_interpreters_is_not_the_kernels_failure(checked):
 
     result = checked(function)["default"]
     assert (result.outcome, result.lowered, result.fused) == ("unsupported", True, True)
+
+
+def test_a_simulated_float16_matmul_keeps_subnormal_operands():
+    def product(x):
+        return jnp.dot(x, jnp.ones_like(x), precision=jax.lax.DotAlgorithmPreset.F16_F16_F32)
+
+    with target("h100"):
+        assert jax.jit(product)(jnp.float32([2**-20, 2**-30])) == 2**-20

@@ -29,6 +29,12 @@ def _bits(precision: Any) -> tuple[int, int] | None:
     return _OPERANDS.get(precision.name) if isinstance(precision, lax.DotAlgorithmPreset) else None
 
 
+def _rounded(x: Any, exponent: int, mantissa: int) -> Any:
+    """`reduce_precision` would flush float16's subnormals, which a chip keeps."""
+    short = lax.reduce_precision(x.astype("float32"), _FLOAT32[0], mantissa)
+    return short.astype("float16").astype("float32") if exponent == _FLOAT16[0] else short
+
+
 def matmul_roundoff(jaxpr: Any) -> float:
     """Of the coarsest algorithm in the program that drops digits of an operand; else 0."""
     roundoffs = (
@@ -52,7 +58,7 @@ def register() -> None:
         plain = {**params, "precision": None, "preferred_element_type": jnp.dtype("float32")}
 
         def emulated(*operands: Any) -> Any:
-            rounded = [lax.reduce_precision(x.astype("float32"), *bits) for x in operands]
+            rounded = [_rounded(x, *bits) for x in operands]
             return lax.dot_general_p.bind(*rounded, **plain).astype(ctx.avals_out[0].dtype)
 
         return mlir.lower_fun(emulated, multiple_results=False)(ctx, *operands)
