@@ -128,5 +128,5 @@ class KnownFailure:
             finding.kind in (self.kinds or KINDS)
             and (not self.arrays or finding.about in map(str.lower, self.arrays))
             and (self.match or "") in finding.text
-            and (not self.message or self.message.strip().casefold() == finding.gist.casefold())
+            and (not self.message or self.message.lower().split() == finding.gist.lower().split())
         )
