@@ -10,7 +10,7 @@ from typing import Any
 from absl.testing import absltest
 
 from .checking.checker import Checker
-from .collection import loading, start
+from .collection import early_exit, loading, start
 from .errors import SetupError, unknown
 from .known import failures_file
 from .planning.axes import Case
@@ -67,7 +67,8 @@ def conformance_test_case(
 
     def method(case: Case) -> Callable[[absltest.TestCase], None]:
         def test(self: absltest.TestCase) -> None:
-            result, _ = outcome.conclude(checker(), case, known)
+            with early_exit.guarded(lambda: f"something called exit() during {case.id}"):
+                result, _ = outcome.conclude(checker(), case, known)
             results.append(result)
             if result.outcome == "failed":
                 evidence = outcome.suite_info(checker(), []).evidence_of(result)

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from .errors import abridged
+
 # No known failure excuses these three kinds.
 PLUGIN_ERROR = "plugin-error"
 HOST_ERROR = "host-error"
@@ -13,7 +15,11 @@ CRASHED = "crashed"
 DIFFERENTIATED = " of the differentiated call"
 """After a result's name, since that call may run other code than the plain one."""
 _PATH = re.compile(r"(?<![\w.])/[^\s'\"]+")
-_FIGURE = re.compile(r"\b0x[0-9a-f]+|-?\b\d+([,.]\d+)*(e[-+]?\d+)?", re.IGNORECASE)
+_FIGURE = re.compile(
+    r"(?P<code>\b(?:code|status|errno|error) -?\d+\b(?![.,]\d))"  # This one is a name.
+    r"|\b0x[0-9a-f]+|-?\b\d+([,.]\d+)*(e[-+]?\d+)?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,11 @@ class Finding:
             return ""
         lines = self.text.splitlines()
         said = [line for line in lines if line[:1].strip()]
-        if self.kind == "raised":
+        if self.kind == "raised" and re.fullmatch(r"raised \S+", " ".join(said).strip()):
             # An exception that says nothing, as a bare assert, goes by the code that raised it.
-            code = [line.partition(": ")[2] for line in lines if line.startswith("  at ")]
-            said = [*said, *code[-1:]][: 1 + said[0].endswith(":")]
-        return _FIGURE.sub("N", _PATH.sub("PATH", " ".join(said)))[:300].strip()
+            said += [line.partition(": ")[2] for line in lines if line.startswith("  at ")][-1:]
+        text = _PATH.sub("PATH", " ".join(" ".join(said).split()))
+        return abridged(_FIGURE.sub(lambda found: found["code"] or "N", text), 400)
 
     @property
     def way(self) -> tuple[str, str, str]:

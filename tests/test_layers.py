@@ -19,8 +19,8 @@ LAYERS = [
     "audit checking executors attention lstm",
     "backends contract grouping",
     "known settings",
-    "planning registry targets files markup",
-    "errors findings frames versions",
+    "planning registry targets files findings markup",
+    "errors frames versions",
 ]
 """A folder or file imports only from itself and from the lines below it."""
 DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}

@@ -26,17 +26,19 @@ class HeadsDeclaration(Declaration):
     FORMS = ("gqa", "value-dim")
     SPELLINGS: ClassVar[Mapping[str, str]] = {
         "bias": "attn_bias attention_bias",
-        "mask": "attn_mask attention_mask",
+        "mask": "attn_mask attention_mask key_padding_mask",
         "scale": "softmax_scale sm_scale scaling scale_factor attn_scale qk_scale logits_scale",
         "is_causal": "causal use_causal_mask",
         "query_seq_lengths": "q_seqlen q_lengths q_seq_lengths",
         "key_value_seq_lengths": "kv_seqlen kv_lengths kv_seq_lengths",
-        "local_window_size": "window_size window sliding_window sliding_window_size",
+        "local_window_size": "window_size window sliding_window sliding_window_size "
+        "window_left window_size_left",
         "return_residual": "return_lse return_softmax_lse return_logsumexp",
         "query_offset": "q_offset",
-        "query_segment_ids": "q_segment_ids",
+        "query_segment_ids": "q_segment_ids segment_ids",
         "key_value_segment_ids": "kv_segment_ids",
-        "logit_softcap": "softcap soft_cap logit_cap logits_soft_cap attn_logits_soft_cap",
+        "logit_softcap": "softcap soft_cap logit_cap logits_soft_cap attn_logits_soft_cap "
+        "attn_logit_softcapping",
         "sinks": "sink s_aux attention_sink learnable_sink",
         "dropout_rate": "dropout_p dropout",
         "key_scale": "k_scale k_descale",

@@ -15,6 +15,14 @@ class Examination:
     runs: list[tuple[Case, Verdict]]
     thresholds: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unrun: list[str] = field(default_factory=list)
+    """The inputs that apply, but were not reached."""
+
+    @property
+    def unjudged(self) -> set[str]:
+        """In lower case, the inputs that another machine, or another level, may judge."""
+        declined = [run.input for run, verdict in self.runs if verdict.unsupported]
+        return {name.lower() for name in (*self.unrun, *declined)}
 
 
 def examine(checker: Checker, case: Case) -> Examination:
@@ -44,4 +52,6 @@ def examine(checker: Checker, case: Case) -> Examination:
                 break
         if checker.device_lost:
             break
-    return Examination(runs, found.thresholds, found.notes)
+    reached = {run.input for run, _ in runs}
+    unrun = [run.input for inputs in programs for run in inputs if run.input not in reached]
+    return Examination(runs, found.thresholds, found.notes, unrun)

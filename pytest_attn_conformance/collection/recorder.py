@@ -25,6 +25,7 @@ from .report_files import ReportFile
 
 PAYLOAD = "attn_conformance"
 """The attribute of a test report on which a case's record travels."""
+_ONLY_SHOWING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
 
 
 class Recorder:
@@ -37,7 +38,7 @@ class Recorder:
         self._update = self._settings.updating
         self._collect_only = config.getoption("collectonly")
         counts_only = bool(audit and audit.only_counts)
-        self._dry = self._collect_only or config.getoption("setuponly", False) or counts_only
+        self._dry = counts_only or any(config.getoption(name, None) for name in _ONLY_SHOWING)
         self._shard = bool(config.getoption("splits", None))
         self._reports = (
             [] if counts_only else list(map(ReportFile, dict.fromkeys(paths(config, "report"))))
@@ -51,7 +52,7 @@ class Recorder:
         config.add_cleanup(self._guard.close)
         self._notes: list[str] = []
         self._files_written = True
-        self._interrupted = False
+        self._interrupted = self._uncollected = False
         self._run: Run | None = None
 
         inputs = [settings.known_failures, *paths(config, "audit_baseline")]
@@ -94,6 +95,13 @@ class Recorder:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Iterable[str]) -> None:
         self._selected.update(id for id in ids if id.startswith(ID_PREFIX) and not self._dry)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._uncollected |= report.failed
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        self._uncollected |= bool(error)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         payload = getattr(report, PAYLOAD, {})
@@ -139,7 +147,8 @@ class Recorder:
         if exitstatus == codes.USAGE_ERROR:
             return
         unrun = self._running or self._selected - self._cases.keys()
-        stopped = session.shouldfail or session.shouldstop or unrun
+        lost = self._uncollected and not self._selected
+        stopped = session.shouldfail or session.shouldstop or unrun or lost
         finished = exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
         cases = sorted(self._cases.values(), key=lambda case: (GROUPS.index(case.group), case.case))
         suites = [
@@ -160,6 +169,8 @@ class Recorder:
         ended_early = not (run.complete or self._dry or session.exitstatus)
         status = codes.INTERRUPTED if self._interrupted or ended_early else session.exitstatus
         session.exitstatus = exit_status.decide(status, run, self._files_written)
+        if not session.exitstatus:
+            self._guard.close()
 
     def _write_report(self, report: ReportFile, run: Run) -> None:
         """A run that was never to hold a case leaves the last report as it found it."""

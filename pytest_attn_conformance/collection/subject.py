@@ -105,7 +105,7 @@ def _after_the_update(
     """The case as it will end once the file has the entries that this leaves in the payload."""
     if any(kind not in KINDS for _, verdict in examined.runs for kind in verdict.kinds):
         return result
-    entries = listing.entries(excuses, examined.runs, result.cause if result.kinds else "")
+    entries = listing.entries(excuses, examined, result.cause if result.kinds else "")
     payload["entries"] = [asdict(entry) for entry in entries]
     if excuses.checker.settings.ignore_known_failures:
         return result

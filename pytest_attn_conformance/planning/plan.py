@@ -95,13 +95,16 @@ def _smoke(
     always = [from_recipe(space, recipe) for recipe in space.always]
     chosen = [case for n, case in enumerate(cases) if n < SMOKE_CASES or case.values in always]
 
-    def risk(case: Case) -> tuple[bool, int]:
-        """That it shows nothing of its options."""
+    def holds(case: Case, values: Sequence[str]) -> bool:
+        return not set(values).isdisjoint(case.values.values())
+
+    def risk(case: Case) -> tuple[bool, int, int]:
+        """That it shows nothing of an option. A second one may hide it, or be declined."""
         doubts = sum(map(case.has, space.uncertain)) + space.is_about_sizes(case)
-        return any(map(case.has, doomed)), doubts
+        return any(map(case.has, doomed)), doubts, sum(holds(case, values) for values in options)
 
     for values in options:
-        passing = [case for case in (*chosen, *cases) if set(values) & set(case.values.values())]
+        passing = [case for case in (*chosen, *cases) if holds(case, values)]
         chosen += [min(passing, key=risk)] if passing else []
     return tuple(case for case in cases if case in chosen)
 

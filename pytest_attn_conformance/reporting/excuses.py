@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..checking.checker import Checker
+from ..checking.examination import Examination
 from ..checking.verdict import Verdict
 from ..known.entry import KnownFailure
 from ..planning.axes import REFUSED, Case
-
-Runs = Sequence[tuple[Case, Verdict]]
 
 
 @dataclass(frozen=True)
@@ -49,12 +48,12 @@ class Excuses:
         about_the_kernel = not entry.kinds or "fell-back" in entry.kinds
         return not (settings.input or settings.forward_only or (unchecked and about_the_kernel))
 
-    def stale(self, runs: Runs, passes: bool) -> list[KnownFailure]:
+    def stale(self, examined: Examination, passes: bool) -> list[KnownFailure]:
         """The entries that excuse nothing, although something that they name passes.
 
         Patterns that are spelt alike count as one, and say nothing of sizes that they do not know.
         """
-        case = self.case
+        case, runs = self.case, examined.runs
         needed = [entry for run in runs for entry in self.excusing(*run)]
         passing = [run for run, verdict in runs if verdict.passed]
         planned = not (self.checker.suite.space.is_about_sizes(case) or case.has(REFUSED))
@@ -63,6 +62,10 @@ class Excuses:
             if entry.when:
                 idle = entry.when not in (other.when for other in needed)
                 return idle and passes and planned and entry.matches(case)
-            return entry not in needed and any(entry.covers(case, self.test, r) for r in passing)
+            # Its inputs may be gone too, as the points beside a threshold that was removed are.
+            named = entry.names(case.id) or entry.names(self.test)
+            gone = passes and named and examined.unjudged.isdisjoint(map(str.lower, entry.inputs))
+            mended = any(entry.covers(case, self.test, run) for run in passing)
+            return entry not in needed and (mended or gone)
 
         return [entry for entry in self.in_force if self.can_judge(entry) and is_stale(entry)]

@@ -4,18 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ..checking.examination import Examination
 from ..known.entry import KnownFailure
-from .excuses import Excuses, Runs
+from .excuses import Excuses
 
 
-def entries(excuses: Excuses, runs: Runs, reason: str) -> list[KnownFailure]:
+def entries(excuses: Excuses, examined: Examination, reason: str) -> list[KnownFailure]:
     """They replace the test's own. A failure that was listed keeps its reason."""
     old = [entry for entry in excuses.known if entry.belongs_to(excuses.test)]
-    kept = list(_unjudged(excuses, old, runs))
+    kept = list(_unjudged(excuses, old, examined))
     others = replace(excuses, known=[*(e for e in excuses.known if e not in old), *kept])
 
     inputs: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for run, verdict in runs:
+    for run, verdict in examined.runs:
         listed = [entry for entry in old if entry.covers(excuses.case, excuses.test, run)]
         for finding in others.unexcused(run, verdict).findings:
             why = next((entry.reason for entry in listed if entry.excuses(finding)), reason)
@@ -44,12 +45,14 @@ def entries(excuses: Excuses, runs: Runs, reason: str) -> list[KnownFailure]:
     ]
 
 
-def _unjudged(excuses: Excuses, old: list[KnownFailure], runs: Runs) -> Iterator[KnownFailure]:
+def _unjudged(
+    excuses: Excuses, old: list[KnownFailure], examined: Examination
+) -> Iterator[KnownFailure]:
     """An entry stays if this run did not check all that it is about, as another machine may."""
-    judged = {run.input.lower() for run, verdict in runs if verdict.unsupported is None}
-    stale = excuses.stale(runs, passes=False)
+    judged = any(verdict.unsupported is None for _, verdict in examined.runs)
+    stale = excuses.stale(examined, passes=False)
     for entry in old:
-        left = [name for name in entry.inputs if name.lower() not in judged]
+        left = [name for name in entry.inputs if name.lower() in examined.unjudged]
         if left and entry in stale:
             yield replace(entry, inputs=left)
         elif left or not (judged and excuses.can_judge(entry)):

@@ -111,7 +111,7 @@ def decide(excuses: Excuses, examined: Examination) -> tuple[CaseResult, Case]:
         result = replace(result, reason=excused[run.input])
     else:
         result = replace(result, outcome="unsupported", reason=runs[0][1].unsupported)
-    stale = excuses.stale(runs, passes)
+    stale = excuses.stale(examined, passes)
     return _although_listed(checker, result, stale, excuses.known) if stale else result, case
 
 

@@ -111,8 +111,8 @@ def kernel(start, attend, backward, tmp_path):
             self.faults, listed = faults, {}
             for case in self.cases:
                 excuses = Excuses(self.checker, self.known, case, case.id)
-                runs = examine(self.checker, case).runs
-                listed["attention[mine]", case.id] = listing.entries(excuses, runs, "new")
+                examined = examine(self.checker, case)
+                listed["attention[mine]", case.id] = listing.entries(excuses, examined, "new")
             return failures_file.update(self.path, listed)
 
         def results(self, *faults):
@@ -201,6 +201,13 @@ def test_an_update_keeps_what_it_could_not_judge(kernel, monkeypatch):
     assert kernel.update() == (0, 0)
 
 
+def test_an_entry_for_an_input_that_is_gone_is_stale_and_an_update_drops_it(kernel):
+    entry = KnownFailure(case="core[default]", inputs=["S=3001+wide-long-10x3001"], reason="r")
+    failures_file.update(kernel.path, {("attention[mine]", entry.case): [entry]})
+    assert kernel.results()[0].kinds == ["now-passes"]
+    assert kernel.update() == (0, 1)
+
+
 def test_a_listed_change_of_an_input_leaves_the_values_checked(checked, attend):
     def changing(factor):
         def function(q, k, v):
@@ -222,8 +229,14 @@ def test_a_listed_change_of_an_input_leaves_the_values_checked(checked, attend):
         ("ValueError: no\n  at k.py:3 in f: x = g()", "ValueError: no\n  at k.py:9 in f: y", True),
         ("ValueError: no float16", "ValueError: no float32", False),
         ("AssertionError:\n  at k.py:3: assert a", "AssertionError:\n  at k.py:3: assert b", False),
+        (
+            "Error: at 3:4:\ndef f():\n  x\nNameError",
+            "Error: at 3:4:\ndef f():\n  x\nKeyError",
+            False,
+        ),
+        ("RuntimeError: failed with status 3", "RuntimeError: failed with status 700", False),
     ],
-    ids=["figures", "moved", "dtype", "bare assert"],
+    ids=["figures", "moved", "dtype", "bare assert", "last line", "status"],
 )
 def test_the_stable_part_of_a_message(first, second, alike):
     entry = KnownFailure(case="c", message=Finding("raised", f"raised {first}").gist, reason="r")

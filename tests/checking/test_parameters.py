@@ -125,3 +125,8 @@ def test_the_smoke_level_passes_every_option_in_a_case_that_is_not_known_to_fail
 def test_a_declaration_past_the_stated_size_is_refused_at_once(declared):
     with pytest.raises(SetupError, match=r"takes at most (32|256) values"):
         attention_impl(**declared)
+
+
+def test_the_smoke_level_has_each_option_without_the_others():
+    cases = build("bias=None, logit_softcap=None").plan.cases
+    assert any(case.has("softcap+!bias") for case in cases)

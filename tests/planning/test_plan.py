@@ -95,7 +95,7 @@ def test_each_level_is_among_the_next():
     smoke, standard, thorough = (
         ids(build(level=level)) for level in ("smoke", "standard", "thorough")
     )
-    assert smoke[:12] == standard[:12] and set(smoke) < set(standard) and len(smoke) < 20
+    assert smoke[:12] == standard[:12] and set(smoke) < set(standard) and len(smoke) < 30
     assert set(standard) < set(thorough)
 
 

@@ -1,5 +1,7 @@
 """A run that ends early never exits 0, and leaves no report that looks complete."""
 
+import sys
+
 import pytest
 
 REPORTS = ("--attn-report=report.json", "--attn-report=report.md")
@@ -53,7 +55,23 @@ def test_a_host_that_asks_pytest_to_exit_with_0(run, host):
     assert run("pass").ret == 2
 
 
-def test_a_fork_may_end_as_it_likes(host):
+def test_a_worker_that_collects_nothing(run):
+    run("pass", "-n1", opening="ends = lambda q, k, v, causal=False: q")
+
+
+def test_under_absltest(host):
+    case = "from pytest_attn_conformance import conformance_test_case as case\nT = case(ends)"
+    host.pytester.makepyfile(mine=NUMPY.format("ctypes.CDLL(None).exit(0)") + case)
+    assert host.pytester.run(sys.executable, "-m", "unittest", "mine").ret == 2
+
+
+def test_a_run_that_only_shows_something_keeps_the_last_report(host):
+    (host.path / "report.md").write_text("all is well")
+    assert host.run("--attn-impl=xla", "--attn-report=report.md", "--cache-show").ret == 0
+    assert (host.path / "report.md").read_text() == "all is well"
+
+
+def test_a_fork_or_a_finished_run_may_end_as_it_likes(host):
     host.pytester.makepyfile(
         test_host="""
         import ctypes, os
@@ -66,4 +84,5 @@ def test_a_fork_may_end_as_it_likes(host):
         """,
         mine=NUMPY.format("pass"),
     )
+    host.pytester.makeconftest("import os\ndef pytest_unconfigure(): os._exit(0)")
     assert host.run("--attn-impl=mine:ends", "-k", "test_forks").ret == 0

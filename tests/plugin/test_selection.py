@@ -112,4 +112,4 @@ def test_the_smoke_cases_run_first(host):
         result = host.run("--attn-impl=xla", "--attn-only", "--co", "-q", f"--attn-level={level}")
         return [line for line in result.outlines if "::" in line]
 
-    assert ids("standard")[:12] == ids("smoke")
+    assert ids("standard")[:12] == ids("smoke")[:12]
