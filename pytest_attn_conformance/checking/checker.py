@@ -27,7 +27,7 @@ from .verdict import Verdict, encodable, stopped_by
 _DEVICE_LOST = "the device answers no call after this case, as after an illegal memory access"
 _NOT_REFUSED = "it returns a result, although refuses= says that this call raises"
 _NO_SPLIT = 'it raises on a split sequence. For a ring, declare strict=["sharded-sequence"]'
-IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call works"
+IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call returns"
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -155,11 +155,11 @@ class Checker:
             raised, workload = last.raised_while, lesser
             last = self._attempt(case, workload, promised, keep, explain)
             verdict = verdict.joined(last)
-            if explain and raised and not (last.findings or workload.differentiable):
-                works = last.lowered or not last.cut_short
-                verdict = replace(
-                    verdict, diagnosis=Diagnosis(None, [IN_THE_BACKWARD_PASS] * works)
-                )
+            returns = not workload.differentiable and (last.lowered or not last.cut_short)
+            if explain and raised and returns:
+                found = verdict.diagnosis or Diagnosis()
+                found = replace(found, statements=[IN_THE_BACKWARD_PASS, *found.statements])
+                verdict = replace(verdict, diagnosis=found)
         return verdict
 
     def _attempt(

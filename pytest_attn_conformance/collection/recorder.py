@@ -94,7 +94,8 @@ class Recorder:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Iterable[str]) -> None:
-        self._selected.update(id for id in ids if id.startswith(ID_PREFIX) and not self._dry)
+        if not (self._dry or self._audit):  # An audit only collects.
+            self._selected.update(id for id in ids if id.startswith(ID_PREFIX))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._uncollected |= report.failed
@@ -174,7 +175,7 @@ class Recorder:
 
     def _write_report(self, report: ReportFile, run: Run) -> None:
         """A run that was never to hold a case leaves the last report as it found it."""
-        if report.is_earlier and not (run.suites or run.audit) and (run.complete or self._dry):
+        if report.is_earlier and not (self._cases or run.audit) and (run.complete or self._dry):
             report.put_back()
             self._notes.append(f"no case ran, so {report.path} is left from an earlier run")
         else:

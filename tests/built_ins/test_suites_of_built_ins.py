@@ -52,4 +52,4 @@ def test_xla_where_it_depends_on_the_version(pytester):
 )
 def test_smoke(pytester, flag):
     (suite,) = run(pytester, flag, "--attn-level=smoke")
-    assert suite["counts"]["passed"] == 12
+    assert suite["counts"]["passed"] == suite["planned"] >= 12

@@ -45,7 +45,7 @@ def test_state_between_calls_and_changed_inputs_are_caught(checked):
         suite = checked(declared(function), input="ordinary")
         assert (suite["default"].outcome, suite[case].kinds) == ("passed", ["values"])
         assert checked(declared(attend))[case].outcome == "passed"
-    changes = checked(declared(lambda q, k, v: attend(q, np.negative(k, out=k), v)))["default"]
+    changes = checked(declared(lambda q, k, v: (attend(q, k, v), k.fill(0))[0]))["default"]
     assert (changes.kinds, changes.message) == (["changed-input"], "the call changes key")
 
 

@@ -83,7 +83,7 @@ def test_a_write_that_fails_halfway(host, error, why, status):
     result = host.suite("never_causal", "-pno:cacheprovider", "--attn-report=report.json", *UPDATE)
     assert result.ret == status and is_calm(result)
     result.stdout.fnmatch_lines([f"ERROR: cannot write *{name}: {why}" for name in kept])
-    assert {name: (host.path / name).read_text() for name in kept} == kept
+    assert (host.path / "k.toml").read_text() == ENTRY and host.report()["complete"] is False
     assert not list(host.path.glob(".*.tmp"))
 
 
