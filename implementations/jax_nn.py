@@ -121,11 +121,15 @@ cudnn = attention_impl(
         *(
             KnownFailure(
                 when=f"bias+{form}",
-                kinds=["raised", "gradient"],
+                kinds=["raised"],
+                match="only supports bias gradient",
                 versions={"jax": "<0.8"},
                 reason="only an unsharded bias [1,N,T,S] gets a gradient",
             )
             for form in (_NO_HEADS, f"batched+{_BATCH}", "sharded-heads", *_MAPPED)
+        ),
+        *_raises(
+            "a sharded bias gets no gradient", "unbound axis", "bias+sharded-heads", jax="<0.8"
         ),
         KnownFailure(
             when="bias-float32|weak-bias",

@@ -160,7 +160,7 @@ class Checker:
                 found = verdict.diagnosis or Diagnosis()
                 found = replace(found, statements=[IN_THE_BACKWARD_PASS, *found.statements])
                 verdict = replace(verdict, diagnosis=found)
-        return verdict
+        return replace(verdict, diagnosis=verdict.diagnosis or Diagnosis()) if explain else verdict
 
     def _attempt(
         self, case: Case, workload: Workload, promised: bool, keep: bool, explain: bool
@@ -199,7 +199,7 @@ class Checker:
 
     def _lowering(self, workload: Workload, promised: bool, reason: str) -> Verdict:
         types, use = self.executor.lower(workload, promised)
-        verdict = Verdict(judge.by_type(workload, types)[1], reason, lowered=True)
+        verdict = Verdict(judge.by_type(workload, types)[1], reason, lowered=True, needs_chip=True)
         return verdict.joined(_of_the_kernel(use)) if use else verdict
 
     def _values(
@@ -213,8 +213,7 @@ class Checker:
             program = self.executor.prepare(workload, promised, keep)
             if program.slow and (reason := self._too_large(case, workload)):
                 # It could run here, so the run needs no consent to what only lowers.
-                only_lowered = self._lowering(workload, promised, reason)
-                return replace(only_lowered, lowered=False, needs_chip=True)
+                return replace(self._lowering(workload, promised, reason), lowered=False)
             if program.matmul_roundoff and workload.signature not in self._roundoffs:
                 self._roundoffs[workload.signature] = program.matmul_roundoff
                 precision, early = self.precision(case, workload), None

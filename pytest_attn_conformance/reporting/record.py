@@ -162,7 +162,9 @@ class SuiteInfo:
     """Those that the function claims, each with the values that pass it."""
 
     def evidence_of(self, case: CaseResult) -> str:
-        return self.when_lowered if case.lowered else self.evidence_description
+        return (
+            self.when_lowered if case.lowered and case.ratio is None else self.evidence_description
+        )
 
     @property
     def header(self) -> str:

@@ -52,7 +52,7 @@ def test_faults_in_a_kernel_are_caught(kernel):
 
 
 def test_the_interpreter_is_no_device_evidence(kernel):
-    result = kernel(require="device")["default"]
+    result = kernel(require="compiled")["default"]
     assert result.outcome == "failed" and "device evidence is required" in result.message
 
 
