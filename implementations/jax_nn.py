@@ -121,12 +121,13 @@ cudnn = attention_impl(
         *(
             KnownFailure(
                 when=f"bias+{form}",
-                kinds=["raised"],
-                match="only supports bias gradient",
+                kinds=[kind],
+                match=text,
                 versions={"jax": "<0.8"},
                 reason="only an unsharded bias [1,N,T,S] gets a gradient",
             )
             for form in (_NO_HEADS, f"batched+{_BATCH}", "sharded-heads", *_MAPPED)
+            for kind, text in (("raised", "only supports bias gradient"), ("gradient", "dbias"))
         ),
         *_raises(
             "a sharded bias gets no gradient", "unbound axis", "bias+sharded-heads", jax="<0.8"
