@@ -18,6 +18,7 @@ def test_attention_as_tutorials_write_it(checked, name):
     function, layout = TUTORIALS[name]
     suite = checked(attention_impl(function, framework="torch", layout=layout))
     names = suite.named("autocast+!square-blocks") + suite.named("high-logits|low-logits")
+    names += suite.named("float16+head-dim-128+cotangent-expanded+!square-blocks")
     assert len(names) > 10
     assert {n: suite[n].message for n in names if suite[n].outcome != "passed"} == {}
 

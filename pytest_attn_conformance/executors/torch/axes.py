@@ -93,9 +93,17 @@ def adapt(operator: Operator, declaration: Declaration) -> Operator:
         made = eager.call(case, *others)
         if not case.has("cotangent-expanded"):
             return made
-        # As after a sum. Whole rows must still be zero where nothing may flow back.
-        rows = {n: np.repeat(x[..., :1], x.shape[-1], -1) for n, x in made.cotangents.items()}
-        return replace(made, cotangents=rows)
+        return replace(made, cotangents={n: _expanded(x) for n, x in made.cotangents.items()})
 
     left_out = [pattern for pattern, applies in unclaimed.items() if applies]
     return replace(eager, narrow=lambda d: eager.narrow(d).without(left_out), call=call)
+
+
+def _expanded(cotangent: np.ndarray) -> np.ndarray:
+    """As after a sum. Whole rows are still zero where nothing may flow back.
+
+    Equal elements do not cancel, so they are smaller: a product with large values, which is
+    finite in float16 for a random cotangent, stays so.
+    """
+    width = cotangent.shape[-1]
+    return np.repeat((cotangent[..., :1] / width**0.5).astype(cotangent.dtype), width, -1)
