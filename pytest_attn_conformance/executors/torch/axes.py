@@ -102,8 +102,9 @@ def adapt(operator: Operator, declaration: Declaration) -> Operator:
 def _expanded(cotangent: np.ndarray) -> np.ndarray:
     """As after a sum. Whole rows are still zero where nothing may flow back.
 
-    Equal elements do not cancel, so they are smaller: a product with large values, which is
-    finite in float16 for a random cotangent, stays so.
+    Each row gets half the mean size of its elements. One element alone may be large enough that
+    its product with the values overflows float16, or so small that the whole row underflows.
     """
-    width = cotangent.shape[-1]
-    return np.repeat((cotangent[..., :1] / width**0.5).astype(cotangent.dtype), width, -1)
+    x = cotangent.astype(np.float32)
+    rows = np.sign(x[..., :1]) * abs(x).mean(-1, keepdims=True) / 2
+    return np.repeat(rows.astype(cotangent.dtype), x.shape[-1], -1)
