@@ -10,6 +10,7 @@ status is 1 if a case fails that no known failure explains.
 
 import argparse
 import json
+import re
 import subprocess
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -193,9 +194,9 @@ def causes(case: Case) -> Iterator[tuple[str, str | None]]:
     """Each reason for which a case fails, with the hard input if it is not the case's own."""
     if case["outcome"] == "failed":
         yield f"**Unexplained:** {case['message'].splitlines()[0]}", case["input"]
-    if case["outcome"] == "known-failure":
-        yield case["reason"], None
-    yield from ((reason, name) for name, reason in case["excused_inputs"].items())
+    own = [(None, case["reason"])] * (case["outcome"] == "known-failure")
+    for name, reasons in (*own, *case["excused_inputs"].items()):
+        yield from ((reason, name) for reason in re.split(r"(?<=\.); ", reasons))
 
 
 @dataclass(frozen=True)
