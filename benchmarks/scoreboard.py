@@ -194,7 +194,7 @@ def causes(case: Case) -> Iterator[tuple[str, str | None]]:
     """Each reason for which a case fails, with the hard input if it is not the case's own."""
     if case["outcome"] == "failed":
         yield f"**Unexplained:** {case['message'].splitlines()[0]}", case["input"]
-    own = [(None, case["reason"])] * (case["outcome"] == "known-failure")
+    own = [(None, case["reason"])] if case["outcome"] == "known-failure" else []
     for name, reasons in (*own, *case["excused_inputs"].items()):
         yield from ((reason, name) for reason in re.split(r"(?<=\.); ", reasons))
 
