@@ -6,7 +6,7 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
-from ..contract.declaration import Declaration
+from ..contract.declaration import Declaration, signature_of
 from ..contract.operator import Operator
 from ..errors import SetupError
 from ..planning.axes import Case, Space
@@ -14,18 +14,11 @@ from ..planning.axes import Case, Space
 Function = Callable[..., Any]
 
 
-def _signature(function: Function) -> inspect.Signature | None:
-    try:
-        return inspect.signature(function)
-    except (TypeError, ValueError):
-        return None
-
-
 def _binding_error(
     function: Function, operator: Operator, declaration: Declaration, words: Iterable[str]
 ) -> TypeError | None:
     try:
-        if signature := _signature(function):
+        if signature := signature_of(function):
             keywords = dict.fromkeys(map(declaration.spelling, words))
             signature.bind(*operator.positional, **declaration.axes, **keywords)
     except TypeError as error:
@@ -44,10 +37,8 @@ def require_real_call(
     function: Function, operator: Operator, declaration: Declaration, refused: Case
 ) -> None:
     """Python's own `TypeError` would pass for the function's refusal."""
-    claimed, required = (
-        declaration.claimed_keywords(function),
-        declaration.required_keywords(function),
-    )
+    claimed = declaration.claimed_keywords(function)
+    required = declaration.required_keywords(function)
     passed = [w for w, p in declaration.KEYWORDS.items() if (refused.has(p) if p else w in claimed)]
     doubtful = [word for word in passed if word in required or word not in claimed]
     error: object = _binding_error(function, operator, declaration, doubtful)
@@ -91,7 +82,7 @@ def never_passed(function: Function, operator: Operator, declaration: Declaratio
     settled |= set(declaration.axes)
     bound = inspect.unwrap(function)
     settled |= set(bound.keywords) if isinstance(bound, partial) else set()
-    signature = _signature(function) or inspect.Signature()
+    signature = signature_of(function) or inspect.Signature()
     return [
         p.name
         for index, p in enumerate(signature.parameters.values())
@@ -105,11 +96,9 @@ def require_none_forgotten(
     function: Function, operator: Operator, declaration: Declaration, offered: Space
 ) -> None:
     """A parameter that is plainly one of the contract's options is checked, or declared out."""
-    idle, claimed = (
-        never_passed(function, operator, declaration),
-        declaration.claimed_keywords(function),
-    )
-    names = (_signature(function) or inspect.Signature()).parameters
+    idle = never_passed(function, operator, declaration)
+    claimed = declaration.claimed_keywords(function)
+    names = (signature_of(function) or inspect.Signature()).parameters
     wanted = offered.without([*declaration.unsupported, *declaration.refuses])
     found: dict[str, str] = {}
     for word, pattern in declaration.options.items():

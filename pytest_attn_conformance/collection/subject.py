@@ -109,8 +109,7 @@ def _after_the_update(
     payload["entries"] = [asdict(entry) for entry in entries]
     if excuses.checker.settings.ignore_known_failures:
         return result
-    others = [entry for entry in excuses.known if not entry.belongs_to(excuses.test)]
-    after, _ = outcome.decide(replace(excuses, known=[*others, *entries]), examined)
+    after, _ = outcome.decide(excuses.with_own(entries), examined)
     if result.stale_entries and after.outcome == "passed":
         return replace(after, reason="no longer a known failure")
     return after

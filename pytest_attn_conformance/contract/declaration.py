@@ -161,10 +161,9 @@ class Declaration:
 
     def claimed_keywords(self, function: Callable[..., Any]) -> set[str]:
         """The contract's keywords that the signature names, under their declared spelling."""
-        try:
-            parameters = inspect.signature(function).parameters.values()
-        except (TypeError, ValueError):
+        if (signature := signature_of(function)) is None:
             return {*self.IMPLICIT, *self.keywords}
+        parameters = signature.parameters.values()
         named = {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
         claimed = {word for word in self.KEYWORDS if self.spelling(word) in named}
         if any(p.kind is p.VAR_KEYWORD for p in parameters):
@@ -176,11 +175,9 @@ class Declaration:
         return claimed
 
     def required_keywords(self, function: Callable[..., Any]) -> set[str]:
-        try:
-            parameters = inspect.signature(function).parameters.values()
-        except (TypeError, ValueError):
+        if (signature := signature_of(function)) is None:
             return set()
-        bare = {p.name for p in parameters if p.default is p.empty}
+        bare = {p.name for p in signature.parameters.values() if p.default is p.empty}
         claimed = self.claimed_keywords(function) & set(self.MAY_REQUIRE)
         return {word for word in claimed if self.spelling(word) in bare}
 
@@ -223,6 +220,14 @@ class Declaration:
             return cast(F, result)
 
         return decorate if function is None else decorate(function)
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    """A function that is written in C may have none."""
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
 
 
 def _layers(function: Any) -> Iterator[Any]:

@@ -100,8 +100,9 @@ class KnownFailure:
         """Whether it speaks of this run, which the test of that case made."""
         if self.when is not None:
             # A point beside a threshold also goes by the case that found it, such as `paths-S`.
-            named = replace(run, values={**run.values, INPUT: case[INPUT]})
-            return run.has(self.when) or (bool(run.at) and named.has(self.when))
+            if run.at and replace(run, values={**run.values, INPUT: case[INPUT]}).has(self.when):
+                return True
+            return run.has(self.when)
         if self.names(case.id) or self.names(test):
             return not self.inputs or run.input.lower() in map(str.lower, self.inputs)
         return False

@@ -30,6 +30,11 @@ class Excuses:
             if entry.applies(evidence.target.name, evidence.level)
         ]
 
+    def with_own(self, entries: Sequence[KnownFailure]) -> "Excuses":
+        """As after an update that gives this test these entries."""
+        others = [entry for entry in self.known if not entry.belongs_to(self.test)]
+        return replace(self, known=[*others, *entries])
+
     def covering(self, run: Case) -> list[KnownFailure]:
         return [entry for entry in self.in_force if entry.covers(self.case, self.test, run)]
 

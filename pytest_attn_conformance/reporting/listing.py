@@ -13,7 +13,7 @@ def entries(excuses: Excuses, examined: Examination, reason: str) -> list[KnownF
     """They replace the test's own. A failure that was listed keeps its reason."""
     old = [entry for entry in excuses.known if entry.belongs_to(excuses.test)]
     kept = list(_unjudged(excuses, old, examined))
-    others = replace(excuses, known=[*(e for e in excuses.known if e not in old), *kept])
+    others = excuses.with_own(kept)
 
     inputs: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for run, verdict in examined.runs:
@@ -21,10 +21,8 @@ def entries(excuses: Excuses, examined: Examination, reason: str) -> list[KnownF
         for finding in others.unexcused(run, verdict).findings:
             why = next((entry.reason for entry in listed if entry.excuses(finding)), reason)
             # These are the program's, and are looked for on one input only.
-            on_every_input = (
-                finding.kind == "fell-back" or verdict.ends_the_program
-            ) and not run.at
-            inputs[why, *finding.way] += [] if on_every_input else [run.input]
+            of_the_program = finding.kind == "fell-back" or verdict.ends_the_program
+            inputs[why, *finding.way] += [] if of_the_program and not run.at else [run.input]
 
     # An entry excuses each of its kinds in each of its arrays. Results and gradients can share
     # one, since no array is both.
