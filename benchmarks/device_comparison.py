@@ -8,7 +8,7 @@ import json
 import sys
 from pathlib import Path
 
-from pytest_attn_conformance.markup import markdown_code, markdown_table
+from pytest_attn_conformance.report.markup import markdown_code, markdown_table
 
 
 def read(path):

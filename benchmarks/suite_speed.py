@@ -48,11 +48,11 @@ def plain_loop() -> None:
     """The baseline: one program per case of the same plan, compiled and run, with no oracle."""
     import jax
 
-    from pytest_attn_conformance.collection import loading, start
-    from pytest_attn_conformance.executors.jax import executor
-    from pytest_attn_conformance.executors.jax.setting import Setting
+    from pytest_attn_conformance.core.settings import Settings
+    from pytest_attn_conformance.frameworks.jax import executor
+    from pytest_attn_conformance.frameworks.jax.setting import Setting
+    from pytest_attn_conformance.library import loading, start
     from pytest_attn_conformance.registry import REGISTRATIONS
-    from pytest_attn_conformance.settings import Settings
 
     function = loading.load(REGISTRATIONS[0], "xla", [])
     suite = start.suite_for(REGISTRATIONS[0], "xla", function, Settings())

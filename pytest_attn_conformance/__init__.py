@@ -10,30 +10,30 @@ from typing import TYPE_CHECKING, Any
 from .registry import REGISTRATIONS as _REGISTRATIONS
 
 if TYPE_CHECKING:
-    from .absl_suite import conformance_test_case as conformance_test_case
-    from .attention.contract import attention_impl as attention_impl
-    from .backends.calls import FusedCall as FusedCall
-    from .backends.target_block import target as target
+    from .core.known.entry import KnownFailure as KnownFailure
     from .errors import Unsupported as Unsupported
-    from .grouping.decorator import grouped as grouped
-    from .kernel_check import assert_fused as assert_fused
-    from .kernel_check import fused_calls as fused_calls
-    from .kernel_check import uses_cudnn_backend as uses_cudnn_backend
-    from .known.entry import KnownFailure as KnownFailure
-    from .lstm.contract import lstm_impl as lstm_impl
-    from .paged.contract import paged_attention_impl as paged_attention_impl
+    from .frameworks.calls import FusedCall as FusedCall
+    from .frameworks.jax.target_block import target as target
+    from .library.absl_suite import conformance_test_case as conformance_test_case
+    from .library.kernel_check import assert_fused as assert_fused
+    from .library.kernel_check import fused_calls as fused_calls
+    from .library.kernel_check import uses_cudnn_backend as uses_cudnn_backend
+    from .operators.attention.contract import attention_impl as attention_impl
+    from .operators.lstm.contract import lstm_impl as lstm_impl
+    from .operators.paged.contract import paged_attention_impl as paged_attention_impl
+    from .testcount.grouping.decorator import grouped as grouped
 
 _HOMES = {
-    "FusedCall": "backends.calls",
-    "KnownFailure": "known.entry",
+    "FusedCall": "frameworks.calls",
+    "KnownFailure": "core.known.entry",
     "Unsupported": "errors",
-    "assert_fused": "kernel_check",
-    "conformance_test_case": "absl_suite",
-    "fused_calls": "kernel_check",
-    "grouped": "grouping.decorator",
-    "target": "backends.target_block",
-    "uses_cudnn_backend": "kernel_check",
-    **{operator.decorator: f"{operator.name}.contract" for operator in _REGISTRATIONS},
+    "assert_fused": "library.kernel_check",
+    "conformance_test_case": "library.absl_suite",
+    "fused_calls": "library.kernel_check",
+    "grouped": "testcount.grouping.decorator",
+    "target": "frameworks.jax.target_block",
+    "uses_cudnn_backend": "library.kernel_check",
+    **{operator.decorator: f"operators.{operator.name}.contract" for operator in _REGISTRATIONS},
 }
 __all__ = list(_HOMES)
 

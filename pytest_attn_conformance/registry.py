@@ -6,7 +6,7 @@ from typing import NamedTuple
 ID_PREFIX = "attn-conformance/"
 BUILT_INS = "pytest_attn_conformance.implementations"
 FRAMEWORKS = {
-    name: f"pytest_attn_conformance.executors.{name}.framework"
+    name: f"pytest_attn_conformance.frameworks.{name}.framework"
     for name in ("jax", "torch", "numpy")
 }
 """The module that holds each one's `FRAMEWORK` and `start`."""
@@ -32,7 +32,7 @@ class Registration(NamedTuple):
     @property
     def module(self) -> str:
         """The module that holds this operator's `OPERATOR`."""
-        return f"pytest_attn_conformance.{self.name}.contract"
+        return f"pytest_attn_conformance.operators.{self.name}.contract"
 
 
 REGISTRATIONS = (

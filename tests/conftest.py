@@ -3,11 +3,12 @@ import os
 import jax
 import pytest
 
-from pytest_attn_conformance.collection.start import checker_for, suite_for
+from pytest_attn_conformance.core import outcome
+from pytest_attn_conformance.core.record import SuiteResult
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.library.start import checker_for, suite_for
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.reporting import outcome, summary
-from pytest_attn_conformance.reporting.record import SuiteResult
-from pytest_attn_conformance.settings import Settings
+from pytest_attn_conformance.report import summary
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import pytest
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.checking import suite
-from pytest_attn_conformance.collection.start import checker_for
+from pytest_attn_conformance.core import suite
+from pytest_attn_conformance.core.record import CaseResult, SuiteResult
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.library.start import checker_for
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.reporting.record import CaseResult, SuiteResult
-from pytest_attn_conformance.settings import Settings
 
 
 def start(function, **settings):

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.attention.declaration import AttentionDeclaration
+from pytest_attn_conformance.operators.attention.declaration import AttentionDeclaration
 
 cudnn = attention_impl(backend="cudnn", dtypes=["bfloat16"])
 

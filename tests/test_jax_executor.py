@@ -6,14 +6,14 @@ import pytest
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import Unsupported, attention_impl
-from pytest_attn_conformance.backends.inspection import hlo, inspected, probes
-from pytest_attn_conformance.backends.private import moved
-from pytest_attn_conformance.backends.simulation import attention_model
-from pytest_attn_conformance.checking import suite
-from pytest_attn_conformance.collection.start import checker_for
-from pytest_attn_conformance.executors.jax import executor
+from pytest_attn_conformance.core import suite
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.frameworks.jax import executor
+from pytest_attn_conformance.frameworks.jax.inspection import hlo, inspected, probes
+from pytest_attn_conformance.frameworks.jax.private import moved
+from pytest_attn_conformance.frameworks.jax.simulation import attention_model
+from pytest_attn_conformance.library.start import checker_for
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 pytestmark = pytest.mark.jax_version
 

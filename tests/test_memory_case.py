@@ -7,13 +7,13 @@ import jax
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.backends.evidence import resolve
-from pytest_attn_conformance.checking import suite
-from pytest_attn_conformance.checking.checker import Checker
-from pytest_attn_conformance.collection.start import checker_for
-from pytest_attn_conformance.executors.jax.executor import JaxExecutor
+from pytest_attn_conformance.core import suite
+from pytest_attn_conformance.core.checker import Checker
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.frameworks.jax.evidence import resolve
+from pytest_attn_conformance.frameworks.jax.executor import JaxExecutor
+from pytest_attn_conformance.library.start import checker_for
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 QUADRATIC = "temporary memory grows as length ** 2.0"
 

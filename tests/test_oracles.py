@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 from pytest_attn_conformance.implementations import jax_nn, lstm_reference, reference
 
-from pytest_attn_conformance.attention import oracle as attention
-from pytest_attn_conformance.attention.bounds import batched
-from pytest_attn_conformance.attention.visibility import visible
-from pytest_attn_conformance.checking import judge, suite
-from pytest_attn_conformance.checking.expected import expected_of
-from pytest_attn_conformance.collection.start import checker_for
-from pytest_attn_conformance.contract.operator import Expected
-from pytest_attn_conformance.lstm import oracle as lstm
+from pytest_attn_conformance.core import judge, suite
+from pytest_attn_conformance.core.expected import expected_of
+from pytest_attn_conformance.core.operator import Expected
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.library.start import checker_for
+from pytest_attn_conformance.operators.attention import oracle as attention
+from pytest_attn_conformance.operators.attention.bounds import batched
+from pytest_attn_conformance.operators.attention.visibility import visible
+from pytest_attn_conformance.operators.lstm import oracle as lstm
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 FUNCTIONS = {"attention": reference.attention, "lstm": lstm_reference.lstm}
 

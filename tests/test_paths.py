@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.detection.trials import checker
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.checking import paths
+from pytest_attn_conformance.core import paths
 
 
 def search(function, letter, operator="attention", **settings):

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.attention.declaration import AttentionDeclaration
+from pytest_attn_conformance.operators.attention.declaration import AttentionDeclaration
 
 from .steps import Model
 

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from pytest_attn_conformance.implementations import lstm_reference, reference
 
-from pytest_attn_conformance.contract.result_types import WrongResult
+from pytest_attn_conformance.core.result_types import WrongResult
 
 from .mutation import mutants
 from .trials import (

@@ -7,9 +7,9 @@ import numpy as np
 from pytest_attn_conformance.implementations import paged_reference
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.checking.checker import Checker
-from pytest_attn_conformance.checking.examination import examine
-from pytest_attn_conformance.contract.executor import Observation
+from pytest_attn_conformance.core.checker import Checker
+from pytest_attn_conformance.core.examination import examine
+from pytest_attn_conformance.core.executor import Observation
 
 from . import correct_paged, packed_faults, paged_faults, paged_model
 from .margins import SEEDS

@@ -10,15 +10,15 @@ from itertools import product
 
 import numpy as np
 
-from pytest_attn_conformance.checking import judge
-from pytest_attn_conformance.checking.checker import Checker
-from pytest_attn_conformance.checking.suite import build
-from pytest_attn_conformance.collection.start import checker_for
-from pytest_attn_conformance.contract.operator import Expected
-from pytest_attn_conformance.contract.result_types import WrongResult, type_fault
+from pytest_attn_conformance.core import judge
+from pytest_attn_conformance.core.checker import Checker
+from pytest_attn_conformance.core.operator import Expected
+from pytest_attn_conformance.core.result_types import WrongResult, type_fault
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.core.suite import build
+from pytest_attn_conformance.library.start import checker_for
 from pytest_attn_conformance.planning.axes import Case
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 COLUMNS = ("smoke", "standard", "thorough", "product", "sample")
 TOLERANCE = 0.01  # The product's, absolute and relative, whatever the dtype.

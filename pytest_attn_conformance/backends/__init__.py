@@ -1,1 +1,1 @@
-"""HLO inspection, targets and kernel models. The only place that touches private jax names."""
+"""Holds the command `python -m pytest_attn_conformance.backends.assumptions`."""

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..errors import SetupError
-from .evidence import resolve
-from .machine import attached_platform
-from .private import private
-from .simulation.disguise import CUDNN_ATTENTION
-from .target_block import target
+from ..frameworks.jax.evidence import resolve
+from ..frameworks.jax.machine import attached_platform
+from ..frameworks.jax.private import private
+from ..frameworks.jax.simulation.disguise import CUDNN_ATTENTION
+from ..frameworks.jax.target_block import target
 
 B, N, H = 2, 4, 16
 Experiment = Callable[[], bool]

@@ -8,9 +8,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pytest_attn_conformance.audit import baseline, render
-from pytest_attn_conformance.audit.history import read_history
-from pytest_attn_conformance.markup import escape_markdown, markdown_code
+from pytest_attn_conformance.report import audit as render
+from pytest_attn_conformance.report.markup import escape_markdown, markdown_code
+from pytest_attn_conformance.testcount import baseline
+from pytest_attn_conformance.testcount.history import read_history
 
 SUITE = """
 import pytest

@@ -6,7 +6,7 @@ from itertools import combinations, product
 
 import pytest
 
-from pytest_attn_conformance.audit.choice import choose, shuffled
+from pytest_attn_conformance.testcount.choice import choose, shuffled
 
 HEAD = """
 import json, os, pathlib, pytest

@@ -5,8 +5,8 @@ import pytest
 
 from pytest_attn_conformance import target
 from pytest_attn_conformance.backends import assumptions
-from pytest_attn_conformance.backends.machine import attached_platform
-from pytest_attn_conformance.backends.simulation import (
+from pytest_attn_conformance.frameworks.jax.machine import attached_platform
+from pytest_attn_conformance.frameworks.jax.simulation import (
     attention_model,
     lstm_model,
     packed_model,

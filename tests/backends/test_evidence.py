@@ -9,12 +9,12 @@ import jax
 import numpy as np
 import pytest
 
-from pytest_attn_conformance.backends import compilers, devices, evidence, machine, startup
-from pytest_attn_conformance.backends.compilers import temporary_bytes
-from pytest_attn_conformance.backends.evidence import resolve
-from pytest_attn_conformance.backends.inspection import hlo
-from pytest_attn_conformance.backends.inspection.sites import FusedCall
 from pytest_attn_conformance.errors import SetupError, Unsupported
+from pytest_attn_conformance.frameworks.jax import compilers, devices, evidence, machine, startup
+from pytest_attn_conformance.frameworks.jax.compilers import temporary_bytes
+from pytest_attn_conformance.frameworks.jax.evidence import resolve
+from pytest_attn_conformance.frameworks.jax.inspection import hlo
+from pytest_attn_conformance.frameworks.jax.inspection.sites import FusedCall
 from pytest_attn_conformance.targets import TARGETS
 
 RECORDED = Path(__file__).parent / "recorded"

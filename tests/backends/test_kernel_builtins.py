@@ -12,7 +12,7 @@ import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from pytest_attn_conformance import assert_fused, fused_calls, target
-from pytest_attn_conformance.backends.devices import sharding_devices
+from pytest_attn_conformance.frameworks.jax.devices import sharding_devices
 
 pytestmark = pytest.mark.jax_version
 

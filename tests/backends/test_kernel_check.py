@@ -11,11 +11,11 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
-from pytest_attn_conformance.backends.calls import NOT_IN_HLO, UNDECIDED
-from pytest_attn_conformance.backends.devices import sharding_devices
-from pytest_attn_conformance.backends.evidence import active, resolve
-from pytest_attn_conformance.backends.inspection import probes
-from pytest_attn_conformance.backends.inspection.inspected import Inspected, jit
+from pytest_attn_conformance.frameworks.calls import NOT_IN_HLO, UNDECIDED
+from pytest_attn_conformance.frameworks.jax.devices import sharding_devices
+from pytest_attn_conformance.frameworks.jax.evidence import active, resolve
+from pytest_attn_conformance.frameworks.jax.inspection import probes
+from pytest_attn_conformance.frameworks.jax.inspection.inspected import Inspected, jit
 from pytest_attn_conformance.targets import TARGETS, Evidence
 
 pytestmark = pytest.mark.jax_version
@@ -255,7 +255,7 @@ def test_the_probes_of_a_device_work_through_a_callback(name, ok, qkv, monkeypat
     """The device's code path, with the model and a recorded target standing in for a GPU."""
     monkeypatch.setattr(probes, "_runs_on_cpu", lambda ctx: False)
     monkeypatch.setattr(
-        "pytest_attn_conformance.backends.inspection.hlo.compiled_calls",
+        "pytest_attn_conformance.frameworks.jax.inspection.hlo.compiled_calls",
         lambda _: ["__cudnn$fmhaSoftmax"],
     )
     evidence = Evidence("device", "cudnn", TARGETS["h100"], "a stand-in")
@@ -268,7 +268,7 @@ def test_the_probes_of_a_device_work_through_a_callback(name, ok, qkv, monkeypat
 
 def test_a_call_that_the_hlo_lacks_does_not_count(qkv, monkeypatch):
     monkeypatch.setattr(
-        "pytest_attn_conformance.backends.inspection.inspected._target_calls", lambda *_: []
+        "pytest_attn_conformance.frameworks.jax.inspection.inspected._target_calls", lambda *_: []
     )
     assert [call.status for call in fused_calls(fused, *qkv)] == [NOT_IN_HLO]
     assert not suite_check(fused, qkv).ok

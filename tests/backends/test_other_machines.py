@@ -13,11 +13,11 @@ import pytest
 from pytest_attn_conformance.implementations import lstm_auto, lstm_cudnn, lstm_reference
 
 from pytest_attn_conformance import target
-from pytest_attn_conformance.backends import evidence, machine
-from pytest_attn_conformance.backends.simulation import lstm_model
-from pytest_attn_conformance.backends.simulation.state import simulated
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.lstm.contract import OPERATOR as LSTM
+from pytest_attn_conformance.frameworks.jax import evidence, machine
+from pytest_attn_conformance.frameworks.jax.simulation import lstm_model
+from pytest_attn_conformance.frameworks.jax.simulation.state import simulated
+from pytest_attn_conformance.operators.lstm.contract import OPERATOR as LSTM
 from pytest_attn_conformance.targets import TARGETS
 
 pytestmark = pytest.mark.jax_version
@@ -88,7 +88,7 @@ def test_callbacks_work_where_jax_platforms_leaves_the_cpu_out():
     script = """
         import jax, numpy as np
         from jax._src import xla_bridge
-        from pytest_attn_conformance.backends import machine
+        from pytest_attn_conformance.frameworks.jax import machine
         xla_bridge.register_backend_factory("chip", xla_bridge.make_cpu_client)
         jax.devices()
         assert list(xla_bridge.backends()) == ["chip"]

@@ -11,13 +11,13 @@ from jax.experimental import rnn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pytest_attn_conformance import assert_fused, target
-from pytest_attn_conformance.backends import compilers
-from pytest_attn_conformance.backends.compilers import temporary_bytes
-from pytest_attn_conformance.backends.devices import sharding_devices
-from pytest_attn_conformance.backends.evidence import active, resolve
-from pytest_attn_conformance.backends.private import private
-from pytest_attn_conformance.backends.simulation.custom_call import Refused
-from pytest_attn_conformance.backends.simulation.disguise import CUDNN_ATTENTION
+from pytest_attn_conformance.frameworks.jax import compilers
+from pytest_attn_conformance.frameworks.jax.compilers import temporary_bytes
+from pytest_attn_conformance.frameworks.jax.devices import sharding_devices
+from pytest_attn_conformance.frameworks.jax.evidence import active, resolve
+from pytest_attn_conformance.frameworks.jax.private import private
+from pytest_attn_conformance.frameworks.jax.simulation.custom_call import Refused
+from pytest_attn_conformance.frameworks.jax.simulation.disguise import CUDNN_ATTENTION
 
 PLATFORM = os.environ.get("ATTN_TEST_COMPILER")
 gpu = pytest.mark.skipif(PLATFORM != "gpu", reason="run by `.ci/compilers gpu`")

@@ -14,8 +14,8 @@ from jax.experimental import io_callback
 from pytest_attn_conformance.implementations import splash
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
-from pytest_attn_conformance.backends.private import private
-from pytest_attn_conformance.backends.simulation.disguise import CUDNN_ATTENTION
+from pytest_attn_conformance.frameworks.jax.private import private
+from pytest_attn_conformance.frameworks.jax.simulation.disguise import CUDNN_ATTENTION
 
 pytestmark = pytest.mark.jax_version
 

@@ -15,17 +15,17 @@ from jax.experimental import rnn
 from jax.lax import platform_dependent
 
 from pytest_attn_conformance import assert_fused, fused_calls, target, uses_cudnn_backend
-from pytest_attn_conformance.backends.calls import INTERPRETED
-from pytest_attn_conformance.backends.devices import sharding_devices
-from pytest_attn_conformance.backends.private import private
-from pytest_attn_conformance.backends.simulation import attention_model, rules
-from pytest_attn_conformance.backends.simulation.custom_call import (
+from pytest_attn_conformance.errors import NotModelled, SetupError
+from pytest_attn_conformance.frameworks.calls import INTERPRETED
+from pytest_attn_conformance.frameworks.jax.devices import sharding_devices
+from pytest_attn_conformance.frameworks.jax.private import private
+from pytest_attn_conformance.frameworks.jax.simulation import attention_model, rules
+from pytest_attn_conformance.frameworks.jax.simulation.custom_call import (
     CustomCall,
     Refused,
     Tensor,
 )
-from pytest_attn_conformance.backends.simulation.disguise import CUDNN_ATTENTION
-from pytest_attn_conformance.errors import NotModelled, SetupError
+from pytest_attn_conformance.frameworks.jax.simulation.disguise import CUDNN_ATTENTION
 
 pytestmark = pytest.mark.jax_version
 
@@ -104,8 +104,8 @@ def test_an_executable_works_in_a_later_process(tmp_path):
     script = """if True:
         import functools, pathlib, pickle, sys, jax, numpy as np
         from jax.experimental import serialize_executable as disk
-        from pytest_attn_conformance.backends import evidence
-        from pytest_attn_conformance.backends.inspection.inspected import Inspected, jit
+        from pytest_attn_conformance.frameworks.jax import evidence
+        from pytest_attn_conformance.frameworks.jax.inspection.inspected import Inspected, jit
         x, file = np.ones((1, 2, 1, 8), "float16"), pathlib.Path(sys.argv[1])
         found = evidence.resolve("cudnn", None, None)
         with evidence.active(found):

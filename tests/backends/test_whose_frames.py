@@ -10,9 +10,9 @@ import pytest
 from pytest_attn_conformance.implementations import auto, lstm_packing
 
 from pytest_attn_conformance import assert_fused, fused_calls, target
-from pytest_attn_conformance.backends.devices import sharding_devices
-from pytest_attn_conformance.backends.machine import attached_platform
 from pytest_attn_conformance.frames import describe
+from pytest_attn_conformance.frameworks.jax.devices import sharding_devices
+from pytest_attn_conformance.frameworks.jax.machine import attached_platform
 
 pytestmark = pytest.mark.jax_version
 

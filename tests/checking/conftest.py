@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.checking import suite
-from pytest_attn_conformance.checking.checker import Checker
-from pytest_attn_conformance.contract.executor import Observation, blaming_the_function
+from pytest_attn_conformance.core import suite
+from pytest_attn_conformance.core.checker import Checker
+from pytest_attn_conformance.core.executor import Observation, blaming_the_function
+from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 from pytest_attn_conformance.targets import TARGETS, Evidence
 
 CPU = Evidence("device", None, TARGETS["cpu"], "NumPy")

@@ -7,10 +7,10 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from pytest_attn_conformance import KnownFailure, versions
-from pytest_attn_conformance.checking import checker as checker_module
-from pytest_attn_conformance.checking import diagnosis, judge
+from pytest_attn_conformance.core import checker as checker_module
+from pytest_attn_conformance.core import diagnosis, judge
+from pytest_attn_conformance.core.outcome import conclude
 from pytest_attn_conformance.planning.axes import Case
-from pytest_attn_conformance.reporting.outcome import conclude
 from pytest_attn_conformance.targets import TARGETS, Evidence
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import Unsupported, attention_impl
+from pytest_attn_conformance.core.outcome import conclude
 from pytest_attn_conformance.errors import NotModelled, SetupError
-from pytest_attn_conformance.reporting.outcome import conclude
 
 
 def throw(error):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import KnownFailure
-from pytest_attn_conformance.reporting.outcome import conclude
-from pytest_attn_conformance.settings import Settings
+from pytest_attn_conformance.core.outcome import conclude
+from pytest_attn_conformance.core.settings import Settings
 
 LOW = ["low-logits", "low-logits-extreme", "overflow"]
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import KnownFailure, Unsupported, attention_impl
-from pytest_attn_conformance.checking.examination import examine
-from pytest_attn_conformance.findings import Finding
-from pytest_attn_conformance.known import failures_file
-from pytest_attn_conformance.reporting import listing
-from pytest_attn_conformance.reporting.excuses import Excuses
-from pytest_attn_conformance.reporting.outcome import conclude
-from pytest_attn_conformance.settings import Settings
+from pytest_attn_conformance.core import listing
+from pytest_attn_conformance.core.examination import examine
+from pytest_attn_conformance.core.excuses import Excuses
+from pytest_attn_conformance.core.findings import Finding
+from pytest_attn_conformance.core.known import failures_file
+from pytest_attn_conformance.core.outcome import conclude
+from pytest_attn_conformance.core.settings import Settings
 
 pytest.importorskip("tomlkit")
 

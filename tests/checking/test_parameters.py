@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 
 from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl, paged_attention_impl
-from pytest_attn_conformance.attention.declaration import AttentionDeclaration
-from pytest_attn_conformance.checking import advice, suite
+from pytest_attn_conformance.core import advice, suite
+from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.errors import SetupError
+from pytest_attn_conformance.operators.attention.declaration import AttentionDeclaration
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 OPERANDS = ("q, k, v", "x, h, c, w, u, b", "q, k, v, table, starts, lengths")
 DECORATORS = (attention_impl, lstm_impl, paged_attention_impl)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pytest_attn_conformance.settings import Settings
+from pytest_attn_conformance.core.settings import Settings
 
 SHAPE = {"B": 2, "T": 600, "S": 40, "N": 2, "K": 2, "H": 16, "options": "causal"}
 

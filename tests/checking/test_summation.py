@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.contract.precision import FLOAT32, SAFETY
-from pytest_attn_conformance.lstm.oracle import Rounding
+from pytest_attn_conformance.core.precision import FLOAT32, SAFETY
+from pytest_attn_conformance.operators.lstm.oracle import Rounding
 
 ORDERS = {"given": lambda x: x, "rising": lambda x: np.sort(x, axis=0)}
 

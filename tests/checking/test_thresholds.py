@@ -5,8 +5,8 @@ from functools import cache
 
 import pytest
 
-from pytest_attn_conformance.checking.thresholds import Line
-from pytest_attn_conformance.executors import branches
+from pytest_attn_conformance.core.thresholds import Line
+from pytest_attn_conformance.frameworks import branches
 
 pytestmark = (
     pytest.mark.jax_version

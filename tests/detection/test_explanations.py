@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.steps import zero
-from pytest_attn_conformance.checking.statements import multiples
-from pytest_attn_conformance.contract.operator import Expected
-from pytest_attn_conformance.reporting import keys_picture
+from pytest_attn_conformance.core.operator import Expected
+from pytest_attn_conformance.core.statements import multiples
+from pytest_attn_conformance.report import keys_picture
 
 CLAIMS = ("bias", "is_causal")
 CORRECT = FLASH.function(claims=CLAIMS)

@@ -9,7 +9,7 @@ from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.lstm_model import LOOP
 from benchmarks.detection.trials import Trial, checker, first_catches, runs_of, with_function
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.reporting.outcome import conclude
+from pytest_attn_conformance.core.outcome import conclude
 
 
 def nan_if_all_logits_are_low(dq, s):

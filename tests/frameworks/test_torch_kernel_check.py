@@ -23,7 +23,8 @@ from pytest_attn_conformance.implementations import torch_nn  # noqa: E402
 from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
 
 from benchmarks.detection.correct_torch import formula  # noqa: E402
-from pytest_attn_conformance.backends.torch import machine, probes  # noqa: E402
+from pytest_attn_conformance.frameworks.torch import machine  # noqa: E402
+from pytest_attn_conformance.frameworks.torch.inspection import probes  # noqa: E402
 
 sdpa = torch.nn.functional.scaled_dot_product_attention
 HAS_GPU = torch.cuda.is_available()

@@ -13,7 +13,7 @@ from pytest_attn_conformance import attention_impl
 torch = pytest.importorskip("torch")
 
 from benchmarks.detection.correct_torch import formula  # noqa: E402
-from pytest_attn_conformance.executors.torch import axes  # noqa: E402
+from pytest_attn_conformance.frameworks.torch import axes  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
 

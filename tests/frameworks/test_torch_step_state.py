@@ -11,8 +11,8 @@ import pytest
 from stateful_steps import ENDINGS, Failure, stateful_step
 
 from pytest_attn_conformance import assert_fused, fused_calls
-from pytest_attn_conformance.backends.apart import fork
 from pytest_attn_conformance.errors import SetupError
+from pytest_attn_conformance.frameworks.torch.inspection.apart import fork
 
 torch = pytest.importorskip("torch")
 
@@ -124,7 +124,8 @@ def test_a_step_that_never_returns_is_an_error(end, says, monkeypatch):
 
 
 def test_a_step_that_fails_in_a_fork_beside_a_gpu_goes_to_a_fresh_process(monkeypatch):
-    from pytest_attn_conformance.backends.torch import fresh, machine
+    from pytest_attn_conformance.frameworks.torch import machine
+    from pytest_attn_conformance.frameworks.torch.inspection import fresh
 
     monkeypatch.setattr(machine, "attached_platform", lambda: "gpu")
     monkeypatch.setattr(fresh, "run", lambda job, step: job())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_attn_conformance.backends.torch.interpreter import interpreting
+from pytest_attn_conformance.frameworks.torch.interpreter import interpreting
 
 pytest.importorskip("torch")
 triton = pytest.importorskip("triton")

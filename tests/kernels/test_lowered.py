@@ -10,9 +10,9 @@ from jax.interpreters import mlir
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import assert_fused, attention_impl, uses_cudnn_backend
+from pytest_attn_conformance.core.record import Run
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.reporting import html_report, json_report, markdown_report
-from pytest_attn_conformance.reporting.record import Run
+from pytest_attn_conformance.report import html_report, json_report, markdown_report
 
 pytestmark = pytest.mark.jax_version
 

@@ -4,9 +4,9 @@ import pytest
 from absl import flags
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.collection.start import checker_for, suite_for
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.library.start import checker_for, suite_for
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 tokamax = pytest.importorskip("tokamax", "0.0.18")
 

@@ -22,7 +22,7 @@ from pytest_attn_conformance import (
     target,
     uses_cudnn_backend,
 )
-from pytest_attn_conformance.backends.simulation.custom_call import Refused
+from pytest_attn_conformance.frameworks.jax.simulation.custom_call import Refused
 
 pytestmark = pytest.mark.jax_version
 

@@ -7,10 +7,10 @@ import pytest
 from pytest_attn_conformance.implementations import packed_reference, reference
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.attention import packing
-from pytest_attn_conformance.checking.expected import expected_of
-from pytest_attn_conformance.contract.draws import Draws
+from pytest_attn_conformance.core.draws import Draws
+from pytest_attn_conformance.core.expected import expected_of
 from pytest_attn_conformance.errors import SetupError
+from pytest_attn_conformance.operators.attention import packing
 
 packed = attention_impl(layout="packed", strict=["nan-padding"])
 right = packed_reference.attention.__wrapped__

@@ -9,7 +9,8 @@ import pytest
 from benchmarks.detection.paged import in_numpy, paged_checker
 from benchmarks.detection.paged_model import Kernel, as_function
 from pytest_attn_conformance import paged_attention_impl
-from pytest_attn_conformance.reporting import keys_picture, outcome
+from pytest_attn_conformance.core import outcome
+from pytest_attn_conformance.report import keys_picture
 
 base = cache(paged_checker)
 DECODE_WITH_ALL = "bfloat16+decode+gqa+scale-custom+window-long+softcap+sinks+residual+write"

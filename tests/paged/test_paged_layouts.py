@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from benchmarks.detection.paged import paged_checker
-from pytest_attn_conformance.paged import allocator, layout, scheduler, sizes
-from pytest_attn_conformance.paged.axes import LAYOUTS, SHAPES, SIZED_SHAPES
+from pytest_attn_conformance.operators.paged import allocator, layout, scheduler, sizes
+from pytest_attn_conformance.operators.paged.axes import LAYOUTS, SHAPES, SIZED_SHAPES
 
 ODD_SHAPES = [(1, 1, 1), (2, 2, 3), (2, 5, 2), (7, 3, 40), (3, 900, 20)]
 

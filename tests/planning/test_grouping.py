@@ -8,7 +8,7 @@ from absl.testing import parameterized
 
 from pytest_attn_conformance import grouped
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.grouping.labels import distinct, label
+from pytest_attn_conformance.testcount.grouping.labels import distinct, label
 
 AXES = {"dtype": ["f32", "bf16", "f16"], "bias": [False, True], "groups": [1, 2, 4], "vmap": [0, 1]}
 FULL = [dict(zip(AXES, values, strict=True)) for values in product(*AXES.values())]

@@ -12,12 +12,12 @@ import pytest
 from pytest_attn_conformance.implementations import lstm_reference, reference
 
 from pytest_attn_conformance import KnownFailure, attention_impl
-from pytest_attn_conformance.checking import suite
+from pytest_attn_conformance.core import suite
+from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.planning import plan as planning
 from pytest_attn_conformance.planning.axes import GROUPS, Axis, Tier
 from pytest_attn_conformance.planning.patterns import parse
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 ATTENTION, LSTM, _ = REGISTRATIONS
 

@@ -5,11 +5,11 @@ import re
 import pytest
 
 from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
-from pytest_attn_conformance.checking import suite
-from pytest_attn_conformance.collection import loading
+from pytest_attn_conformance.core import suite
+from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.errors import SetupError
+from pytest_attn_conformance.library import loading
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 ATTENTION = REGISTRATIONS[0]
 SHAPE = {"B": 1, "T": 16, "S": 16, "N": 4, "K": 2, "H": 8}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pytest_attn_conformance.audit import baseline, junit
+from pytest_attn_conformance.core.known import failures_file
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.known import failures_file
+from pytest_attn_conformance.testcount import baseline, junit
 
 UPDATE = ["--attn-known-failures=k.toml", "--attn-known-failures-update"]
 ENTRY = 'version = 1\n[[known]]\nsuite = "lstm[x]"\nwhen = "mask"\nreason = "r"\n'

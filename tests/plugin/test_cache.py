@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.checking import suite
-from pytest_attn_conformance.collection.start import checker_for
-from pytest_attn_conformance.executors.jax import cache
+from pytest_attn_conformance.core import suite
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.frameworks.jax import cache
+from pytest_attn_conformance.library.start import checker_for
 from pytest_attn_conformance.registry import REGISTRATIONS
-from pytest_attn_conformance.settings import Settings
 
 pytestmark = pytest.mark.jax_version
 

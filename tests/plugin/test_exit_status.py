@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from pytest_attn_conformance.checking.expected import expected_of
-from pytest_attn_conformance.contract.executor import Observation, blaming_the_function
-from pytest_attn_conformance.contract.precision import Precision
+from pytest_attn_conformance.core.executor import Observation, blaming_the_function
+from pytest_attn_conformance.core.expected import expected_of
+from pytest_attn_conformance.core.precision import Precision
 from pytest_attn_conformance.errors import Unsupported
-from pytest_attn_conformance.executors.jax import framework
+from pytest_attn_conformance.frameworks.jax import framework
 
 CASES = ("core[default]", "masks[causal]", "edges[high-logits]")
 KERNELS_FAULT = ("wrong", "raises")

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from pytest_attn_conformance.known import failures_file
+from pytest_attn_conformance.core.known import failures_file
 
 SUITE = "attn-conformance/attention[kernels:needs_mode]"
 NEEDS_MODE = """

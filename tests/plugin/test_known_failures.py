@@ -3,8 +3,8 @@ import re
 import pytest
 
 from pytest_attn_conformance import KnownFailure
+from pytest_attn_conformance.core.known import failures_file
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.known import failures_file
 
 FILE = "--attn-known-failures=known.toml"
 ENTRY = """version = 1

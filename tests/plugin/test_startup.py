@@ -8,7 +8,7 @@ def test_without_a_flag_it_adds_no_test_and_imports_neither_jax_nor_numpy(host):
 
         def test_imports():
             assert "pytest_attn_conformance.plugin" in sys.modules
-            assert not {"jax", "numpy", "pytest_attn_conformance.collection"} & set(sys.modules)
+            assert not {"jax", "numpy", "pytest_attn_conformance.core"} & set(sys.modules)
         """
     )
     result = host.run("--strict-markers", "-m", "not attn_conformance")

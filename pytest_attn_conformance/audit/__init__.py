@@ -1,1 +1,0 @@
-"""The test-count audit. Works without importing jax."""

@@ -1,1 +1,0 @@
-"""PyTorch's devices, its kernel check, and Triton's interpreter."""

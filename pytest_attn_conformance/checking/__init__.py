@@ -1,1 +1,0 @@
-"""One case: have it run, judge it, reduce it, explain it. No framework is imported here."""

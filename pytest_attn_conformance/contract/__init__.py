@@ -1,1 +1,0 @@
-"""What operators and executors are made of. No framework is imported here."""

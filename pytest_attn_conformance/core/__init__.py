@@ -1,0 +1,1 @@
+"""Declare, run, judge, excuse and explain, for any operator in any framework."""

@@ -1,0 +1,200 @@
+"""From a checker's verdict to the record of a case: known failures applied, the cause sought."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..errors import unknown
+from ..planning.axes import INPUT, Case
+from ..targets import LOWERED
+from ..versions import untested_library
+from . import advice
+from .checker import Checker
+from .diagnosis import Diagnosis
+from .examination import Examination, examine
+from .excuses import Excuses
+from .findings import KeysSeen
+from .known.entry import KINDS, KnownFailure
+from .record import CaseResult, FailedInput, SuiteInfo
+from .verdict import Verdict
+
+
+def suite_info(
+    checker: Checker, known: Sequence[KnownFailure], tests: Sequence[str] = ()
+) -> SuiteInfo:
+    """`known` holds the user's entries for this suite, and `tests` the names of its items."""
+    suite, declared = checker.suite, checker.suite.declaration
+    runs = (
+        [run for case in suite.plan.cases for run in suite.space.on_each_input(case)]
+        if known
+        else []
+    )
+    return SuiteInfo(
+        label=suite.label,
+        backend=suite.backend,
+        evidence=checker.evidence.level,
+        evidence_description=checker.evidence.description,
+        planned=len(suite.plan.cases),
+        product=suite.plan.product,
+        pairs=suite.plan.pairs,
+        axes={name: list(values) for name, values in suite.plan.varied.items()},
+        unclaimed=suite.unclaimed,
+        unmatched_known_failures=[
+            entry.describe()
+            for entry in known
+            if checker.settings.level != "smoke" and not any(map(entry.matches, runs))
+            if not any(map(entry.names, tests))
+        ],
+        notes=list(advice.notes(suite)),
+        hard_inputs=[name for name in suite.space.inputs if name in suite.space.axis_of],
+        input_pairs=suite.plan.input_pairs,
+        gradients=None if declared.gradients is True else list(declared.with_gradients),
+        when_lowered=checker.evidence.when_only_lowered,
+        accepts_lowered=checker.settings.require == LOWERED,
+        kernel_unchecked=checker.evidence.kernel_unchecked,
+        options=dict(suite.options),
+    )
+
+
+def pending(label: str, case: Case, test: str) -> CaseResult:
+    return CaseResult(label, test, case.group, dict(case.values))
+
+
+def conclude(
+    checker: Checker, case: Case, known: Sequence[KnownFailure]
+) -> tuple[CaseResult, Case]:
+    return decide(Excuses(checker, known, case, case.id), examine(checker, case))
+
+
+def decide(excuses: Excuses, examined: Examination) -> tuple[CaseResult, Case]:
+    """The case's record, and the smallest case that fails as it does."""
+    checker, case, runs = excuses.checker, excuses.case, examined.runs
+    result = pending(checker.suite.label, case, excuses.test)
+    if not runs:
+        return replace(result, reason=_lacks_input(checker)), case
+    left = [(run, excuses.unexcused(run, verdict)) for run, verdict in runs]
+    failing = [(run, verdict) for run, verdict in left if verdict.findings]
+    excused = {
+        run.input: "; ".join(dict.fromkeys(e.reason for e in excuses.excusing(run, verdict)))
+        for (run, verdict), (_, rest) in zip(runs, left, strict=True)
+        if verdict.findings and not rest.findings
+    }
+    passing = [(run, verdict) for run, verdict in runs if verdict.passed]
+    checked = [verdict.fused for _, verdict in runs if verdict.fused is not None]
+    refused = [run.at for run, v in runs if run.at and v.unsupported and not v.lowered]
+    result = replace(
+        result,
+        fused=all(checked) if checked else None,
+        lowered=any(verdict.lowered for _, verdict in runs),
+        passed_inputs=[run.input for run, _ in passing],
+        excused_inputs=excused,
+        failed_inputs=[_failed_input(*run) for run in failing],
+        declined_inputs={run.input: v.unsupported for run, v in runs if v.unsupported},
+        needs_chip=all(v.needs_chip and v.ratio is None for _, v in runs),
+        thresholds=examined.thresholds,
+        notes=examined.notes
+        + list(dict.fromkeys(note for _, verdict in runs for note in verdict.notes))
+        + [f"unsupported at {', '.join(dict.fromkeys(refused))}"] * bool(refused),
+    )
+    if failing:
+        # An error that is not the function's must not hide behind one that is.
+        run, verdict = min(failing, key=lambda run: set(run[1].kinds) <= set(KINDS))
+        return _failed(checker, result, run, verdict, excuses.covering(run))
+
+    # The case's own input decides, where it has one.
+    any_will_do = case.has("paths") or checker.settings.input
+    if passes := any(any_will_do or not run.extra for run, _ in passing):
+        ratios = [verdict.ratio for _, verdict in passing if verdict.ratio is not None]
+        result = replace(result, outcome="passed", ratio=_rounded(max(ratios, default=None)))
+    elif excused:
+        run, verdict = next(run for run in runs if run[0].input in excused)
+        result = replace(_on(result, run, verdict), outcome="known-failure")
+        result = replace(result, reason=excused[run.input])
+    else:
+        result = replace(result, outcome="unsupported", reason=runs[0][1].unsupported)
+    stale = excuses.stale(examined, passes)
+    return _although_listed(checker, result, stale, excuses.known) if stale else result, case
+
+
+def _lacks_input(checker: Checker) -> str:
+    name, space = checker.settings.input or "", checker.suite.space
+    names = next(axis.every for axis in space.axes if axis.name == INPUT)
+    if name in names or "=" in name:
+        return f"the input {name} does not apply to it"
+    return str(unknown("input", name, names))
+
+
+def _failed_input(run: Case, verdict: Verdict) -> FailedInput:
+    return {
+        "input": run.input,
+        "kinds": verdict.kinds,
+        "message": verdict.findings[0].text.split("\n")[0],
+    }
+
+
+def _on(result: CaseResult, run: Case, verdict: Verdict) -> CaseResult:
+    """The record with what is wrong on this one input."""
+    return replace(
+        result,
+        input=run.input if run.extra or run.at else None,
+        kinds=verdict.kinds,
+        message=verdict.message,
+        ratio=_rounded(verdict.ratio),
+    )
+
+
+def _rounded(ratio: float | None) -> float | None:
+    return None if ratio is None else float(f"{ratio:.3g}")
+
+
+def _although_listed(
+    checker: Checker, result: CaseResult, stale: list[KnownFailure], known: Sequence[KnownFailure]
+) -> CaseResult:
+    # The user cannot edit a built-in's entries, and a newer library may have fixed its fault.
+    newer = checker.suite.built_in and untested_library()
+    if newer and not any(entry in known for entry in stale):
+        reason = f"no longer a known failure on this {newer}: {stale[0].reason}"
+        return replace(result, reason=result.reason or reason)
+    listed = "\n".join(
+        f"  {' on '.join(filter(None, [e.describe(), ', '.join(e.inputs)]))}: {e.reason}"
+        for e in stale
+    )
+    message = f"passes, but is listed as a known failure; remove or narrow the entry:\n{listed}"
+    result = replace(result, stale_entries=list(dict.fromkeys(e.describe() for e in stale)))
+    return replace(
+        result, outcome="failed", kinds=["now-passes"], message=message, reason=None, input=None
+    )
+
+
+def _failed(
+    checker: Checker, result: CaseResult, run: Case, verdict: Verdict, listed: list[KnownFailure]
+) -> tuple[CaseResult, Case]:
+    result = replace(_on(result, run, verdict), outcome="failed", pictures=verdict.pictures)
+    if not set(verdict.kinds) <= set(KINDS):
+        return result, run
+    if listed:
+        note = f"listed as a known failure ({listed[0].reason}), but fails in another way"
+        result = replace(result, message=f"{result.message}\n{note}")
+    smallest, its = run, verdict
+    if checker.settings.diagnose:
+        verdict = checker.explained(run, verdict)
+        smallest, its = checker.smallest_failing(run, verdict)
+        here, there = verdict.diagnosis or Diagnosis(), its.diagnosis or Diagnosis()
+        result = replace(
+            result,
+            misreading=here.misreading,
+            statements=here.statements,
+            reduced=smallest.input if smallest.at else smallest.name,
+            reduced_misreading=there.misreading,
+            # The fewer the options, the plainer the pattern.
+            keys_seen=_titled(there.keys_seen, smallest) or _titled(here.keys_seen, run),
+        )
+    said = "\n".join([result.message, *result.statements])
+    inputs = [failed["input"] for failed in result.failed_inputs]
+    hint = None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, said, inputs)
+    if {"raised", "shape"} & set(its.kinds) and (other := checker.fitting_framework()):
+        hint = advice.wrong_arrays(checker.suite, other)
+    return replace(result, hint=hint), smallest
+
+
+def _titled(seen: KeysSeen | None, case: Case) -> KeysSeen | None:
+    return seen and replace(seen, title=f"{seen.title}, of {case.name}")

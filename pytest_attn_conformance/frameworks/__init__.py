@@ -1,0 +1,1 @@
+"""One folder for each framework: its executor, its transforms and its kernel check."""

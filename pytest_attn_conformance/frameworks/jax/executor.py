@@ -1,0 +1,198 @@
+"""Traces and compiles each distinct program of a JAX function once, and runs it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...core.executor import Branches, KernelUse, Observation, blaming_the_function
+from ...core.operator import Expected
+from ...core.workload import Workload
+from ...targets import Evidence
+from .. import branches
+from . import cache, compilers, script, transforms
+from .inspection.inspected import Inspected, jit
+from .jaxprs import equations
+from .private import has_own_rule, is_plumbing
+from .setting import Setting
+from .simulation import dots, interpreters
+from .simulation.stand_ins import own_limits
+
+# A program takes 100 to 200 times the size of its lowered text in memory.
+KEPT = 3_000_000
+"""The text of the programs held for later cases."""
+CLEAR_AFTER = 1_500_000
+"""JAX's own caches hold on to every program, so they are cleared after this much new text."""
+
+
+@dataclass(frozen=True)
+class JaxProgram:
+    setting: Setting
+    eager: Callable[..., Any] | None
+    """For an eager case, what gives the values."""
+    executable: Any = None
+    inspected: Inspected | None = None
+    text_size: int = 0
+    matmul_roundoff: float = 0.0
+    slow: bool = False
+
+    def run(self, workload: Workload) -> Observation:
+        with self.setting.entered(workload):
+            outputs = self._call(self.eager or self.executable, workload)
+        return Observation(*jax.tree.map(np.asarray, outputs))
+
+    def kernel_use(self, workload: Workload) -> KernelUse:
+        assert self.inspected, "this program was prepared without check_kernel"
+        forward, backward = {"the plain call": 0}, {}
+        if workload.differentiable:
+            forward["the differentiated call"], backward["the gradients"] = 1, 2
+        executable, eager = self.executable, self.eager
+        with self.setting.entered(workload):
+            if self.slow:  # The probes would run it three more times.
+                self.inspected.stand_in()
+                executable, eager = self.inspected.probed, None
+            report = self.inspected.check(
+                partial(self._call, executable, workload),
+                forward,
+                backward,
+                eager=partial(self._call, eager, workload) if eager else None,
+                args=self.setting.arguments(workload),
+            )
+        return KernelUse(report.ok, report.explanation)
+
+    def _call(self, function: Callable[..., Any], workload: Workload) -> Any:
+        args = self.setting.arguments(workload)
+        with blaming_the_function("running"), own_limits():
+            return jax.block_until_ready(function(*args))
+
+
+class JaxExecutor:
+    differentiates = traces = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        evidence: Evidence,
+        cache_folder: Path | None = None,
+        all_devices: bool = False,
+    ) -> None:
+        self.evidence = evidence
+        self._setting = Setting(evidence, all_devices)
+        self._function = function
+        self._cache_folder = cache_folder
+        self._kept: dict[tuple[str, bool], JaxProgram] = {}
+        self._uncleared = 0
+        self._has_rules = False
+
+    def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> JaxProgram:
+        key = (workload.signature, check_kernel)
+        if not keep:
+            return self._kept.get(key) or self._new_program(workload, check_kernel)
+        program = self._kept.pop(key, None) or self._new_program(workload, check_kernel)
+        self._kept[key] = program
+        while len(self._kept) > 1 and sum(p.text_size for p in self._kept.values()) > KEPT:
+            del self._kept[next(iter(self._kept))]
+        return program
+
+    def lower(self, workload: Workload, check_kernel: bool) -> tuple[Observation, KernelUse | None]:
+        function = transformed(self._function, workload)
+        with self._setting.entered(workload):
+            args = self._setting.arguments(workload)
+            with blaming_the_function("tracing"):
+                traced = jit(function).trace(*args)
+            inspected = Inspected(function, args, traced, self.evidence)
+            with blaming_the_function("compiling"):
+                inspected.stand_in()
+        program = JaxProgram(self._setting, None, inspected.probed, inspected)
+        return Observation(*traced.out_info), program.kernel_use(workload) if check_kernel else None
+
+    def branches(self, workload: Workload) -> Branches | None:
+        def jaxpr(workload: Workload) -> Any:
+            return jit(transformed(self._function, workload)).trace(*_shapes(workload)).jaxpr
+
+        def trace() -> None:
+            # Differentiating takes most of the time, and runs no code of the function's but rules.
+            if not self._has_rules:
+                plain = jaxpr(replace(workload, differentiable=()))
+                self._has_rules = any(map(has_own_rule, equations(plain)))
+            if self._has_rules:
+                jaxpr(workload)
+
+        with self._setting.entered(workload):
+            return branches.record(trace, is_plumbing)
+
+    def forget_traces(self) -> None:
+        jax.clear_caches()
+        self._uncleared = 0
+
+    def temporary_bytes(self, workload: Workload) -> int:
+        with self._setting.entered(workload), blaming_the_function("compiling"):
+            return compilers.temporary_bytes(
+                transformed(self._function, workload), _shapes(workload), self.evidence
+            )
+
+    def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
+        with self._setting.entered(workload):
+            devices = jax.local_device_count() if self._setting.all_devices else 1
+            devices = len(self._setting.devices(workload) or ()) or devices
+        return script.write(workload, expected, function, self.evidence, devices)
+
+    def device_works(self) -> bool:
+        try:
+            with self._setting.entered():
+                return bool(jax.device_put(np.float32(1)) + 1 == 2)
+        except RuntimeError:
+            return False
+
+    def release(self) -> None:
+        self._kept.clear()
+
+    def _new_program(self, workload: Workload, check_kernel: bool) -> JaxProgram:
+        function = transformed(self._function, workload)
+        eager = function if workload.transform == "eager" else None
+        if eager and not check_kernel:
+            return JaxProgram(self._setting, eager, matmul_roundoff=self._eager_roundoff(workload))
+        if self._uncleared > CLEAR_AFTER:
+            self.forget_traces()
+        with self._setting.entered(workload):
+            args = self._setting.arguments(workload)
+            with blaming_the_function("tracing"):
+                traced = jit(function).trace(*args)
+            inspected = Inspected(function, args, traced, self.evidence) if check_kernel else None
+            with blaming_the_function("compiling"), own_limits():
+                lowered = (inspected or traced).lower()
+            text = lowered.as_text()
+            self._uncleared += len(text)
+            entry = cache.entry(self._cache_folder, lowered, text, workload.signature)
+            devices = self._setting.devices(workload) or list(jax.tree.leaves(args)[0].devices())
+            with blaming_the_function("compiling"), own_limits():
+                executable = cache.compiled(lowered, entry, devices)
+        on_the_cpu = self.evidence.target.platform == "cpu"
+        roundoff = 0.0 if on_the_cpu else dots.matmul_roundoff(traced.jaxpr)
+        slow = interpreters.is_slow(traced.jaxpr, text)
+        return JaxProgram(self._setting, eager, executable, inspected, len(text), roundoff, slow)
+
+    def _eager_roundoff(self, workload: Workload) -> float:
+        if self.evidence.target.platform == "cpu":
+            return 0.0
+        function = transformed(self._function, replace(workload, transform="jit"))
+        with self._setting.entered(workload), suppress(Exception):  # It need not be traceable.
+            return dots.matmul_roundoff(jit(function).trace(*_shapes(workload)).jaxpr)
+        return 0.0
+
+
+def transformed(function: Callable[..., Any], workload: Workload) -> Callable[..., Any]:
+    # The result outlives the workload, so it must not hold on to the arrays.
+    invoke, options = workload.operator.invoke, workload.calls[0].options
+    call = partial(invoke, function, options=options, convention=workload.convention)
+    return transforms.transformed(call, workload.transform_spec)
+
+
+def _shapes(workload: Workload) -> tuple[Any, ...]:
+    arrays = (workload.arrays, workload.cotangents)
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays)

@@ -1,0 +1,171 @@
+"""Runs a PyTorch function on the CPU or the attached GPU."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from ...core.executor import KernelUse, Observation, Raised
+from ...core.operator import Arrays, Expected
+from ...core.workload import Workload
+from ...errors import NotModelled
+from ...targets import Evidence
+from .. import script
+from ..eager import seen
+from ..eager.executor import CALLER, UNPACKED, EagerExecutor, caller, observed
+from . import calls, interpreter, tensors
+from .inspection import proof
+
+RECOMPILES = 100_000
+"""Past its limit, a function that compiles itself would run eagerly, and pass for itself."""
+_NEEDS_CUDA = re.compile(
+    r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
+    r"|with arguments from the 'CPU' backend|No available kernel|No viable backend"
+)
+_RUN = f"""\
+    function = compiled(FUNCTION, SPEC)
+    {CALLER}
+    Calls(call, SPEC, arrays, cotangents, decoy, DEVICE, seen := Seen()).observe()
+    {UNPACKED}"""
+_INTERPRETING = """\
+import os
+
+os.environ["TRITON_INTERPRET"] = "1"  # The failure was seen with no GPU, where nothing is timed.
+Autotuner = importlib.import_module("triton").runtime.Autotuner
+Autotuner._bench = lambda *args, **kwargs: [0.0] * 3
+Autotuner.check_disk_cache = lambda self, key, configs, bench: bench()
+"""
+
+
+@dataclass(frozen=True)
+class TorchProgram:
+    function: Callable[..., Any]
+    evidence: Evidence
+    may_interpret: bool
+    matmul_roundoff = 0.0
+    slow = False
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.evidence.computed_on == "gpu" else "cpu"
+
+    def run(self, workload: Workload) -> Observation:
+        with self.interpreting() as launches:
+            observation = self.observe(workload)
+        return replace(observation, notes=[interpreter.NOTE] * bool(launches))
+
+    def kernel_use(self, workload: Workload) -> KernelUse:
+        def parts() -> dict[str, dict[str, Arrays]]:
+            observation = self.observe(workload).whole()
+            found = {"forward": {"the plain call": observation.results}}
+            if gradients := observation.gradients:
+                found["forward"]["the differentiated call"] = observation.differentiated
+                found["backward"] = {"the gradients": gradients}
+            if gradients and workload.transform == "some-gradients":
+                # Each comes from a call of its own, which may have taken another path.
+                operands = [f"d{name}" for name in workload.operator.positional]
+                alone: dict[str, Arrays] = {
+                    f"{n} alone": {n: gradients[n]} for n in operands if n in gradients
+                }
+                found["backward"] = alone or found["backward"]
+            return found
+
+        assert self.evidence.backend
+        with self.interpreting():
+            report = proof.check(parts, self.evidence.backend)
+        return KernelUse(report.ok, report.explanation)
+
+    def interpreting(self, launch: bool = True) -> Any:
+        return interpreter.interpreting(self.device == "cpu", self.may_interpret, launch)
+
+    def observe(self, workload: Workload) -> Observation:
+        call, spec = caller(self.function, workload), workload.transform_spec
+        arrays = workload.arrays, workload.cotangents, workload.calls[0].decoy
+        with _fit_for_many_calls():
+            found = observed(lambda x: calls.Calls(call, spec, *arrays, self.device, x).observe())
+        return replace(found, errors=[self._if_ours(error, workload) for error in found.errors])
+
+    def _if_ours(self, error: Exception, workload: Workload) -> Exception:
+        """What this machine lacks is not the function's fault."""
+        text = str(error) if isinstance(error, Raised) else ""
+        if self.evidence.level != "device" and _NEEDS_CUDA.search(text):
+            return NotModelled(f"it needs a GPU: {text.splitlines()[0][:200]}")
+        if workload.transform.startswith("compile") and "InvalidCxxCompiler" in text:
+            return NotModelled("torch.compile needs a C++ compiler, and finds none")
+        return error
+
+
+class TorchExecutor(EagerExecutor):
+    differentiates = True
+    plumbing = ("torch", "triton", "sympy", "einops")
+
+    def __init__(
+        self, function: Callable[..., Any], evidence: Evidence, may_interpret: bool
+    ) -> None:
+        super().__init__(function, evidence)
+        self._eager = TorchProgram(function, evidence, may_interpret)
+        self._compiled: dict[str, TorchProgram] = {}
+
+    def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> TorchProgram:
+        if not workload.transform.startswith("compile"):
+            return self._eager
+        if workload.signature not in self._compiled:
+            if self._launches_triton(workload):
+                raise NotModelled("torch.compile cannot call a Triton kernel without a GPU")
+            # The compiler's own imports warn, which some repositories make an error.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                torch.compiler.reset()
+                function = calls.compiled(self.function, workload.transform_spec)
+            program = TorchProgram(function, self.evidence, self._eager.may_interpret)
+            self._compiled = {workload.signature: program}
+        return self._compiled[workload.signature]
+
+    def rehearse(self, workload: Workload) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            stack.enter_context(self._eager.interpreting(launch=False))
+            if "torch._dynamo" in sys.modules:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            self._eager.observe(workload).whole()
+
+    def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
+        opening = f"DEVICE = {self._eager.device!r}\n"
+        opening += _INTERPRETING * self._launches_triton(workload)
+        return script.write(workload, expected, function, [seen, tensors, calls], _RUN, opening)
+
+    def device_works(self) -> bool:
+        try:
+            return bool(torch.ones(1, device=self._eager.device) + 1 == 2)
+        except RuntimeError:
+            return False
+
+    def release(self) -> None:
+        self._compiled = {}
+
+    def _launches_triton(self, workload: Workload) -> bool:
+        """Whether the interpreter would run one of its kernels."""
+        with self._eager.interpreting(launch=False) as launches:
+            self._eager.observe(workload)  # What it raises is for the real call to report.
+        return bool(launches)
+
+
+@contextmanager
+def _fit_for_many_calls() -> Iterator[None]:
+    with ExitStack() as stack:
+        # Where each worker takes every core, their threads spend most of the time waiting.
+        threads, workers = torch.get_num_threads(), os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)
+        stack.callback(torch.set_num_threads, threads)
+        torch.set_num_threads(max(threads // int(workers), 1))
+        if dynamo := sys.modules.get("torch._dynamo"):
+            limits = ("cache_size_limit", "accumulated_cache_size_limit")
+            stack.enter_context(dynamo.config.patch(dict.fromkeys(limits, RECOMPILES)))
+        # Else a graph that an earlier case compiled allows no second backward pass.
+        if functorch := sys.modules.get("torch._functorch.config"):
+            stack.enter_context(functorch.patch(donated_buffer=False))
+        yield

@@ -1,0 +1,1 @@
+"""The kernel check of a PyTorch function or training step."""

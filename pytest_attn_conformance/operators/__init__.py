@@ -1,0 +1,1 @@
+"""One folder for each operator: its axes, inputs, oracle, bounds and misreadings."""

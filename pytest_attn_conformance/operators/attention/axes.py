@@ -1,0 +1,476 @@
+"""The attention suite's axes and named cases. docs/groups-and-bounds.md explains each value."""
+
+from ...planning.axes import Axis, Grid, Space, Tier
+
+HALF = "bfloat16|float16"
+RESTRICTED = "?mask-full+?causal+?q-lengths+?kv-lengths+?window-both|window-left"
+EVERYTHING = f"?scale-custom+?bias-full+{RESTRICTED}+?residual+?gqa"
+LONG_DECODE = "wide-decode-long|wide-few+?gqa-many+?kv-lengths+?residual"
+
+# The shapes are named after the T x S matrix of logits.
+SHAPES = {
+    "wide": (10, 14),
+    "tall": (14, 10),
+    "square": (12, 12),
+    "wide-decode": (1, 14),
+    "square-blocks": (136, 136),
+    "wide-odd": (7, 9),
+    "tall-one-key": (10, 1),
+    "wide-under-block": (63, 127),
+    "wide-on-block": (128, 256),
+    "tall-over-block": (257, 129),
+    "square-over-block": (257, 257),
+    "square-192": (192, 192),
+    "wide-long": (8, 2048),
+    "tall-long": (2048, 8),
+    "square-long": (512, 512),
+    "wide-decode-long": (1, 1031),  # Enough keys to be split, and a prime: no split is even.
+    "wide-few": (4, 22),
+    "wide-over-block": (129, 257),
+    "square-equal": (6, 6),  # B and N are 6 too, so a wrapper cannot tell axes by their size.
+}
+
+
+def shape_name(T: int, S: int) -> str:
+    """It begins with the name of the nearest shape above, so that patterns for that one hold."""
+    family = "square" if T == S else "wide" if T < S else "tall"
+    if T == 1 < S:
+        family = "wide-decode"
+    if S == 1 < T:
+        family = "tall-one-key"
+    elif max(T, S) > 1000:
+        family += "-long"
+    elif max(T, S) > 128 and T > 1:
+        family += "-over-block" if T % 128 or S % 128 or family != "wide" else "-on-block"
+    elif family == "wide" and (T % 2 or S % 2):
+        family += "-odd"
+    return f"{family}-{T}x{S}"
+
+
+# For each class of T, a shape for each class of S. None is too costly to have.
+# Five or six bfloat16 keys, repeated for a group of heads, can crash jax 0.12.1's CPU compiler.
+KEY_CLASSES = ("few", "on-block", "off-block", "thousands", "tens-of-thousands")
+SHAPES_BY_CLASS = {
+    "one": ((1, 4), (1, 512), (1, 300), (1, 8200), (1, 33000)),
+    "few": ((8, 8), (2, 256), (16, 777), (5, 4096), (4, 20000)),
+    "on-block": ((128, 8), (256, 256), (128, 334), (128, 2560), (128, 16512)),
+    "off-block": ((200, 3), (100, 384), (333, 333), (70, 3001), None),
+}
+CLASSES = {
+    shape_name(*shape): (queries, keys)
+    for queries, shapes in SHAPES_BY_CLASS.items()
+    for keys, shape in zip(KEY_CLASSES, shapes, strict=True)
+    if shape
+}
+SIZED_SHAPES = {
+    shape_name(*shape): shape
+    for shapes in (*SHAPES_BY_CLASS.values(), [(64, 1), (33000, 6), (1152, 1152)])
+    for shape in shapes
+    if shape
+}
+
+# Query heads N and key heads K.
+HEADS = {"mha": (6, 6), "gqa": (6, 2), "mqa": (6, 1), "gqa-many": (18, 2)}
+HEADS |= {"mha-one": (1, 1), "gqa-odd": (14, 2), "mqa-large": (48, 1)}
+
+# The axes of [B,N,T,S] that a bias or a mask has; "1" is an axis that broadcasts.
+FORMS = {
+    "full": "BNTS",
+    "shared": "1NTS",
+    "per-example": "B1TS",
+    "keys": "B11S",
+    "2d": "TS",
+    "3d": "NTS",
+    "1d": "S",
+    "rows": "B1T1",
+    "float32": "BNTS",
+}
+
+WINDOWS = {
+    "window-both": (3, 2),
+    "window-left": (3, 0),
+    "window-int": 2,
+    "window-zero": 0,
+    "window-right": (0, 3),
+    "window-large": (70, 33),
+    "window-large-edge": (129, 129),  # It touches the outermost blocks by one key.
+    "window-left-long": (130, 0),  # Longer than the keys of a tall shape, yet it hides some.
+}
+
+SCALES = {"scale-custom": 0.37, "scale-one": 1.0, "scale-zero": 0.0, "scale-negative": -0.37}
+
+# A case for each size, which looks for the function's own thresholds. G is the group size N / K.
+SWEPT = tuple(f"paths-{letter}" for letter in "BTSNGH")
+
+# Ways to share the rows of the packed layout among its sequences.
+PACKINGS = (
+    *("unpadded", "longest-first", "longest-last", "equal-sequences", "one-token-sequences"),
+    "keyless-sequence",
+)
+
+BASE = Tier(
+    axes=(
+        Axis("dtype", "core", ("float32", "bfloat16", "float16")),
+        Axis("shape", "core", tuple(SHAPES)[:5], rare=tuple(SHAPES)[5:], sized=tuple(SIZED_SHAPES)),
+        Axis(
+            "head_dim",
+            "core",
+            ("head-dim-32", "head-dim-24", "head-dim-128"),
+            rare=("head-dim-256",),
+            sized=tuple(f"head-dim-{H}" for H in (64, 80, 96, 160, 192)),
+        ),
+        Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(SCALES)[1:]),
+        Axis(
+            "bias",
+            "core",
+            ("no-bias", "bias-full", "bias-shared", "bias-per-example", "bias-keys", "bias-2d"),
+            rare=("bias-3d", "bias-1d", "bias-float32"),
+        ),
+        Axis(
+            "mask",
+            "masks",
+            ("no-mask", "mask-full", "mask-per-example", "mask-keys", "mask-2d"),
+            rare=("mask-shared", "mask-3d", "mask-rows"),
+        ),
+        Axis("causal", "masks", ("no-causal", "causal"), rare=("explicit-not-causal",)),
+        Axis("q_lengths", "masks", ("no-q-lengths", "q-lengths")),
+        Axis("kv_lengths", "masks", ("no-kv-lengths", "kv-lengths")),
+        Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:3]), rare=tuple(WINDOWS)[3:]),
+        Axis("residual", "core", ("no-residual", "residual")),
+        Axis(
+            "heads", "transforms", ("mha", "gqa", "mqa"), rare=("gqa-many",), sized=tuple(HEADS)[4:]
+        ),
+        Axis(
+            "batch", "transforms", ("batched", "batch-of-one", "unbatched"), sized=("batched-many",)
+        ),
+        Axis(
+            "transform",
+            "transforms",
+            (
+                "jit",
+                "vmap-all",
+                "vmap-query",
+                "vmap-grad",
+                "remat",
+                "sharded-batch",
+                "sharded-heads",
+            ),
+            rare=("eager", "vmap-axis-1", "vmap-nested", "vmap-options", "jvp"),
+            sized=("sharded-sequence",),
+        ),
+        Axis(
+            "data",
+            "edges",
+            ("ordinary",),
+            rare=(
+                *("low-logits", "low-logits-extreme", "high-logits", "peaked-logits", "same-sign"),
+                *("huge-bias", "infinite-bias", "left-padding", "tiled-mask", "block-lengths"),
+                *("empty-row", "emptied-row", "zero-length"),
+                *("opposed-bias", "overflow", "scattered-ids", "crossed-ids"),
+                *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
+                *("high-logits-extreme", "peaked-logits-few", "peaked-logits-few-extreme"),
+                *("huge-logits", "huge-logits-extreme", "lowest-bias", "right-padding"),
+                *SWEPT,
+                *PACKINGS,
+            ),
+        ),
+    ),
+    named={
+        "core": ("scale-one", "bias-3d", "bias-1d"),
+        "masks": (
+            "mask-shared",
+            "mask-3d",
+            "mask-rows",
+            "window-right",
+            "bias-full+mask-full",
+            "causal+tall",
+            "causal+window-both|window-left",
+            "causal+?window-both|window-left+?q-lengths+kv-lengths",
+            EVERYTHING,
+        ),
+        "transforms": (
+            "eager",
+            "vmap-axis-1",
+            "vmap-nested",
+            "vmap-options+bias-full",
+            "vmap-grad+bias-shared",
+            "sharded-batch+bias-shared",
+            "sharded-heads+bias-per-example|bias-2d",
+        ),
+        "edges": (
+            "wide-odd",
+            "tall-one-key",
+            "wide-under-block+?kv-lengths",
+            "wide-on-block+?causal+?gqa",
+            "tall-over-block|square-over-block+?causal",
+            "square-over-block|square-blocks+window-large",
+            "square-blocks+window-both|window-left",
+            "square-192|square-blocks+?mask-full+low-logits",
+            "square-192|square-blocks+mask-full|mask-2d+left-padding",
+            "square-blocks+float32+peaked-logits",
+            "square-blocks+bias-full+infinite-bias",
+            f"wide-long|square-long+{HALF}+same-sign",
+            f"tall-long|square-long+{HALF}+same-sign",
+            "low-logits",
+            "high-logits",
+            "high-logits+residual",
+            "bias-full+huge-bias",
+            f"bias-float32+{HALF}",
+            f"bias-float32+{HALF}+mask-full",
+            "scale-zero",
+            "scale-negative+?causal",
+            "window-zero",
+            "explicit-not-causal",
+            "mask-full|mask-2d+empty-row",
+            "mask-full|mask-2d+causal+emptied-row",
+            "kv-lengths+zero-length",
+            "q-lengths+zero-length",
+            "float32+weak-all",
+            "float32+weak-query",
+            f"bias-full+?{HALF}+weak-bias",
+            "memory",
+        ),
+    },
+)
+
+# Beyond jax.nn.dot_product_attention: each is planned only for a function that claims it.
+EXTENSIONS = Tier(
+    axes=(
+        Axis("value_dim", "core", ("no-value-dim", "value-dim-smaller", "value-dim-larger")),
+        Axis(
+            "position",
+            "masks",
+            ("top-left", "bottom-right", "query-offset"),
+            rare=("query-offset-negative",),
+        ),
+        Axis("segments", "masks", ("no-segments", "segments")),
+        Axis("softcap", "core", ("no-softcap", "softcap"), rare=("softcap-large",)),
+        Axis("sinks", "core", ("no-sinks", "sinks")),
+        Axis("dropout", "core", ("no-dropout", "dropout"), rare=("dropout-zero", "dropout-rare")),
+    ),
+    named={
+        "core": ("softcap+bias-full", "sinks+residual"),
+        "masks": (
+            "bottom-right+tall",
+            "query-offset+window-both|window-left",
+            "segments+causal",
+            "softcap+causal",
+        ),
+        "transforms": ("jvp", f"jvp+{RESTRICTED}", "sinks+gqa", "dropout+remat"),
+        "edges": (
+            "dropout-zero",
+            "softcap+high-logits",
+            "sinks+low-logits",
+            "sinks+high-logits",
+            "sinks+mask-full+empty-row",
+            "segments+square-blocks",
+            "bottom-right+wide-on-block",
+            "kv-lengths+nan-padding",
+            "q-lengths+nan-padding",
+        ),
+    },
+)
+
+# Hard inputs that combine the values of the earlier tiers.
+COMBINED = Tier(
+    named={
+        "edges": (
+            f"{HALF}+high-logits",
+            f"square-long+{HALF}+causal+?batch-of-one",
+            "low-logits-extreme+?mask-full+?causal",
+            "square-blocks+?q-lengths+kv-lengths+block-lengths",
+            "square-192|square-blocks+mask-full|mask-2d+?causal+tiled-mask",
+            "square-over-block+window-large-edge",
+            "tall-over-block+window-left-long+?causal",
+            "wide-decode+bottom-right+window-left|window-both+?kv-lengths+?gqa",
+            "sinks+low-logits+residual",
+            "square-blocks+dropout",
+        ),
+    },
+)
+
+# Under jit, a chip's compiler may skip a rounding that an eager call makes.
+UNCOMPILED = Tier(named={"edges": (f"bias-float32+{HALF}+eager",)})
+
+# Sizes at which a kernel takes another path, and inputs that break a common assumption.
+PATHS = Tier(
+    named={
+        "edges": (
+            LONG_DECODE,
+            f"wide-decode-long|wide-long+{HALF}+high-logits",
+            "wide-few+causal+bottom-right",
+            "tall-one-key+sinks+?residual",
+            "wide-over-block|square-over-block+?head-dim-256|head-dim-128+?causal+?mqa",
+            "square-equal+?head-dim-128+?mask-per-example+?bias-3d|mask-3d"
+            "+?scale-negative+?peaked-logits",
+            "square-blocks+?opposed-bias+?window-right",
+            "wide-decode-long|wide-long+float16+overflow",
+            f"tall-long|square-long+{HALF}+bias-keys|bias-2d+same-sign+?gqa",
+            f"square+?{HALF}+segments+scattered-ids",
+            f"square+?{HALF}+segments+crossed-ids",
+            "query-offset-negative",
+            f"square-blocks+?{HALF}+dropout-rare",
+        ),
+    },
+)
+
+# Sizes that are too costly, or too degenerate, to be paired in the grid below.
+SIZES = Tier(
+    named={
+        "edges": (
+            *SWEPT,
+            f"tall-one-key-64x1+?{HALF}+?head-dim-160",
+            f"tall-long-33000x6+?{HALF}+mha-one",  # B x T is past 65,536.
+            f"square-long-1152x1152+?{HALF}+?head-dim-80+?causal+mha-one+?batch-of-one",
+            "softcap-large+?bfloat16",
+            "softcap-large+?float16",
+        ),
+    },
+)
+
+# For ring and context-parallel attention.
+SPLIT_SEQUENCES = (
+    "sharded-sequence+?square",
+    "sharded-sequence+?square+causal",
+    "sharded-sequence+?square+?causal+segments",
+    f"sharded-sequence+?{HALF}+?scale-custom+?bias-full+?mask-full+?kv-lengths"
+    "+?window-both|window-left+?residual+?gqa",
+)
+RINGS = Tier(named={"transforms": SPLIT_SEQUENCES})
+
+# A few queries at the end of many keys, as over a cached prefix.
+PREFIX = Tier(named={"edges": (f"wide-long+bottom-right+?{HALF}",)})
+PREFIX_WHEN_ALWAYS_ALIGNED = Tier(named={"edges": (f"wide-long+causal+?{HALF}",)})
+
+TUNED = (
+    "?square-blocks",
+    "?square-long-1152x1152|wide-decode-long+?causal+?mha-one+?batch-of-one",
+)
+
+GRID = Grid(
+    values={
+        "shape": tuple(CLASSES),
+        "head_dim": ("head-dim-64", "head-dim-96", "head-dim-192", "head-dim-256"),
+        "heads": ("mha-one", "gqa-odd", "mqa-large"),
+        "batch": ("batch-of-one", "batched", "batched-many"),
+        "dtype": ("bfloat16", "float16"),
+        "bias": ("no-bias", "bias-shared"),
+        "mask": ("no-mask", "mask-per-example"),
+        "causal": ("no-causal", "causal"),
+        "kv_lengths": ("no-kv-lengths", "kv-lengths"),
+        "residual": ("no-residual", "residual"),
+    },
+    classes=CLASSES,
+    # A pair counts only where both values show.
+    forbidden=(
+        "causal+wide",  # It would hide most of the keys.
+        "batch-of-one+bias|kv-lengths",  # With one example nothing is shared, and none differs.
+    ),
+    costly=("shape", "head_dim", "heads", "batch"),
+)
+
+# The programs in which a `paths` case looks. A path may exist for one dtype or one option alone.
+# The last two hold many options, and are checked beside every threshold.
+VARIANTS = (
+    *("", "bfloat16", "float16"),
+    *(
+        f"{option}+?{HALF}"
+        for option in (
+            *("wide-decode", "gqa", "mqa", "batch-of-one", "scale-custom", "bias-shared"),
+            *("mask-per-example|mask-2d", "causal", "kv-lengths+?q-lengths", "window-left"),
+            *("residual", "segments", "softcap", "sinks"),
+        )
+    ),
+    *(f"?{dtype}+?softcap+?sinks+{EVERYTHING}" for dtype in ("float32", "float16", "bfloat16")),
+    # A causal mask or a window would hide most of a long row.
+    f"?wide-decode+?{HALF}+?scale-custom+?bias-full+?mask-full+?kv-lengths+?residual+?gqa"
+    "+?softcap+?sinks",
+)
+
+LENGTHS = "q-lengths|kv-lengths"
+INPUTS = {
+    "low-logits": "",
+    "low-logits-extreme": "",
+    "overflow": "",
+    "high-logits": "",
+    "high-logits-extreme": "",
+    "peaked-logits": "float32",  # In half precision, a rounded scaled query would move them.
+    "peaked-logits-few": "",
+    "peaked-logits-few-extreme": "",
+    "huge-logits": "",
+    "huge-logits-extreme": "!float16",
+    "same-sign": "",
+    "huge-bias": "bias",
+    "infinite-bias": "bias",
+    "lowest-bias": "bias",
+    "opposed-bias": "bias+float32",
+    "left-padding": "mask+!mask-rows",
+    "right-padding": "mask+!mask-rows",
+    "tiled-mask": "mask",
+    "empty-row": "mask",
+    "emptied-row": "mask+causal",
+    "zero-length": f"{LENGTHS}+batched",
+    "block-lengths": LENGTHS,
+    "nan-padding": LENGTHS,
+    "scattered-ids": "segments",
+    "crossed-ids": "segments",
+}
+
+# Autocast rounds the logits to half precision, where these inputs leave them no digit.
+NOT_UNDER_AUTOCAST = tuple(
+    f"autocast+{inputs}"
+    for inputs in (
+        "|".join(name for name in INPUTS if name.endswith("-extreme")),
+        *("float16+huge-logits", "bfloat16+huge-bias", "bias+same-sign"),
+    )
+)
+
+SPACE = Space(
+    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES, RINGS, PREFIX),
+    inputs=INPUTS,
+    declined=NOT_UNDER_AUTOCAST,
+    harder_than={"overflow": "low-logits-extreme", "lowest-bias": "infinite-bias"},
+    grid=GRID,
+    # A function that refuses 256, or 24, has a limit that these are past too.
+    like={f"head-dim-{H}": f"head-dim-{256 if H > 128 else 24}" for H in range(8, 256, 8)}
+    | {f"head-dim-{H}": f"head-dim-{H}" for H in (32, 64, 128)},
+    forbidden=(
+        "unbatched+q-lengths|kv-lengths",  # The contract gives lengths no shape without B.
+        "sharded-batch+unbatched|batch-of-one",
+        "sharded-heads+mqa",
+        "sharded-sequence+wide-decode",
+        "bottom-right+!causal",
+        "query-offset+!causal+!window",
+        # Values that only vary another option's array.
+        "bias-float32+float32",
+        "huge-bias|infinite-bias|opposed-bias|weak-bias+!bias-full",
+        "left-padding|tiled-mask|empty-row|emptied-row+!mask",
+        "emptied-row+!causal",
+        "zero-length|block-lengths|nan-padding+!q-lengths+!kv-lengths",
+        "weak-all|weak-query|peaked-logits|opposed-bias+!float32",
+        "scattered-ids|crossed-ids+!segments",
+        "vmap-options+!bias+!mask",
+    ),
+    leading=(
+        EVERYTHING,
+        LONG_DECODE,
+        "square-blocks+dropout",
+        "square-over-block+window-large-edge",
+        "softcap+bias-full",
+        f"bias-float32+{HALF}+mask-full",
+        "segments+square-blocks",
+        "low-logits-extreme+?mask-full+?causal",
+        "wide-decode+bottom-right+window-left|window-both+?kv-lengths+?gqa",
+        "square-192|square-blocks+mask-full|mask-2d+?causal+tiled-mask",
+        "sinks+residual",
+        "vmap-grad+bias-shared",
+        "kv-lengths+zero-length",
+        f"wide-long|square-long+{HALF}+same-sign",
+        "tall-over-block|square-over-block+?causal",
+        f"{HALF}+high-logits",
+        "unbatched",
+        "square-blocks+bias-full+infinite-bias",
+        "window-both",
+        "scale-zero",
+    ),
+)

@@ -1,0 +1,187 @@
+"""How far a correct implementation may be from the oracle, element by element.
+
+Three kinds of error add up:
+
+* Roundings to the input dtype, of probabilities, their gradients and the results. They are
+  independent, so over a sum they grow like the root of the sum of the squared terms. Adding their
+  magnitudes instead would, in bfloat16, exceed the gradients themselves and let zeros pass.
+* float32 arithmetic. A logit of size L is off by L roundoffs, which exp turns into a relative
+  error of its probability. Accumulators need not err independently, so this part is the same
+  computation on absolute values.
+* float32 sums. Each of n additions rounds the running sum, and equal terms all round it the same
+  way, so the error grows with n. In any order that sum stays near the answer, or within the
+  terms' spread of it.
+"""
+
+import ml_dtypes
+import numpy as np
+
+from ...core.operator import Arrays, Call, Expected
+from ...core.precision import FLOAT32, SAFETY, Precision
+from . import packing
+from .calls import batched, lacks_batch, sampled
+from .oracle import Solution, answers, gather, solve
+from .visibility import padded_rows
+
+
+def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
+    """With the gradients, if the call has a cotangent."""
+    if "query_starts" in call.arrays:
+        return packing.without_padding(call, _bounded(call, precision))
+    return _bounded(call, precision)
+
+
+def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
+    if call.sample:
+        # Outside the sample an output need only be finite, unless it may be a padded row's.
+        outside = {"output": np.nan if "padded-rows" in call.reading["loose"] else np.inf}
+        parts = _bounded(sampled(call), precision).items()
+        return {name: call.whole(name, part, outside.get(name, np.nan)) for name, part in parts}
+
+    arrays, cotangent = batched(call)
+    options = {**call.reading, **call.options}
+    s = solve(arrays, options, cotangent)
+    backward = bool(call.cotangents)
+    want = answers(s, arrays, backward)
+
+    # Each row's largest logit, with nothing cancelling; only keys that carry weight count.
+    # Each of a dot product's H additions rounds the running sum, which may be that large.
+    additions = s.q.shape[-1] ** 0.5 / 2
+    magnitude = additions * abs(s.scale) * abs(s.q) @ abs(s.k).swapaxes(2, 3)
+    if "bias" in arrays:
+        magnitude = magnitude + abs(arrays["bias"].astype(np.float64))
+    magnitude = np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
+
+    growth: np.ndarray | float = 1.0
+    if "logits" in options["loose"] or precision.coarse_matmul:
+        growth = 1 + _rounded_logit_error(s, arrays)
+    on_top = _may_be_highest(s, precision) if backward and "logits" in options["loose"] else False
+    independent = _root_sum_square(s, arrays, growth, on_top, backward)
+    accumulated = _absolute(s, arrays, 1 + magnitude, precision.underflow / FLOAT32, backward)
+    terms = _terms_summed(s, arrays)
+    bounds = {
+        name: SAFETY
+        * (precision.storage * (independent[name] + abs(x)) + FLOAT32 * accumulated[name])
+        + FLOAT32 * terms[name] * (independent[name] + abs(x) * (name != "residual"))
+        + FLOAT32 * abs(x).max()
+        + precision.underflow
+        for name, x in want.items()
+    }
+
+    largest = float(ml_dtypes.finfo(arrays["query"].dtype).max)
+    for name, x in want.items():
+        if options.get("only_finite"):
+            bounds[name][...] = np.inf
+        bounds[name][abs(x) > largest / 2] = np.nan  # The dtype may not hold the answer.
+    empty, padded = ~s.seen.swapaxes(1, 2).any(-1), padded_rows(arrays)
+    if "empty-rows" not in options["strict"]:
+        bounds["output"] = np.where((empty & ~padded)[..., None], np.inf, bounds["output"])
+    if "bias" in arrays:
+        # Such a bias is no higher than what a kernel hides keys with, so the row is as if empty.
+        highest = np.where(s.seen, arrays["bias"].astype(np.float64), -np.inf).max(-1)
+        lowest = highest.swapaxes(1, 2) == float(ml_dtypes.finfo(arrays["bias"].dtype).min)
+        bounds["output"] = np.where(lowest[..., None], np.inf, bounds["output"])
+    if "padded-rows" in options["loose"]:
+        bounds["output"] = np.where(padded[..., None], np.nan, bounds["output"])
+    bounds["residual"] = np.where(empty, np.nan, bounds["residual"])
+    if not options.get("return_residual"):
+        del want["residual"]
+
+    first = {name: 0 if lacks_batch(call, name) else ... for name in want}
+    return {n: Expected(x[first[n]], bounds[n][first[n]]) for n, x in want.items()}
+
+
+def _terms_summed(s: Solution, arrays: Arrays) -> dict[str, int]:
+    """The additions on the way to each answer. All come after the softmax's sum over the keys."""
+    B, N, T, _ = s.probs.shape
+    keys = int(np.broadcast_to(s.seen, s.probs.shape).sum(-1).max())
+    backward = keys + s.v.shape[-1]
+    queries = T * N // arrays["key"].shape[2]
+    sharing = s.probs.size // arrays["bias"].size if "bias" in arrays else 0
+    return {
+        **dict.fromkeys(("output", "residual"), keys),
+        **dict.fromkeys(("dkey", "dvalue"), backward + queries),
+        "dquery": backward,
+        "dbias": backward + sharing,
+        "dsinks": backward + B * T,
+    }
+
+
+def _rounded_logit_error(s: Solution, arrays: Arrays) -> np.ndarray:
+    """Each row's typical error of a logit that is rounded, or made of rounded factors."""
+    square = s.scale**2 * s.q**2 @ (s.k**2).swapaxes(2, 3) + np.where(s.probs > 0, s.logits, 0) ** 2
+    return np.sqrt((s.probs * square).sum(-1, keepdims=True)) / 2
+
+
+def _may_be_highest(s: Solution, precision: Precision) -> np.ndarray:
+    """The keys that may hold a row's maximum once its logits are rounded."""
+    highest = s.logits.max(-1, keepdims=True)
+    return (s.probs > 0) & (s.logits >= highest - 4 * precision.storage * abs(highest))
+
+
+def _root_sum_square(
+    s: Solution,
+    arrays: Arrays,
+    growth: np.ndarray | float,
+    on_top: np.ndarray | bool,
+    backward: bool,
+) -> Arrays:
+    """The spread of each answer, in roundoffs, when every term is rounded independently."""
+    probs = (s.probs * growth) ** 2
+    out = (probs * s.keep**2) @ s.v**2
+    forward = {"output": out, "residual": np.ones_like(s.lse) * growth**2}
+    if not backward:
+        return _roots(gather(arrays, **forward))
+    # Flash kernels take delta from the rounded output; others sum rounded products.
+    delta = (s.d_out**2 * (out + s.out**2)).sum(-1, keepdims=True)
+    delta += (probs * s.d_probs**2).sum(-1, keepdims=True) + s.delta**2
+    # Differentiated through the maximum of rounded logits, that error goes to the key on top.
+    d_logits = probs * (s.d_probs**2 + delta) + delta * on_top
+    d_scores = s.scale**2 * d_logits
+    # One row's keys share the error of delta, so in dquery it does not average out.
+    shared = s.scale**2 * delta * ((s.probs * s.softcap_slope) @ s.k) ** 2
+    squares = gather(
+        arrays,
+        **forward,
+        dquery=d_scores @ s.k**2 + shared,
+        dkey=d_scores.swapaxes(2, 3) @ s.q**2,
+        dvalue=(probs * s.keep**2).swapaxes(2, 3) @ s.d_out**2,
+        dbias=d_logits,
+        dsinks=(s.sink_probs * growth) ** 2 * delta,
+    )
+    return _roots(squares)
+
+
+def _roots(squares: Arrays) -> Arrays:
+    return {name: np.sqrt(square) for name, square in squares.items()}
+
+
+def _absolute(
+    s: Solution, arrays: Arrays, growth: np.ndarray, underflow: float, backward: bool
+) -> Arrays:
+    """The same computation on absolute values, in float32 roundoffs.
+
+    A probability or its gradient that underflows the dtype is off by `underflow` whatever its size.
+    """
+    lost = s.seen * underflow / SAFETY
+    probs = s.probs * growth + lost
+    forward = {"output": (probs * s.keep) @ abs(s.v), "residual": growth + abs(s.lse)}
+    if not backward:
+        return gather(arrays, **forward)
+    d_probs = s.keep * (abs(s.d_out) @ abs(s.v).swapaxes(2, 3))
+    delta = (s.probs * d_probs).sum(-1, keepdims=True)
+    # A softmax may be differentiated through its row maximum, or a running one. That gradient is
+    # zero, but the rounding of the whole row's sum goes to the one key that holds the maximum.
+    highest = np.maximum.accumulate(s.probs, axis=-1)
+    holds_maximum = np.diff(highest, axis=-1, prepend=0.0) > 0
+    d_logits = probs * (d_probs + delta) + 2 * delta * holds_maximum + lost
+    d_scores = abs(s.scale) * d_logits + lost
+    return gather(
+        arrays,
+        **forward,
+        dquery=d_scores @ abs(s.k),
+        dkey=d_scores.swapaxes(2, 3) @ abs(s.q),
+        dvalue=(probs * s.keep).swapaxes(2, 3) @ abs(s.d_out),
+        dbias=d_logits,
+        dsinks=s.sink_probs * growth * delta,
+    )

@@ -1,0 +1,122 @@
+"""Known ways to misread the attention contract, each as the call that the code really answers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...core.operator import Call
+from .calls import batched
+from .visibility import visible
+
+FAR = 10**6
+
+
+def of_the_scale(call: Call) -> Iterator[tuple[str, Call]]:
+    default = call.arrays["query"].shape[-1] ** -0.5
+    scale = call.options.get("scale", default)
+    wrong = {"the logits are not scaled": 1.0, "the scale is applied twice": scale**2}
+    if "scale" in call.options:
+        wrong["scale multiplies the default scale"] = scale * default
+        wrong |= {"the logits are divided by scale": 1 / scale} if scale else {}
+    for text, value in wrong.items():
+        yield text, replace(call, options={**call.options, "scale": value})
+
+
+def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
+    """Each description completes "matches the oracle when ..."."""
+    arrays, options = call.arrays, call.options
+    T, N, H = arrays["query"].shape[-3:]
+    S, K, _ = arrays["key"].shape[-3:]
+    scale = options.get("scale", H**-0.5)
+    masks_fit = "T" not in call.sample
+
+    def with_options(**changes: Any) -> Call:
+        return replace(call, options={**options, **changes})
+
+    def with_arrays(**changes: np.ndarray) -> Call:
+        return replace(call, arrays={**arrays, **changes})
+
+    def with_mask_for(name: str, mask: np.ndarray) -> Call:
+        """One restriction read in another way, and the others as they are."""
+        others = {key: value for key, value in options.items() if key != name}
+        mask = (mask if arrays["query"].ndim == 4 else mask[0]) & arrays.get("mask", True)
+        axes = {**call.axes, "mask": "BNTS"[-mask.ndim :]}
+        return replace(call, arrays={**arrays, "mask": mask}, options=others, axes=axes)
+
+    def seen(**restrictions: Any) -> np.ndarray:
+        return visible(batched(call)[0], restrictions)
+
+    yield from call.ignoring(
+        ("bias", "mask", "query_seq_lengths", "key_value_seq_lengths", "sinks")
+    )
+    yield from call.ignoring(("scale", "is_causal", "local_window_size", "causal_alignment"))
+    yield from call.ignoring(("query_offset", "logit_softcap", "query_segment_ids"))
+
+    yield from of_the_scale(call)
+
+    offset = options.get("query_offset", 0)
+    alignment = {**call.reading, **options}["causal_alignment"]
+    packed = "query_starts" in arrays
+    if options.get("is_causal"):
+        if alignment == "top-left" and not packed:
+            yield "causal is aligned bottom-right", with_options(query_offset=offset + S - T)
+        shifts = {"hides the diagonal": -1, "shows one future key": 1}
+        if "local_window_size" in options and alignment == "top-left" and not packed:
+            shifts["is aligned bottom-right and the window is not"] = S - T
+        for text, shift in shifts.items() if masks_fit else ():
+            past = seen(is_causal=True, causal_alignment=alignment, query_offset=offset + shift)
+            yield f"causal {text}", with_mask_for("is_causal", past)
+        if masks_fit and "local_window_size" in options and (offset or alignment == "bottom-right"):
+            unmoved = with_mask_for("is_causal", seen(is_causal=True))
+            yield "causal ignores the queries' offset or alignment", unmoved
+    else:
+        yield "the call is causal", with_options(is_causal=True)
+
+    if "local_window_size" in options:
+        left, right = np.broadcast_to(options["local_window_size"], 2)
+        for text, window in (
+            ("has no right edge", (left, FAR)),
+            ("has no left edge", (FAR, right)),
+            ("has its sides swapped", (right, left)),
+            ("is one short on the left", (left - 1, right)),
+            ("is one short on the right", (left, right - 1)),
+            ("is one short on both sides", (left - 1, right - 1)),
+            ("is one too long on the left", (left + 1, right)),
+            ("is one too long on the right", (left, right + 1)),
+        ):
+            yield f"the window {text}", with_options(local_window_size=window)
+        if isinstance(options["local_window_size"], int):
+            yield "an int window has no right side", with_options(local_window_size=(left, 0))
+        if masks_fit and (offset or alignment == "bottom-right"):
+            unmoved = with_mask_for("local_window_size", seen(local_window_size=(left, right)))
+            yield "the window ignores the queries' offset or alignment", unmoved
+
+    if "bias" in arrays and scale > 0:
+        yield "the bias is scaled too", with_arrays(bias=arrays["bias"].astype(np.float64) * scale)
+    if "bias" in arrays and arrays["bias"].dtype != arrays["query"].dtype:
+        narrow = arrays["bias"].astype(arrays["query"].dtype)
+        yield "the bias is rounded to the input dtype", with_arrays(bias=narrow)
+    if "bias" in arrays and "logit_softcap" in options:
+        after = not call.reading["softcap_after_bias"]
+        order = "after" if after else "before"
+        yield f"the softcap comes {order} the bias", with_options(softcap_after_bias=after)
+    if "mask" in arrays:
+        yield "the mask is inverted", with_arrays(mask=~arrays["mask"])
+
+    for name in ("bias", "mask", "query_seq_lengths", "key_value_seq_lengths"):
+        for letter, noun in (("B", "example"), ("N", "head")):
+            if name in arrays and letter in call.axes[name]:
+                first = arrays[name].take([0], axis=call.axes[name].index(letter))
+                spread = np.broadcast_to(first, arrays[name].shape)
+                yield f"every {noun} gets the first one's {name}", with_arrays(**{name: spread})
+    for name, size in (("query_seq_lengths", T), ("key_value_seq_lengths", S)):
+        for text, step in (("too long", 1), ("short", -1)) if name in arrays else ():
+            moved = np.clip(arrays[name] + step, 0, size)
+            yield f"{name} is one {text}", with_arrays(**{name: moved})
+
+    if 1 < K < N:
+        tiled = {name: arrays[name].take(np.arange(N) % K, axis=-2) for name in ("key", "value")}
+        axes = {**call.axes, **{name: call.axes[name].replace("K", "N") for name in tiled}}
+        yield "key heads are tiled (n % K), not repeated", replace(with_arrays(**tiled), axes=axes)

@@ -1,0 +1,99 @@
+"""The space that an attention function's declaration leaves."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from ...planning.axes import Space
+from . import packing
+from .axes import (
+    CLASSES,
+    GRID,
+    HEADS,
+    INPUTS,
+    PACKINGS,
+    PREFIX_WHEN_ALWAYS_ALIGNED,
+    SIZED_SHAPES,
+    SPACE,
+    SPLIT_SEQUENCES,
+)
+from .declaration import AttentionDeclaration, HeadsDeclaration
+from .sizes import affordable, head_counts, head_family
+
+
+def narrow(declaration: AttentionDeclaration) -> Space:
+    unclaimed = {
+        "wide-decode": not declaration.takes_one_query,
+        "wide-odd|tall-one-key": declaration.seq_multiple > 1,
+        "square-192": 192 % declaration.seq_multiple != 0,
+        "wide-under-block": declaration.seq_multiple >= 32,
+        "value-dim": not declaration.value_dim,
+        "nan-padding": "nan-padding" not in declaration.strict,
+        "huge-logits": "huge-logits" not in declaration.strict,
+        # Nearly equal rows round their logits alike, which the bounds of dbias do not allow for.
+        "bias+same-sign": "logits" in declaration.loose,
+        "bottom-right": declaration.causal_alignment == "bottom-right",
+        packing.MEANINGLESS if declaration.packed else "|".join(PACKINGS): True,
+    }
+    space = with_declared_heads(replace(SPACE, inputs=_inputs(declaration)), declaration)
+    paired = dict(space.grid.values)
+    if declaration.decode_only:
+        sized = tuple(shape for shape, (T, _) in SIZED_SHAPES.items() if T == 1)
+        shapes = ("wide-decode", "wide-decode-long")
+        space = space.with_axis("shape", values=shapes, rare=(), sized=sized)
+    if declaration.packed:
+        space = replace(space, like={**space.like, **packing.LIKE})
+    if declaration.causal_alignment == "bottom-right":
+        space = replace(space, tiers=(*space.tiers, PREFIX_WHEN_ALWAYS_ALIGNED))
+    if "sharded-sequence" in declaration.strict:
+        space = _pairing_split_sequences(space)
+    if declaration.seq_multiple >= 64:  # Rounded up, the other classes would repeat these.
+        paired["shape"] = tuple(
+            shape
+            for shape, (queries, keys) in CLASSES.items()
+            if queries in ("one", "on-block") and keys not in ("few", "off-block")
+        )
+    grid = replace(GRID, values=paired, affordable=partial(affordable, declaration))
+    return replace(space, grid=grid).without(p for p, applies in unclaimed.items() if applies)
+
+
+def with_declared_heads(space: Space, declaration: HeadsDeclaration) -> Space:
+    """The declared head dims and head counts take the place of the space's own."""
+    paired = dict(space.grid.values)
+    if declaration.head_dims is not None:
+        head_dims = tuple(f"head-dim-{size}" for size in dict.fromkeys(declaration.head_dims))
+        space = replace(space.with_axis("head_dim", values=head_dims, rare=(), sized=()), like={})
+        paired["head_dim"] = head_dims
+    if declaration.heads is not None:
+        space = _with_heads(space, head_counts(declaration))
+        paired["heads"] = tuple(head_counts(declaration))
+    return replace(space, grid=replace(space.grid, values=paired))
+
+
+def _with_heads(space: Space, counts: Mapping[str, tuple[int, int]]) -> Space:
+    """The first of each family takes that family's place in the named cases."""
+    first = {head_family(*pair): name for name, pair in reversed(list(counts.items()))}
+    stand_ins = {name: first[name[:3]] for name in HEADS if name[:3] in first}
+    stand_ins["mha-one"] = min(counts, key=counts.__getitem__)  # It keeps a long case cheap.
+    uneven = [f"sharded-heads+{name}" for name, (_, K) in counts.items() if K % 2]
+    space = space.with_axis("heads", values=tuple(counts), rare=(), sized=())
+    return replace(space, stand_ins=stand_ins, forbidden=(*space.forbidden, *uneven))
+
+
+def _pairing_split_sequences(space: Space) -> Space:
+    paired = next(axis.values for axis in space.axes if axis.name == "transform")
+    space = space.with_axis("transform", values=(*paired, "sharded-sequence"), sized=())
+    return replace(space, leading=(*SPLIT_SEQUENCES, *space.leading))
+
+
+def _inputs(declaration: AttentionDeclaration) -> dict[str, str]:
+    limits: list[tuple[str, str]] = []
+    if "logits" in declaration.loose:  # Rounded to these dtypes, such logits keep no digit.
+        limits += [(name, "float32") for name in INPUTS if name.endswith("-extreme")]
+        limits += [("huge-bias", "!bfloat16")]
+    if declaration.softcap_after_bias:  # Then no bias can hide a key.
+        limits += [("infinite-bias", "!softcap"), ("lowest-bias", "!softcap")]
+    inputs = INPUTS | (packing.INPUTS if declaration.packed else {})
+    for name, limit in limits:
+        inputs[name] = f"{inputs[name]}+{limit}".lstrip("+")
+    return inputs

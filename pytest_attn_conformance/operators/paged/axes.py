@@ -1,0 +1,216 @@
+"""The paged suite's axes, named cases and inputs. docs/paged-suite.md explains each value."""
+
+from ...planning.axes import Axis, Grid, Space, Tier
+from ..attention import axes as dense
+
+HALF, FLOAT16 = dense.HALF, "float16|bfloat16"
+QUANTISED = "int8|float8"
+EVERYTHING = "?scale-custom+?window-long+?softcap+?sinks+?residual+?gqa"
+
+# B sequences, Q query rows, and the keys S that a table has room for. In a decode shape Q = B.
+SHAPES = {
+    "ragged": (7, 44, 150),
+    "decode": (7, 7, 150),
+    "ragged-long": (4, 200, 700),
+    "decode-long": (4, 4, 2100),
+}
+
+
+def shape_name(B: int, Q: int, S: int) -> str:
+    family = ("decode" if Q == B else "ragged") + ("-long" if S > 600 else "-many" * (B > 32))
+    return f"{family}-{B}x{Q}x{S}"
+
+
+IN_THE_GRID = ((1, 1, 300), (130, 130, 100), (3, 3, 8200), (5, 18, 1100), (40, 100, 40))
+OTHERS = ((2, 2, 33000), (300, 300, 20), (1, 130, 300), (2, 1100, 1200), (3, 40, 4200))
+SIZED_SHAPES = {shape_name(*shape): shape for shape in (*IN_THE_GRID, *OTHERS)}
+
+# Query heads N and key heads K. The cache is most of a call, so K is small.
+HEADS = {"mha": (2, 2), "gqa": (8, 2), "mqa": (6, 1)}
+HEADS |= {"mha-one": (1, 1), "gqa-odd": (21, 3), "gqa-many": (36, 2), "mqa-large": (40, 1)}
+
+WINDOWS = {
+    "window-short": 5,
+    "window-long": 70,
+    "window-zero": 0,
+    "window-block": 127,  # With the query's own key, that is one block.
+    "window-far": 1030,
+}
+
+SCALES = ("no-scales", "scales-tensor", "scales-head", "scales-token", "scales-static")
+
+SWEPT = tuple(f"paths-{letter}" for letter in "BQSLGH")
+
+RANDOM = tuple(f"random-batch-{n}" for n in range(1, 5))
+SMALL = "!ragged-long|decode-long|ragged-many|decode-many|decode-1x1x300|ragged-1x130x300"
+# Each with the pattern of the cases that it applies to.
+LAYOUTS = {
+    "only-decode": "ragged",
+    "only-prompts": "ragged",
+    "only-chunks": "ragged",
+    "only-drafts": "ragged",
+    "only-drafts-uneven": f"ragged+{SMALL}",
+    "one-long-prompt": "ragged",
+    "short-beside-long": "",
+    "equal-lengths": SMALL,
+    "block-lengths": "",
+    "lengths-at-the-window": "window",
+    "last-page-full": "",
+    "last-page-one": "",
+    "last-page-short": SMALL,
+    "empty-sequences": "",
+    "empty-sequences-last": SMALL,
+    "empty-sequences-cached": SMALL,
+    "empty-sequences-only": f"write+{SMALL}",
+    "shared-prefix": "",
+    "shared-prefix-all": SMALL,
+    "pages-in-order": SMALL,
+    "pages-nearly-in-order": SMALL,
+    **dict.fromkeys(RANDOM, SMALL),
+}
+# Rounded to half precision, a key times its scale would leave such logits no digit.
+EXACT_KEYS = "plain-cache|float32"
+NUMBERS = {
+    "low-logits": SMALL,
+    "low-logits-extreme": EXACT_KEYS,
+    "overflow": EXACT_KEYS,
+    "high-logits": "",
+    "high-logits-extreme": f"{EXACT_KEYS}+{SMALL}",
+    "peaked-logits": "float32",
+    "peaked-logits-few": "",
+    "peaked-logits-few-extreme": f"{EXACT_KEYS}+{SMALL}",
+    "huge-logits": "plain-cache",
+    "huge-logits-extreme": "plain-cache+!float16",
+    "same-sign": "",
+    "nan-padding": "",
+    "nan-padding-short": SMALL,
+    "large-scales": f"{QUANTISED}+!scales-static+{SMALL}",
+    "saturating": f"write+{QUANTISED}+!scales-static+{SMALL}",
+}
+
+# What models are served with, where a kernel has its most tuned paths. A window would hide most of
+# a long sequence, and the pairs alone would leave few cases with a plain cache.
+SERVING = tuple(
+    f"{shape}+?{dtype}+?gqa+{options}"
+    for shape, dtype, options in (
+        ("decode", FLOAT16, "?window-short"),
+        ("decode", HALF, f"{EVERYTHING}+?write"),
+        ("decode-long", FLOAT16, "?head-dim-128"),
+        ("decode-long", HALF, "?head-dim-64+?softcap+?sinks+?residual"),
+        ("decode-long", HALF, "window-short+?residual"),  # Most splits of the keys are empty.
+        ("decode-long", HALF, "?head-dim-128+float8|int8"),
+        ("decode-long-3x3x8200", HALF, "?head-dim-64"),
+        ("decode-many-130x130x100", HALF, "?window-long"),
+        ("ragged-long", FLOAT16, "?head-dim-128"),
+        ("ragged-long", HALF, f"?head-dim-64+{EVERYTHING}"),
+        ("ragged-long", HALF, "?head-dim-64+float8|int8"),
+    )
+)
+# Each cache dtype and form of scale may have a write of its own. The leading cases hold two more.
+QUANTISED_WRITES = ("int8", "int8+scales-token", "float8+scales-head", "float8+scales-token")
+
+BASE = Tier(
+    axes=(
+        Axis("dtype", "core", ("float32", "bfloat16", "float16")),
+        Axis("shape", "core", tuple(SHAPES), sized=tuple(SIZED_SHAPES)),
+        Axis(
+            "page",
+            "core",
+            ("page-16", "page-1", "page-7", "page-256"),
+            sized=("page-32", "page-64", "page-128", "page-400"),
+        ),
+        Axis(
+            "head_dim",
+            "core",
+            ("head-dim-32", "head-dim-24", "head-dim-128"),
+            sized=tuple(f"head-dim-{H}" for H in (64, 80, 192, 256, 512)),
+        ),
+        Axis("heads", "core", tuple(HEADS)[:3], sized=tuple(HEADS)[3:]),
+        Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(dense.SCALES)[1:]),
+        Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:2]), rare=tuple(WINDOWS)[2:]),
+        Axis("softcap", "core", ("no-softcap", "softcap"), rare=("softcap-large",)),
+        Axis("sinks", "core", ("no-sinks", "sinks")),
+        Axis("residual", "core", ("no-residual", "residual")),
+        Axis("cache", "core", ("plain-cache", "int8", "float8")),
+        Axis("scales", "core", SCALES),
+        Axis("write", "core", ("read-only", "write")),
+        Axis("transform", "transforms", ("jit",), rare=("eager",)),
+        Axis("data", "edges", ("ordinary",), rare=(*LAYOUTS, *NUMBERS, "generation", *SWEPT)),
+    ),
+    named={
+        "masks": ("window-zero", f"window-block+?{HALF}+?decode-long+?page-64"),
+        "transforms": ("eager+?write",),
+        "edges": (
+            f"?{HALF}+{EVERYTHING}+?{QUANTISED}+?scales-head+?write",
+            f"decode+?{HALF}+{EVERYTHING}+?float8|int8+?write",
+            "write+generation+?gqa",
+            *SERVING,
+            *(f"{cache}+write" for cache in QUANTISED_WRITES),
+            "scale-zero",
+            "scale-negative",
+            f"?scale-one+softcap-large+?{HALF}+?decode",
+            f"head-dim-512+?{HALF}+?mqa",
+            f"decode-long-2x2x33000+?{HALF}+?page-1+mha-one+?write",  # Over 65,536 pages.
+            f"decode-many-300x300x20+?{HALF}+?mha-one+?write",
+            f"ragged-1x130x300+?{HALF}+?head-dim-64+?gqa-many",
+            f"ragged-long-2x1100x1200+?{HALF}+mha-one+?write",
+            f"ragged-long-3x40x4200|decode-long+?{HALF}+window-far+?mha-one",
+            *SWEPT,
+        ),
+    },
+)
+
+# A slow interpreter runs only a case's own input, so this one has a case.
+UNUSED_SLOTS = Tier(named={"edges": ("nan-padding",)})
+
+GRID = Grid(
+    values={
+        "shape": tuple(shape_name(*shape) for shape in IN_THE_GRID),
+        "page": ("page-32", "page-64", "page-128", "page-400"),
+        "head_dim": ("head-dim-64", "head-dim-80", "head-dim-192", "head-dim-256"),
+        "heads": ("mha-one", "gqa-odd", "gqa-many", "mqa-large"),
+        "dtype": ("bfloat16", "float16"),
+        "window": ("no-window", "window-long"),
+        "softcap": ("no-softcap", "softcap"),
+        "sinks": ("no-sinks", "sinks"),
+        "residual": ("no-residual", "residual"),
+        "cache": ("plain-cache", "int8", "float8"),
+        "scales": SCALES[:2],
+        "write": ("read-only", "write"),
+    },
+    costly=("shape", "page", "head_dim", "heads"),
+)
+
+TUNED = ("?ragged-long|decode-long", "?decode-long+?window-long+?gqa")
+
+# The programs in which a `paths` case looks. The last two are checked beside every threshold.
+VARIANTS = (
+    *("", "bfloat16", "float16"),
+    *(
+        f"{option}+?{HALF}"
+        for option in (
+            *("decode", "gqa", "mqa", "scale-custom", "window-long", "softcap", "sinks"),
+            *("residual", "int8", "float8", "write"),
+        )
+    ),
+    *(f"?{shape}+?{HALF}+{EVERYTHING}+?{QUANTISED}+?write" for shape in ("ragged", "decode")),
+)
+
+SPACE = Space(
+    tiers=(BASE, UNUSED_SLOTS),
+    always=UNUSED_SLOTS.named["edges"],
+    declined=dense.NOT_UNDER_AUTOCAST,
+    inputs=LAYOUTS | NUMBERS,
+    grid=GRID,
+    like={**dense.SPACE.like, "head-dim-512": "head-dim-256"},
+    forbidden=(f"{QUANTISED}+no-scales", "plain-cache+scales", "generation+!write"),
+    leading=(
+        f"?{HALF}+{EVERYTHING}+?{QUANTISED}+?scales-head+?write",
+        f"decode+?{HALF}+{EVERYTHING}+?float8|int8+?write",
+        *("decode-long", "ragged-long", "page-7", "page-256", "window-short"),
+        "write+generation+?gqa",
+        f"ragged-1x130x300+?{HALF}+?head-dim-64+?gqa-many",
+        f"window-block+?{HALF}+?decode-long+?page-64",
+        "scales-token",
+    ),
+)

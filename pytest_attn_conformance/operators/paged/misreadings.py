@@ -1,0 +1,72 @@
+"""Known ways to misread the paged contract, each as the call that the code really answers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...core.operator import Call
+from ..attention.misreadings import of_the_scale
+
+
+def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
+    """Each description completes "matches the oracle when ..."."""
+    arrays, options = call.arrays, call.options
+    (_, L, K, _), N, table = (
+        arrays["key_pages"].shape,
+        arrays["query"].shape[1],
+        arrays["page_table"],
+    )
+    queries, lengths = np.diff(arrays["query_starts"]), arrays["key_lengths"]
+
+    def with_arrays(**changes: Any) -> Call:
+        return replace(call, arrays={**arrays, **changes})
+
+    def with_reading(name: str) -> Call:
+        return replace(call, reading={**call.reading, name: True})
+
+    yield from call.ignoring(("scale", "local_window_size", "logit_softcap", "sinks"))
+    yield from call.ignoring(("key_scale", "value_scale"))
+    yield from of_the_scale(call)
+    for text, step in (("short", -1), ("too long", 1)) if "local_window_size" in options else ():
+        window = {"local_window_size": options["local_window_size"] + step}
+        yield f"the window is one {text}", replace(call, options={**options, **window})
+
+    yield "queries stand at the start of their sequence", with_reading("positions_from_zero")
+    yield "queries see their sequence's later tokens", with_reading("not_causal")
+    if "new_key" in arrays:
+        yield "the cache is read before the write", with_reading("reads_before_writing")
+    for text, more in (
+        ("is one short", -1),
+        ("is one too long", 1),
+        ("leaves out the queries' own tokens", queries),
+    ):
+        moved = (lengths + more).clip(queries, table.shape[1] * L)
+        yield f"key_lengths {text}", with_arrays(key_lengths=moved)
+
+    for text, wrong in (
+        ("page_table is ignored", np.arange(table.size).reshape(table.shape)),
+        ("a sequence's pages follow its first one", table[:, :1] + np.arange(table.shape[1])),
+        ("every sequence gets the first one's pages", np.broadcast_to(table[:1], table.shape)),
+    ):
+        yield text, with_arrays(page_table=wrong.clip(0, len(arrays["key_pages"]) - 1))
+
+    if "key_scale" in arrays:
+        scales = {name: arrays[name] for name in ("key_scale", "value_scale")}
+        key, value = scales.values()
+        yield "both scales are ignored", with_arrays(**dict.fromkeys(scales, np.ones(())))
+        yield "the two scales are swapped", with_arrays(key_scale=value, value_scale=key)
+        yield "values get the keys' scale", with_arrays(value_scale=key)
+        yield (
+            "pages are divided by their scale",
+            with_arrays(key_scale=1 / key, value_scale=1 / value),
+        )
+        if key.ndim:
+            first = {name: np.broadcast_to(x[..., :1], x.shape) for name, x in scales.items()}
+            yield "every head gets the first one's scale", with_arrays(**first)
+
+    if 1 < K < N and "new_key" not in arrays:
+        having = (name for name in arrays if "K" in call.axes[name])
+        tiled = {n: arrays[n].take(np.arange(N) % K, call.axes[n].index("K")) for n in having}
+        yield "key heads are tiled (n % K), not repeated", with_arrays(**tiled)

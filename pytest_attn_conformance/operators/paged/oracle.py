@@ -1,0 +1,77 @@
+"""The paged contract in float64: the write, then attention's oracle on each sequence's keys."""
+
+import numpy as np
+
+from ...core.operator import Arrays, Call, Expected
+from ...core.precision import Precision
+from ..attention.bounds import bounded_answers
+from . import layout, quantising
+
+EXACT = 1e-30
+
+
+def answers(call: Call, precision: Precision) -> dict[str, Expected]:
+    cache, arrays = after_the_write(call), call.arrays
+    expected = {
+        name: Expected(np.zeros(shape), np.full(shape, np.nan))
+        for name, (shape, _) in call.results.items()
+        if name in ("output", "residual")
+    }
+    read = arrays if call.reading.get("reads_before_writing") else cache
+    window = call.options.get("local_window_size")
+    for s in layout.of_call(arrays):
+        expected["output"].bound[s.rows] = np.inf  # Outside the sample, it need only be finite.
+        chosen = np.isin(s.rows, call.sample.get("Q", s.rows))
+        chosen[:1] = chosen[-1:] = True
+        positions = s.positions - s.positions[:1] * call.reading.get("positions_from_zero", 0)
+        seen = s.sees(positions[chosen], window)
+        if call.reading.get("not_causal"):
+            seen[:, : s.length] |= np.arange(s.length) > positions[chosen, None]
+        if (keys := seen.any(0)).any():
+            rows = s.rows[chosen]
+            for name, part in attend(
+                call, read, rows, s.slots[keys], seen[:, keys], precision
+            ).items():
+                expected[name].want[rows], expected[name].bound[rows] = part.want, part.bound
+
+    for name in ("key_pages", "value_pages") if "new_key" in arrays else ():
+        want = cache[name].astype(np.float32)
+        bound = np.where(np.isnan(want), np.nan, np.float32(EXACT))
+        if "scratch-page" in call.reading["loose"]:
+            bound[0] = np.nan
+        expected[name] = Expected(want, bound)
+    return expected
+
+
+def after_the_write(call: Call) -> Arrays:
+    """The call's arrays, with the pages that it must return."""
+    arrays = dict(call.arrays)
+    for name in ("key", "value") if "new_key" in arrays else ():
+        slots, pages = layout.written_slots(arrays), arrays[f"{name}_pages"].copy()
+        rows = arrays[f"new_{name}"][: len(slots)]
+        if f"{name}_scale" in arrays:
+            rows = quantising.nearest(quantising.quotients(arrays, name, slots), pages.dtype)
+        layout.by_slot(pages)[slots] = call.reading.get(f"stored_{name}", rows)
+        arrays[f"{name}_pages"] = pages
+    return arrays
+
+
+def attend(
+    call: Call,
+    cache: Arrays,
+    rows: np.ndarray,
+    slots: np.ndarray,
+    seen: np.ndarray,
+    precision: Precision,
+) -> dict[str, Expected]:
+    """The results of these query rows over these slots, where `seen` is [rows,slots]."""
+    arrays = {"query": call.arrays["query"][rows], "mask": seen}
+    for name in ("key", "value"):
+        stored = layout.by_slot(cache[f"{name}_pages"])[slots].astype(np.float64)
+        arrays[name] = stored * layout.scales_at(cache, name, slots)
+    arrays |= {"sinks": call.arrays["sinks"]} if "sinks" in call.arrays else {}
+    options = {name: x for name, x in call.options.items() if name != "local_window_size"}
+    # A key times its scale may be rounded, which moves a logit as rounding that would.
+    loose = (*call.reading["loose"], *["logits"] * ("key_scale" in cache))
+    reading = {"strict": (), "loose": loose, "only_finite": call.reading["only_finite"]}
+    return bounded_answers(Call(arrays, options, {}, {}, {}, reading=reading), precision)

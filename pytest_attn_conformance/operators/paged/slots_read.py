@@ -1,0 +1,103 @@
+"""Reads back from a function which slots a query really read.
+
+With queries of zero every slot that is read has the same weight, and one-hot values show those
+weights. A pattern is reported only if it accounts for what the function gave.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.findings import KeysSeen
+from ...core.operator import Arrays, Call, Run
+from ...core.precision import Precision
+from ..attention.keys_seen import FAINT, SHOWN
+from . import layout, oracle
+from .description import stretches
+
+MOST_ELEMENTS = 2e8
+"""Of the value pages, over all the runs that it takes."""
+
+
+def read(calls: Sequence[Call], run: Run, wrong: Arrays, precision: Precision) -> KeysSeen | None:
+    (call,), arrays = calls, calls[0].arrays
+    P, L, K, H = arrays["value_pages"].shape
+    if "output" not in wrong or (P * L) ** 2 * K > MOST_ELEMENTS:
+        return None
+    got, expected = wrong["output"].astype(np.float64), oracle.answers(call, precision)["output"]
+    misses = ~(abs(got - expected.want) <= expected.bound) & np.isfinite(expected.bound)
+    row, head = map(int, np.unravel_index(misses.any(-1).argmax(), misses.shape[:2]))
+    s = next((s for s in layout.of_call(arrays) if row in s.rows), None)
+    if s is None:
+        return None
+
+    blocks = [
+        run([_one_hot(call, start)])[0]["output"][s.rows, head] for start in range(0, P * L, H)
+    ]
+    saw = np.concatenate(blocks, axis=-1)[:, : P * L].astype(np.float32) > FAINT / (P * L)
+    should = s.sees(s.positions, call.options.get("local_window_size"))
+    i = row - s.rows[0]
+    slots, right = np.flatnonzero(saw[i]), s.slots[should[i]]
+    if not len(slots) or set(slots) == set(right):
+        return None
+    cache, everything = oracle.after_the_write(call), np.ones((1, len(slots)), bool)
+    theirs = oracle.attend(call, cache, s.rows[[i]], slots, everything, precision)["output"]
+    if not (abs(got[row, head] - theirs.want[0, head]) <= theirs.bound[0, head]).all():
+        return None
+
+    said = [
+        f"{verb} {_slots(differing, L)}"
+        for verb, differing in (
+            ("also read", np.setdiff1d(slots, right)),
+            ("did not read", np.setdiff1d(right, slots)),
+        )
+        if len(differing)
+    ]
+    sentence = (
+        f"row {row} stands at position {s.positions[i]} of sequence {s.index}, and should read "
+        f"keys {stretches(np.flatnonzero(should[i]))}; it {', and '.join(said)}"
+    )
+    return _drawn(f"keys read by sequence {s.index}, head {head}", sentence, s, i, saw, should)
+
+
+def _one_hot(call: Call, start: int) -> Call:
+    """The call with level logits, in which slot `start + h` has the value of feature h."""
+    arrays = dict(call.arrays)
+    for name in arrays.keys() & {"query", "key_pages", "new_key", "sinks"}:
+        arrays[name] = np.zeros_like(arrays[name])
+    for name in arrays.keys() & {"key_scale", "value_scale"}:
+        arrays[name] = np.ones_like(arrays[name])
+    P, L, _, H = arrays["value_pages"].shape
+    pages = np.zeros_like(arrays["value_pages"])
+    layout.by_slot(pages)[start : start + H] = np.eye(min(H, P * L - start), H)[:, None]
+    arrays["value_pages"] = pages
+    if "new_value" in arrays:
+        slots = layout.written_slots(arrays)
+        arrays["new_value"] = np.zeros_like(arrays["new_value"])
+        arrays["new_value"][: len(slots)] = layout.by_slot(pages)[slots].astype(np.float32)
+        layout.by_slot(pages)[slots] = 0
+    return replace(call, arrays=arrays)
+
+
+def _slots(slots: np.ndarray, L: int) -> str:
+    pages = list(dict.fromkeys(slots // L))
+    places = {page: slots[slots // L == page] % L for page in pages[:3]}
+    texts = [
+        f"slot{'s' * (len(x) > 1)} {stretches(x)} of page {page}" for page, x in places.items()
+    ]
+    return " and ".join(texts) + f" and slots of {len(pages) - 3} more pages" * (len(pages) > 3)
+
+
+def _drawn(
+    title: str, sentence: str, s: layout.Sequence, i: int, saw: np.ndarray, should: np.ndarray
+) -> KeysSeen:
+    """The sequence's queries against its own keys. A slot outside its table has no place here."""
+    first_mention = np.isin(np.arange(len(s.slots)), np.unique(s.slots, return_index=True)[1])
+    by_key = saw[:, s.slots] & first_mention
+    if not (differs := by_key[i] != should[i]).any():
+        return KeysSeen(title, sentence, 0, 0, [])
+    marks = np.array(list(".-+#"))[2 * by_key + should]
+    top, left = max(i - SHOWN[0] // 4, 0), max(int(differs.argmax()) - SHOWN[1] // 4, 0)
+    rows = ["".join(row) for row in marks[top : top + SHOWN[0], left : left + SHOWN[1]]]
+    return KeysSeen(title, sentence, int(s.positions[top]), left, rows)

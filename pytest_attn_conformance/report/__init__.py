@@ -1,0 +1,1 @@
+"""Renderings of a result: terminal, JSON, Markdown and HTML. They run and decide nothing."""

@@ -1,1 +1,0 @@
-"""Terminal, JSON, Markdown and HTML, all from one result record."""
