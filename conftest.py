@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pytest_attn_conformance.registry import ID_PREFIX, REGISTRATIONS
+from pytest_attn_conformance.registry import ID_PREFIX, flags
 
 pytest_plugins = ["pytester"]
 
@@ -13,7 +13,7 @@ pytest_plugins = ["pytester"]
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     """Here, asking for a suite with no path means that suite and not our own tests."""
-    asked = any(config.getoption(operator.option, None) for operator in REGISTRATIONS)
+    asked = any(config.getoption(flag.option, None) for flag in flags().values())
     if asked and config.args_source != pytest.Config.ArgsSource.ARGS:
         config.option.attn_only = True
     if not (asked or any(arg.startswith(ID_PREFIX) for arg in config.args)):

@@ -28,11 +28,11 @@ from report_tables import (
     written_parts,
 )
 
-from pytest_attn_conformance.registry import REGISTRATIONS, Registration
+from pytest_attn_conformance.registry import Flag, flags
 
 ROOT = Path(__file__).resolve().parent.parent
 KERNELS = ROOT / "examples" / "kernels"
-ATTENTION, _, PAGED = REGISTRATIONS
+ATTENTION, PAGED = flags()["attention"], flags()["paged"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Row:
     flags: str = ""
     also: str = ""
     """More cases to run, as an expression for `-k`."""
-    operator: Registration = ATTENTION
+    operator: Flag = ATTENTION
 
     @property
     def adapter(self) -> str:
@@ -135,7 +135,7 @@ def run(row: Row, venvs: Path, folder: Path) -> None:
         old.unlink()
     for name, selection in selections(row).items():
         path = folder / f"{row.name}.{name}.json"
-        options = [f"{row.operator.flag}={row.spec}", *row.flags.split(), f"--attn-report={path}"]
+        options = [f"{row.operator}={row.spec}", *row.flags.split(), f"--attn-report={path}"]
         options += ["--attn-no-diagnose", "-o", f"cache_dir={venvs / 'cache' / row.name}"]
         command = [*python, "-m", "pytest", "-q", *options, *selection]
         if subprocess.run(command, cwd=KERNELS, check=False).returncode not in (0, 1):

@@ -50,18 +50,17 @@ def plain_loop() -> None:
 
     from pytest_attn_conformance.core.settings import Settings
     from pytest_attn_conformance.frameworks.jax import executor
-    from pytest_attn_conformance.frameworks.jax.setting import Setting
+    from pytest_attn_conformance.frameworks.jax.placement import Placement
     from pytest_attn_conformance.library import loading, start
-    from pytest_attn_conformance.registry import REGISTRATIONS
 
-    function = loading.load(REGISTRATIONS[0], "xla", [])
-    suite = start.suite_for(REGISTRATIONS[0], "xla", function, Settings())
+    function = loading.load("attention", "xla", [])
+    suite = start.suite_for(start.operator_named("attention"), "xla", function, Settings())
     checker = start.checker_for(suite, Settings())
-    setting = Setting(checker.evidence)
+    placement = Placement(checker.evidence)
     for workload in map(checker.workload, suite.plan.cases):
         program = jax.jit(executor.transformed(function, workload))
-        with setting.entered(workload):
-            jax.block_until_ready(program(*setting.arguments(workload)))
+        with placement.entered(workload):
+            jax.block_until_ready(program(*placement.arguments(workload)))
 
 
 def measure(command: list[str], folder: Path, env: dict[str, str] | None = None) -> Cost:

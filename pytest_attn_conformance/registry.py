@@ -1,96 +1,75 @@
-"""The registry of operators and frameworks. It holds only strings, and so imports nothing."""
+"""Finds operators, frameworks and conventions: this package's folders, and others' entry points.
 
+pytest asks for the operators on every start, so nothing is imported until it is wanted.
+"""
+
+import pkgutil
+import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .errors import SetupError, unknown
+from .frames import describe
 
 ID_PREFIX = "attn-conformance/"
-BUILT_INS = "pytest_attn_conformance.implementations"
-FRAMEWORKS = {
-    name: f"pytest_attn_conformance.frameworks.{name}.framework"
-    for name in ("jax", "torch", "numpy")
+BUILT_INS = f"{__package__}.implementations"
+DEFAULT_OPERATOR, DEFAULT_FRAMEWORK = "attention", "jax"
+_OURS = {
+    "operator": ("*/contract.py", "OPERATOR"),
+    "framework": ("*/framework.py", "FRAMEWORK"),
+    "convention": ("[!_]*.py", "adapt"),
 }
-"""The module that holds each one's `FRAMEWORK` and `start`."""
+"""For each kind, the files in its folder that define one, and the name that they give it."""
 
 
-class Registration(NamedTuple):
-    name: str
+class Flag(NamedTuple):
+    """How the command line names an implementation of one operator."""
+
     option: str
-    """The ini option and, with dashes, the flag that names an implementation."""
-    decorator: str
-    """The public name under which `module` declares an implementation."""
+    """As an ini option."""
     built_ins: Mapping[str, str]
     """Names, and the `module:attr` under `implementations/` that each stands for."""
 
-    @property
-    def flag(self) -> str:
+    def __str__(self) -> str:
         return "--" + self.option.replace("_", "-")
 
-    @property
-    def entry_point_group(self) -> str:
-        return f"pytest_attn_conformance.{self.name}"
 
-    @property
-    def module(self) -> str:
-        """The module that holds this operator's `OPERATOR`."""
-        return f"pytest_attn_conformance.operators.{self.name}.contract"
+@cache
+def installed(kind: str) -> dict[str, str]:
+    """The `module:attr` of each one by its name. An entry point cannot take the name of ours."""
+    (pattern, attribute), folder = _OURS[kind], Path(__file__).with_name(f"{kind}s")
+    found = {}
+    for path in sorted(folder.glob(pattern)):
+        parts = path.relative_to(folder).with_suffix("").parts
+        found[parts[0].replace("_", "-")] = f"{__package__}.{kind}s.{'.'.join(parts)}:{attribute}"
+    for point in entry_points(group=f"{__package__}.{kind}s"):
+        found.setdefault(point.name, point.value)
+    return found
 
 
-REGISTRATIONS = (
-    Registration(
-        "attention",
-        "attn_impl",
-        "attention_impl",
-        {
-            "reference": "reference:attention",
-            "reference-packed": "packed_reference:attention",
-            "blockwise": "blockwise:attention",
-            "xla": "jax_nn:xla",
-            "cudnn": "jax_nn:cudnn",
-            "cudnn-packed": "packed_cudnn:attention",
-            "splash": "splash:attention",
-            "tpu-flash": "tpu_flash:attention",
-            "triton": "triton:attention",
-            "auto": "auto:attention",
-            "keras": "keras_adapters:attention",
-            "flax": "flax_adapters:linen_attention",
-            "flax-nnx": "flax_nnx_adapter:nnx_attention",
-            "equinox": "equinox_adapters:attention",
-            "tokamax": "tokamax_adapter:attention",
-            "torch": "torch_nn:attention",
-            "flex": "torch_flex:attention",
-            "keras-torch": "keras_torch:attention",
-            "onnxruntime": "onnxruntime_attention:attention",
-        },
-    ),
-    Registration(
-        "lstm",
-        "lstm_impl",
-        "lstm_impl",
-        {
-            "reference": "lstm_reference:lstm",
-            "cudnn": "lstm_cudnn:lstm",
-            "auto": "lstm_auto:lstm",
-            "keras": "keras_adapters:lstm",
-            "flax": "flax_adapters:lstm",
-            "equinox": "equinox_adapters:lstm",
-            "lstm_ref": "lstm_ref_adapter:lstm",
-            "torch": "torch_nn:lstm",
-            "keras-torch": "keras_torch:lstm",
-            "onnxruntime": "onnxruntime_lstm:lstm",
-        },
-    ),
-    Registration(
-        "paged",
-        "paged_impl",
-        "paged_attention_impl",
-        {
-            "reference": "paged_reference:paged_attention",
-            "tpu-paged": "paged_tpu:paged_attention",
-            "tpu-ragged": "paged_tpu_ragged:paged_attention",
-            "gpu-paged": "paged_gpu:paged_attention",
-            "gpu-decode": "paged_gpu:decode_attention",
-            "tokamax": "paged_tokamax:paged_attention",
-            "cudnn": "paged_cudnn:paged_attention",
-        },
-    ),
-)
+def load(kind: str, name: str) -> Any:
+    if name not in installed(kind):
+        raise unknown(kind, name, installed(kind))
+    try:
+        return pkgutil.resolve_name(installed(kind)[name])
+    except Exception as error:  # As when jaxlib does not fit jax.
+        raise SetupError(f"importing the {kind} {name} failed: {describe(error)}") from error
+
+
+@cache
+def flags() -> dict[str, Flag]:
+    """For each operator. One of ours states its `FLAG` in a file that imports nothing else."""
+    found: dict[str, Flag] = {}
+    for name, target in installed("operator").items():
+        if target.startswith(f"{__package__}.operators."):
+            flag = import_module(target.rpartition(".")[0]).FLAG
+        else:
+            flag = Flag(re.sub(r"\W", "_", f"{name}_impl"), {})
+        # A second flag of one name would stop every run of pytest.
+        if flag.option not in (other.option for other in found.values()):
+            found[name] = flag
+    return found

@@ -6,8 +6,7 @@ import pytest
 from pytest_attn_conformance.core import outcome
 from pytest_attn_conformance.core.record import SuiteResult
 from pytest_attn_conformance.core.settings import Settings
-from pytest_attn_conformance.library.start import checker_for, suite_for
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 from pytest_attn_conformance.report import summary
 
 
@@ -28,15 +27,15 @@ def simulated_evidence(request, monkeypatch):
 class Checked:
     """Plans and checks a function in this process, a few named cases at a time."""
 
-    def __init__(self, function, operator=0, known=(), **settings):
+    def __init__(self, function, operator="attention", known=(), **settings):
         self.settings, self.known = Settings(**{"diagnose": False, **settings}), known
-        self.suite = suite_for(REGISTRATIONS[operator], "mine", function, self.settings)
+        self.suite = suite_for(operator_named(operator), "mine", function, self.settings)
         self.cases = {case.name: case for case in self.suite.plan.cases}
         self.checker = checker_for(self.suite, self.settings)
         self.results = []
 
     def __getitem__(self, name):
-        self.results.append(outcome.conclude(self.checker, self.cases[name], self.known)[0])
+        self.results.append(outcome.conclude(self.checker, self.cases[name], self.known).result)
         return self.results[-1]
 
     def named(self, pattern):

@@ -8,11 +8,11 @@ import pytest
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.core import advice, outcome, suite
+from pytest_attn_conformance.core import advice, outcome
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.library.start import checker_for
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
+from pytest_attn_conformance.report import failure
 
 pytestmark = pytest.mark.jax_version
 
@@ -20,15 +20,15 @@ WIDE_HEADS = "wide-over-block+head-dim-256+mqa"
 
 
 def build(function, **settings):
-    return suite.build(REGISTRATIONS[0], "mine", function, Settings(**settings))
+    return suite_for(operator_named("attention"), "mine", function, Settings(**settings))
 
 
 def failure(function, name, **settings):
     checker = checker_for(build(function, **settings), Settings(**settings))
     case = next(case for case in checker.suite.plan.cases if case.name == name)
-    result, _ = outcome.conclude(checker, case, [])
+    result = outcome.conclude(checker, case, []).result
     assert result.outcome == "failed"
-    return result.failure_text("")
+    return failure.text(result, "")
 
 
 def textbook(q, k, v):

@@ -6,16 +6,16 @@ import pytest
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.core import suite
 from pytest_attn_conformance.core.record import CaseResult, SuiteResult
 from pytest_attn_conformance.core.settings import Settings
-from pytest_attn_conformance.library.start import checker_for
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 
 
 def start(function, **settings):
     settings = Settings(**settings)
-    checker = checker_for(suite.build(REGISTRATIONS[0], "mine", function, settings), settings)
+    checker = checker_for(
+        suite_for(operator_named("attention"), "mine", function, settings), settings
+    )
     return checker, {case.name: case for case in checker.suite.plan.cases}
 
 
@@ -176,5 +176,7 @@ def test_an_lstm_that_packs_its_results_otherwise_is_told_which(pack, text):
     def function(x, h0, c0, *weights):
         return pack(jnp.zeros((*x.shape[:2], h0.shape[1])), h0, c0)
 
-    checker = checker_for(suite.build(REGISTRATIONS[1], "mine", function, Settings()), Settings())
+    checker = checker_for(
+        suite_for(operator_named("lstm"), "mine", function, Settings()), Settings()
+    )
     assert text in checker.verdict(checker.suite.plan.cases[0]).findings[0].text

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.operators.attention.declaration import AttentionDeclaration
+from pytest_attn_conformance.operators.attention.contract import OPERATOR
 
 cudnn = attention_impl(backend="cudnn", dtypes=["bfloat16"])
 
@@ -38,12 +38,12 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_promise_survives(form):
-    assert AttentionDeclaration.of(FORMS[form]).backend == "cudnn"
+    assert OPERATOR.declared_on(FORMS[form])["backend"] == "cudnn"
 
 
 def test_declaring_again_changes_only_the_new_function():
     again = attention_impl(declared, backend="none")
-    assert [AttentionDeclaration.of(f).backend for f in (again, declared)] == ["none", "cudnn"]
+    assert [OPERATOR.declared_on(f)["backend"] for f in (again, declared)] == ["none", "cudnn"]
 
 
 def test_the_methods_of_custom_vjp_and_jit_stay():
@@ -56,4 +56,4 @@ def test_the_methods_of_custom_vjp_and_jit_stay():
 def test_a_list_may_be_given_as_an_iterator():
     declare = attention_impl(unsupported=iter(["gqa"]))
     for function in (declare(lambda q, k, v: q), declare(declared)):
-        assert AttentionDeclaration.of(function).unsupported == ("gqa",)
+        assert OPERATOR.declared_on(function)["unsupported"] == ("gqa",)

@@ -6,14 +6,12 @@ import pytest
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import Unsupported, attention_impl
-from pytest_attn_conformance.core import suite
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.frameworks.jax import executor
 from pytest_attn_conformance.frameworks.jax.inspection import hlo, inspected, probes
 from pytest_attn_conformance.frameworks.jax.private import moved
 from pytest_attn_conformance.frameworks.jax.simulation import attention_model
-from pytest_attn_conformance.library.start import checker_for
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 
 pytestmark = pytest.mark.jax_version
 
@@ -24,7 +22,7 @@ unlowerable.def_abstract_eval(lambda: jax.typeof(np.float32(0)))
 
 
 def start(function):
-    built = suite.build(REGISTRATIONS[0], "mine", function, Settings())
+    built = suite_for(operator_named("attention"), "mine", function, Settings())
     return checker_for(built, Settings(diagnose=False)), {c.name: c for c in built.plan.cases}
 
 
@@ -142,7 +140,7 @@ def test_without_gradients_it_checks_the_values_and_the_forward_kernel():
     forward_only.defvjp(lambda *qkv: throw(NotImplementedError("forward only")), print)
     checker, cases = start(forward_only)
     assert checker.verdict(cases["default"]).kinds == ["raised"]
-    checker.executor.differentiates = False
+    checker, cases = start(forward_only, gradients=False)
     verdict = checker.verdict(cases["default"])
     assert (verdict.kinds, verdict.fused) == ([], True)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.report import failure
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
@@ -50,10 +50,12 @@ def test_the_paged_pages_adapter_passes_and_fails_as_shown_without_its_plus_one(
 
     def result(source):
         exec(source, names := {})
-        return checked(names["paged"], 2, input="ordinary", diagnose=True)["window-short+write"]
+        return checked(names["paged"], "paged", input="ordinary", diagnose=True)[
+            "window-short+write"
+        ]
 
     assert result(source).outcome == "passed"
-    printed = result(source.replace("size + 1", "size")).failure_text("CPU")
+    printed = failure.text(result(source.replace("size + 1", "size")), "CPU")
     shown = page.split("\n...\n", 1)[1].split("\n```")[0].splitlines()[1:]
     assert [line for line in shown if line != "..." and line not in printed] == []
 

@@ -7,20 +7,18 @@ import jax
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.core import suite
 from pytest_attn_conformance.core.checker import Checker
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.frameworks.jax.evidence import resolve
 from pytest_attn_conformance.frameworks.jax.executor import JaxExecutor
-from pytest_attn_conformance.library.start import checker_for
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 
 QUADRATIC = "temporary memory grows as length ** 2.0"
 
 
 def memory_case(function):
     declared = attention_impl(function, backend="cudnn", dtypes=["bfloat16"], seq_multiple=2)
-    built = suite.build(REGISTRATIONS[0], "mine", declared, Settings())
+    built = suite_for(operator_named("attention"), "mine", declared, Settings())
     return built, next(case for case in built.plan.cases if case.has("memory"))
 
 

@@ -7,24 +7,24 @@ import numpy as np
 import pytest
 from pytest_attn_conformance.implementations import jax_nn, lstm_reference, reference
 
-from pytest_attn_conformance.core import judge, suite
+from pytest_attn_conformance.core import judge
+from pytest_attn_conformance.core.call import Expected
 from pytest_attn_conformance.core.expected import expected_of
-from pytest_attn_conformance.core.operator import Expected
 from pytest_attn_conformance.core.settings import Settings
-from pytest_attn_conformance.library.start import checker_for
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 from pytest_attn_conformance.operators.attention import oracle as attention
 from pytest_attn_conformance.operators.attention.bounds import batched
+from pytest_attn_conformance.operators.attention.reading import Reading
 from pytest_attn_conformance.operators.attention.visibility import visible
 from pytest_attn_conformance.operators.lstm import oracle as lstm
-from pytest_attn_conformance.registry import REGISTRATIONS
 
 FUNCTIONS = {"attention": reference.attention, "lstm": lstm_reference.lstm}
 
 
 def small_workloads(name):
-    registration = next(r for r in REGISTRATIONS if r.name == name)
+    registration = operator_named(name)
     checker = checker_for(
-        suite.build(registration, "reference", FUNCTIONS[name], Settings()), Settings()
+        suite_for(registration, "reference", FUNCTIONS[name], Settings()), Settings()
     )
     for case in checker.suite.plan.cases:
         if checker.suite.sizes(case)["T"] * checker.suite.sizes(case).get("S", 100) < 1000:
@@ -33,10 +33,10 @@ def small_workloads(name):
 
 def attention_answers(call):
     arrays, cotangent = batched(call)
-    options = {**call.reading, **call.options}
-    if options.get("dropout_rate"):
-        options["keep"] = np.random.RandomState(0).uniform(size=arrays["key"].shape[1]) > 0.3
-    return attention.answers(attention.solve(arrays, options, cotangent), arrays)
+    if call.options.get("dropout_rate"):
+        keep = np.random.RandomState(0).uniform(size=arrays["key"].shape[1]) > 0.3
+        call = call.with_reading(keep=keep)
+    return attention.answers(attention.solve(arrays, call.options, cotangent, call.reading), arrays)
 
 
 ANSWERS = {
@@ -87,7 +87,7 @@ def test_softcap_after_the_bias_has_its_own_gradient():
     call = next(p for case, p, _ in small_workloads("attention") if case.has("softcap+bias")).calls[
         0
     ]
-    after = replace(call, reading={**call.reading, "softcap_after_bias": True})
+    after = call.with_reading(softcap_after_bias=True)
     assert max(gradient_errors(attention_answers, after)) < 1e-5
     assert not np.allclose(attention_answers(after)["output"], attention_answers(call)["output"])
 
@@ -97,7 +97,7 @@ def test_attention_on_a_worked_example():
     column = {"query": [1, 1], "key": [0, np.log(3)], "value": [4, 8]}
     arrays = {name: np.reshape(x, (1, 2, 1, 1)) for name, x in column.items()}
     answers = attention.answers(
-        attention.solve(arrays, {"is_causal": True}, arrays["query"]), arrays
+        attention.solve(arrays, {"is_causal": True}, arrays["query"], Reading()), arrays
     )
     np.testing.assert_allclose(answers["output"].ravel(), [4, 7])
     np.testing.assert_allclose(answers["residual"].ravel(), [0, np.log(4)])
@@ -148,10 +148,12 @@ def test_the_judge_asks_only_what_the_bound_says():
 @pytest.mark.parametrize("function", [reference.attention, jax_nn.cudnn], ids=["all", "cudnn"])
 def test_no_case_hides_every_key(function):
     """Such a case would pass whatever the function did."""
-    checker = checker_for(suite.build(REGISTRATIONS[0], "mine", function, Settings()), Settings())
+    checker = checker_for(
+        suite_for(operator_named("attention"), "mine", function, Settings()), Settings()
+    )
 
     def sees_a_key(call):
-        return visible(batched(call)[0], {**call.reading, **call.options}).any()
+        return visible(batched(call)[0], call.reading.aligned(call.options)).any()
 
     cases = checker.suite.plan.cases
     assert [

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.operators.attention.declaration import AttentionDeclaration
+from pytest_attn_conformance.operators.attention.declaration import KEYWORDS
 
 from .steps import Model
 
@@ -183,7 +183,7 @@ def gradients(s):
     return {name: x.reshape(given[name].shape) for name, x in found.items()}
 
 
-def declare(function, claims=tuple(AttentionDeclaration.KEYWORDS), **declared):
+def declare(function, claims=tuple(KEYWORDS), **declared):
     @attention_impl(keywords={word: word for word in claims}, value_dim=True, **declared)
     def attention(query, key, value, **options):
         if "dropout_rng" in options:

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from pytest_attn_conformance.implementations import lstm_reference, reference
 
+from pytest_attn_conformance.core.calling import invoke
 from pytest_attn_conformance.core.result_types import WrongResult
 
 from .mutation import mutants
@@ -111,15 +112,16 @@ class Subject:
             raise WrongResult("raised", str(error)) from None
 
     def _call(self, arrays, options):
-        operator = self.suite.operator
-        convention = operator.convention(self.suite.declaration)
+        results = ("y", "h_n", "c_n") if "h0" in arrays else ("output",)
+        results += ("residual",) * options.get("return_residual", False)
+        calling = replace(self.suite.parameters.calling, results=results)
         if "dropout_rng" in arrays:
             arrays = arrays | {"dropout_rng": jax.random.key(arrays["dropout_rng"])}
-        return operator.invoke(self.function, arrays, options, convention)
+        return invoke(self.function, arrays, options, calling)
 
     def _numpy(self, arrays, options, cotangents):
         # NumPy promotes differently, so it gets float32 and dtypes are left to JAX.
-        dtype = arrays[self.suite.operator.positional[0]].dtype
+        dtype = arrays[self.suite.declaration.positional[0]].dtype
         wide = {n: x if x.dtype.kind in "biu" else x.astype(np.float32) for n, x in arrays.items()}
         results = self._call(wide, options).items()
         return {n: x.astype("float32" if n == "residual" else dtype) for n, x in results}, {}

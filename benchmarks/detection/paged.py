@@ -7,6 +7,7 @@ import numpy as np
 from pytest_attn_conformance.implementations import paged_reference
 
 from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance.core.calling import invoke
 from pytest_attn_conformance.core.checker import Checker
 from pytest_attn_conformance.core.examination import examine
 from pytest_attn_conformance.core.executor import Observation
@@ -28,16 +29,15 @@ class InNumpy:
 
     function: object
     evidence: object
-    differentiates, slow, matmul_roundoff = False, False, 0.0
+    slow, matmul_roundoff = False, 0.0
 
     def prepare(self, workload, check_kernel, keep):
         return self
 
     def run(self, workload):
         (call,) = workload.calls
-        invoke, convention = workload.operator.invoke, workload.convention
         with np.errstate(all="ignore"):
-            return Observation(invoke(self.function, call.arrays, call.options, convention))
+            return Observation(invoke(self.function, call.arrays, call.options, workload.calling))
 
 
 def in_numpy(base, function):

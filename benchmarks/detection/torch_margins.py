@@ -5,8 +5,7 @@ from collections import defaultdict
 
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.core.settings import Settings
-from pytest_attn_conformance.library.start import checker_for, suite_for
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 
 from .correct_torch import CORRECT
 from .trials import reseeded, runs_of, table
@@ -19,13 +18,13 @@ SMALL_BYTES = 2e6
 
 def seeds_of(run, suite):
     """A small case's own input meets every seed. Each other input meets one, in turn."""
-    if not run.extra and suite.operator.run_bytes(suite.sizes(run)) <= SMALL_BYTES:
+    if not run.extra and suite.operator.sizing.run_bytes(suite.sizes(run)) <= SMALL_BYTES:
         return SEEDS
     return [zlib.crc32(run.name.encode()) % len(SEEDS)]
 
 
 def measure(operator):
-    registration = next(r for r in REGISTRATIONS if r.name == operator)
+    registration = operator_named(operator)
     settings, rows, alarms = Settings(diagnose=False), [], []
     functions = dict(CORRECT[operator])
     for name, (function, layout) in TUTORIALS.items() if operator == "attention" else ():

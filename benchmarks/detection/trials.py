@@ -11,14 +11,12 @@ from itertools import product
 import numpy as np
 
 from pytest_attn_conformance.core import judge
+from pytest_attn_conformance.core.call import Expected
 from pytest_attn_conformance.core.checker import Checker
-from pytest_attn_conformance.core.operator import Expected
 from pytest_attn_conformance.core.result_types import WrongResult, type_fault
 from pytest_attn_conformance.core.settings import Settings
-from pytest_attn_conformance.core.suite import build
-from pytest_attn_conformance.library.start import checker_for
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 from pytest_attn_conformance.planning.axes import Case
-from pytest_attn_conformance.registry import REGISTRATIONS
 
 COLUMNS = ("smoke", "standard", "thorough", "product", "sample")
 TOLERANCE = 0.01  # The product's, absolute and relative, whatever the dtype.
@@ -47,14 +45,15 @@ PRODUCTS = {
 
 
 def checker(operator, function, **settings):
-    registration = next(r for r in REGISTRATIONS if r.name == operator)
+    registration = operator_named(operator)
     settings = Settings(**settings)
-    return checker_for(build(registration, "subject", function, settings), settings)
+    return checker_for(suite_for(registration, "subject", function, settings), settings)
 
 
 def with_function(base, function):
     """A checker for another function with the same claims, without planning again."""
-    return checker_for(replace(base.suite, function=function), base.settings)
+    implementation = replace(base.suite.implementation, function=function)
+    return checker_for(replace(base.suite, implementation=implementation), base.settings)
 
 
 def reseeded(base, seed):
@@ -162,7 +161,7 @@ class Staged:
             return True
 
     def _expected_of(self, call):
-        key = np.asarray(call.reading.get("keep", True)).tobytes()
+        key = call.reading.keep.tobytes() if call.options.get("dropout_rate") else b""
         if key not in self._expected:
             self._expected[key] = self._trial.bounded(self._operator.oracle(call, self._precision))
         return self._expected[key]

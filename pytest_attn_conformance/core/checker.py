@@ -12,12 +12,13 @@ from threadpoolctl import ThreadpoolController
 from ..errors import CannotRun, NotModelled, Unsupported
 from ..planning.axes import INPUT, REFUSED, Case
 from . import diagnosis, judge, memory
+from .call import Arrays, Call
 from .diagnosis import Diagnosis
+from .draws import Draws
 from .executor import Executor, KernelUse, Program, Raised
 from .expected import expected_of
 from .findings import CRASHED, PLUGIN_ERROR, Finding
-from .operator import Arrays, Call
-from .precision import FLOAT32, MATMULS, TF32, Precision
+from .precision import Precision
 from .result_types import WrongResult
 from .settings import Settings
 from .suite import Suite
@@ -26,7 +27,6 @@ from .workload import Workload
 
 _DEVICE_LOST = "the device answers no call after this case, as after an illegal memory access"
 _NOT_REFUSED = "it returns a result, although refuses= says that this call raises"
-_NO_SPLIT = 'it raises on a split sequence. For a ring, declare strict=["sharded-sequence"]'
 IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call returns"
 _thread_pools = cache(ThreadpoolController)
 
@@ -45,10 +45,10 @@ class Checker:
         suite: Suite,
         executor: Executor,
         settings: Settings,
-        fitting_framework: Callable[[], str | None] = lambda: None,
+        other_arrays: Callable[[], str | None] = lambda: None,
     ) -> None:
-        """The last names the framework whose arrays the function takes, if it gets another's."""
-        self.fitting_framework = cache(fitting_framework)
+        """The last gives a hint if the function takes another framework's arrays."""
+        self.other_arrays = cache(other_arrays)
         self.suite = suite
         self.executor = executor
         self.settings = settings
@@ -71,15 +71,16 @@ class Checker:
         suite, limit = self.suite, self.settings.memory_limit * 1e9
         if case.extra or suite.space.is_about_sizes(case):
             limit = min(limit, EXTRA_INPUT_BYTES if case.extra else SIZED_CASE_BYTES)
-        sizes, seed = suite.sizes(case), self.settings.seed
-        workload = Workload.of(suite.operator, suite.declaration, case, sizes, seed, limit)
-        return workload if self.executor.differentiates else replace(workload, differentiable=())
+        draws = Draws(self.settings.seed, sizes=suite.sizes(case))
+        made = Workload.of(
+            suite.operator, suite.declaration, suite.parameters.calling, case, draws, limit
+        )
+        return replace(made, calls=[suite.framework.alter(case, call) for call in made.calls])
 
     def precision(self, case: Case, workload: Workload | None = None) -> Precision:
         asked = self._roundoffs.get(workload.signature, 0.0) if workload else 0.0
-        matmul = MATMULS[self.evidence.computed_on]
-        declared = TF32 if "tf32" in self.suite.declaration.loose else FLOAT32
-        return Precision.of(case["dtype"], max(matmul, declared, asked))
+        loose = self.suite.declaration.loose
+        return Precision.on(self.evidence.computed_on, case["dtype"], loose, asked)
 
     def verdict(self, case: Case, keep: bool = True, explain: bool = True) -> Verdict:
         """`keep` lets later cases share the program that is prepared for this one."""
@@ -171,7 +172,7 @@ class Checker:
             except CannotRun as reason:
                 return replace(self._lowering(workload, promised, str(reason)), cut_short=True)
             except Raised as error:
-                if excuse := _excuse_for_sharding(self.suite, case, str(error)):
+                if excuse := self.suite.declaration.declines(case, str(error)):
                     raise Unsupported(excuse) from None
                 raise
 
@@ -268,30 +269,19 @@ class Checker:
 
     def _require_room(self, case: Case) -> None:
         """Large declared heads or pages make some planned sizes larger than any test should be."""
-        needed = self.suite.operator.run_bytes(self.suite.sizes(case)) / 1e9
+        needed = self.suite.run_bytes(case) / 1e9
         limit = max(self.settings.memory_limit, Settings.memory_limit)
-        if needed > limit and case["shape"] not in self.suite.shapes:
+        if needed > limit and not self.suite.given_sizes(case):
             raise Unsupported(f"a call of about {needed:.0f} GB is past --attn-memory-limit")
 
     def _too_large(self, case: Case, workload: Workload) -> str | None:
-        size = self.suite.operator.run_bytes(self.suite.sizes(case)) * len(workload.calls)
+        size = self.suite.run_bytes(case) * len(workload.calls)
         if size <= self.settings.memory_limit * 1e9 / SLOW_SHARE:
             return None
         return (
             f"too large for the chip's own interpreter, which gets 1/{SLOW_SHARE} of "
             f"--attn-memory-limit={self.settings.memory_limit:g}"
         )
-
-
-def _excuse_for_sharding(suite: Suite, case: Case, raised: str) -> str | None:
-    """Most kernels need whole sequences, and may say so."""
-    if case.has("sharded+wide-decode") and "does not evenly divide 1\n" in raised:
-        return "its own mesh splits the sequence, which a single query does not allow"
-    if case.has("sharded-sequence") and not suite.splits_sequences:
-        if "incompatible devices" in raised:
-            return "its mesh lies on other devices. If it is built on import, pass --attn-devices=4"
-        return f"{_NO_SPLIT}: {raised.splitlines()[0][:200]}"
-    return None
 
 
 def _of_the_kernel(use: KernelUse) -> Verdict:

@@ -1,40 +1,33 @@
 """What an implementation says about itself, in the terms that every operator shares."""
 
-import functools
-import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, Self
 
 from ..errors import SetupError, unknown
 from ..frames import describe
 from ..planning.axes import Case
-from ..registry import FRAMEWORKS
+from ..registry import installed
 from ..targets import TARGETS, require_backend
+from .contract import Contract
 from .known.entry import KnownFailure
 
 DTYPES = ("float32", "bfloat16", "float16")
 PLATFORMS = ("cpu", "gpu", "tpu")
 # Planning takes time with the square of an axis's values, and with each pattern or shape.
 MOST_VALUES, MOST_ENTRIES = 32, 256
-_ATTRIBUTE = "__attn_conformance__"
-# Of custom_vjp, jit and their kin. A declared function keeps them.
-_JAX_METHODS = (
-    *("defvjp", "defjvp", "defjvps", "def_vmap", "def_partition"),
-    *("trace", "lower", "eval_shape", "clear_cache"),
-)
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
-    """The keywords that every operator's decorator takes; docs/your-function.md has the table."""
+    """The keywords that every operator's decorator takes; docs/declaring.md has the table."""
 
+    contract: Contract = field(repr=False)
     framework: str | None = None
+    convention: str | None = None
     backend: str | None = None
     target: str | None = None
     fused_when: str | Callable[[Case], bool] | None = None
@@ -50,28 +43,10 @@ class Declaration:
     axes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     refuses: Sequence[str] = ()
 
-    OPERATOR: ClassVar[str]
-    KEYWORDS: ClassVar[Mapping[str, str]]
-    """Each keyword of the contract, and the pattern of the case values that pass it.
-
-    The pattern is empty if every case does.
-    """
-    SPELLINGS: ClassVar[Mapping[str, str]] = {}
-    """For a keyword, the names that well-known libraries give it."""
-    FORMS: ClassVar[tuple[str, ...]] = ()
-    """Options that the arrays' shapes choose, with no keyword."""
-    MAY_REQUIRE: ClassVar[tuple[str, ...]] = ()
-    """The keywords that need no default. The cases that do not pass one are then left out."""
-    IMPLICIT: ClassVar[tuple[str, ...]]
-    """The keywords that `**kwargs` claims."""
-    DIFFERENTIABLE: ClassVar[tuple[str, ...]]
-    STRICT: ClassVar[tuple[str, ...]] = ("jvp", "vmap")
-    LOOSE: ClassVar[tuple[str, ...]] = ("tf32",)
-
     def __post_init__(self) -> None:
         for name, kind, example in (
             ("dtypes", object, '["bfloat16"]'),
-            ("unsupported", str, '["gqa"]'),
+            ("unsupported", str, '["vmap"]'),
             ("refuses", str, '["mask"]'),
             ("strict", str, '["jvp"]'),
             ("loose", str, '["tf32"]'),
@@ -89,17 +64,20 @@ class Declaration:
         if not (isinstance(self.fused_when, str | None) or callable(self.fused_when)):
             raise SetupError(f"fused_when takes a pattern or a function, not {self.fused_when!r}")
         if not isinstance(self.gradients, bool):
-            self._require_list("gradients", str, f'["{self.DIFFERENTIABLE[0]}"], or False')
-            require_among("array with a gradient", self.gradients, self.DIFFERENTIABLE)
+            self._require_list(
+                "gradients", str, f"{list(self.contract.differentiable[:1])}, or False"
+            )
+            require_among("array with a gradient", self.gradients, self.contract.differentiable)
         object.__setattr__(self, "axes", {k: _choices(k, v) for k, v in self.axes.items()})
         _require_at_most("axes, over all its keywords,", sum(map(len, self.axes.values())))
-        require_among("framework", filter(None, [self.framework]), FRAMEWORKS)
+        for name in ("framework", "convention"):
+            require_among(name, filter(None, [getattr(self, name)]), installed(name))
         require_among("dtype", self.dtypes, DTYPES)
         require_backend(self.backend or None)
         require_among("target", filter(None, [self.target]), TARGETS)
-        require_among("keyword", self.keywords, self.KEYWORDS)
-        require_among("strict reading", self.strict, self.STRICT)
-        require_among("loose reading", self.loose, self.LOOSE)
+        require_among("keyword", self.keywords, self.contract.keywords)
+        require_among("strict reading", self.strict, self.contract.strict)
+        require_among("loose reading", self.loose, self.contract.loose)
         require_among("platform", self.on, PLATFORMS)
         for platform in self.on:
             self.for_platform(platform)
@@ -116,7 +94,7 @@ class Declaration:
 
     @classmethod
     def require_fields(cls, names: Iterable[str]) -> None:
-        require_among("declaration", names, [f.name for f in fields(cls)])
+        require_among("declaration", names, [f.name for f in fields(cls)][1:])
 
     def for_platform(self, platform: str) -> Self:
         """This declaration with the fields of `on[platform]` in place of its own."""
@@ -124,13 +102,14 @@ class Declaration:
         if not isinstance(changes, Mapping):
             raise SetupError(f'on takes a dict for each platform, as in {{"{platform}": {{...}}}}')
         self.require_fields(changes)
-        if "framework" in changes:
-            raise SetupError("a function has one framework, so declare it outside on")
+        for name in changes.keys() & {"framework", "convention"}:
+            raise SetupError(f"a function has one {name}, so declare it outside on")
         return replace(self, **{**changes, "on": {}})
 
     @property
     def with_gradients(self) -> tuple[str, ...]:
-        return self.DIFFERENTIABLE if self.gradients is True else tuple(self.gradients or ())
+        every = self.contract.differentiable
+        return every if self.gradients is True else tuple(self.gradients or ())
 
     @cached_property
     def tunings(self) -> dict[str, dict[str, Any]]:
@@ -151,93 +130,26 @@ class Declaration:
         except Exception as error:
             raise SetupError(f"fused_when(case) raised {describe(error)}") from None
 
+    def declines(self, case: Case, raised: str) -> str | None:
+        """Why a function that raises this in this case only leaves it unsupported, if it does."""
+        return None
+
     @property
-    def options(self) -> dict[str, str]:
-        """The `KEYWORDS` that a function of this kind may be passed."""
-        return dict(self.KEYWORDS)
+    def positional(self) -> tuple[str, ...]:
+        return self.contract.positional
+
+    @property
+    def absent(self) -> tuple[str, ...]:
+        """The contract's keywords that belong to another form of it."""
+        return ()
+
+    @property
+    def swapped(self) -> dict[str, int]:
+        """For an array or a result, the first of two neighbouring axes that it has swapped."""
+        return {}
 
     def spelling(self, word: str) -> str:
         return self.keywords.get(word, word)
-
-    def claimed_keywords(self, function: Callable[..., Any]) -> set[str]:
-        """The contract's keywords that the signature names, under their declared spelling."""
-        if (signature := signature_of(function)) is None:
-            return {*self.IMPLICIT, *self.keywords}
-        parameters = signature.parameters.values()
-        named = {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
-        claimed = {word for word in self.KEYWORDS if self.spelling(word) in named}
-        if any(p.kind is p.VAR_KEYWORD for p in parameters):
-            return claimed | {*self.IMPLICIT, *self.keywords}
-        for word in self.keywords.keys() - claimed:
-            raise SetupError(
-                f"keywords maps {word!r} to {self.keywords[word]!r}, which the function lacks"
-            )
-        return claimed
-
-    def required_keywords(self, function: Callable[..., Any]) -> set[str]:
-        if (signature := signature_of(function)) is None:
-            return set()
-        bare = {p.name for p in signature.parameters.values() if p.default is p.empty}
-        claimed = self.claimed_keywords(function) & set(self.MAY_REQUIRE)
-        return {word for word in claimed if self.spelling(word) in bare}
-
-    @classmethod
-    def of(cls, function: Callable[..., Any]) -> Self:
-        """The declaration on a function, or on what it wraps; else the default."""
-        found = (getattr(layer, _ATTRIBUTE, None) for layer in _layers(function))
-        declared = next((x for x in found if isinstance(x, Declaration)), None) or cls()
-        if not isinstance(declared, cls):
-            raise SetupError(f"it is declared as {declared.OPERATOR}, not as {cls.OPERATOR}")
-        return declared
-
-    @classmethod
-    def decorator(cls, function: F | None, declared: Mapping[str, Any]) -> Any:
-        cls.require_fields(declared)
-        checked = cls(**declared)
-        changes = {name: getattr(checked, name) for name in declared}
-
-        def decorate(function: F) -> F:
-            if not callable(function):
-                raise SetupError(f"declarations go by keyword; {function!r} is not a function")
-            declaration = replace(cls.of(function), **changes)
-            everywhere = [declaration.for_platform(platform) for platform in PLATFORMS]
-            if any(d.fused_when for d in everywhere) and not any(d.backend for d in everywhere):
-                raise SetupError("fused_when says when a backend is promised, but none is declared")
-
-            # A wrapper, so that two declarations of one library function do not collide.
-            @functools.wraps(function)
-            def declared_function(*args: Any, **kwargs: Any) -> Any:
-                return function(*args, **kwargs)
-
-            for name in (name for name in _JAX_METHODS if hasattr(function, name)):
-                setattr(declared_function, name, getattr(function, name))
-            # A torch module or custom op takes *args, and hands them to the function that it holds.
-            for name in ("forward", "_init_fn") if declaration.framework == "torch" else ():
-                if held := getattr(function, name, None):
-                    vars(declared_function)["__signature__"] = inspect.signature(held)
-            result = function if isinstance(function, type) else declared_function
-            setattr(result, _ATTRIBUTE, declaration)
-            return cast(F, result)
-
-        return decorate if function is None else decorate(function)
-
-
-def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
-    """A function that is written in C may have none."""
-    try:
-        return inspect.signature(function)
-    except (TypeError, ValueError):
-        return None
-
-
-def _layers(function: Any) -> Iterator[Any]:
-    """A callable, and what it calls through partials, wrappers and `__call__`, outermost first."""
-    seen: list[Any] = []
-    while function is not None and not any(function is layer for layer in seen):
-        seen.append(function)
-        yield from (function, type(function).__call__)
-        partial = isinstance(function, functools.partial)
-        function = function.func if partial else getattr(function, "__wrapped__", None)
 
 
 def require_among(what: str, names: Iterable[object], known: Iterable[str]) -> None:
@@ -281,4 +193,4 @@ def _value_name(keyword: str, value: object) -> str:
 
 
 def dtype_name(dtype: Any) -> str:
-    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]

@@ -2,11 +2,14 @@
 
 import zlib
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import ml_dtypes  # noqa: F401  (It gives NumPy the dtype "bfloat16".)
 import numpy as np
+
+from .call import Sizes
+from .sampling import Sample
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Draws:
     seed: int
     index: int = 0
     mapped: Collection[str] | None = None
+    sizes: Sizes = field(default_factory=dict)
+    """Those of the case, for an operator with a `Sizing`."""
+    sample: Sample = field(default_factory=dict)
+    """The rows that will be checked, if not all. A cotangent has to be zero on the others."""
 
     def position(self, name: str) -> int:
         return self.index if self.mapped is None or name in self.mapped else 0

@@ -6,18 +6,17 @@ answer: `Raised`, `WrongResult` or `Unsupported`. Any other exception is the plu
 """
 
 import re
+import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-import pytest
-
 from ..errors import PluginError, Unsupported
 from ..frames import describe
 from ..targets import Evidence
+from .call import Arrays, Expected
 from .findings import Finding
-from .operator import Arrays, Expected
 from .result_types import WrongResult
 from .workload import Workload
 
@@ -94,7 +93,6 @@ class Program(Protocol):
 
 class Executor(Protocol):
     evidence: Evidence
-    differentiates: bool
     traces: bool
     """Whether `branches` needs only shapes. If not, it runs the function on the arrays."""
 
@@ -125,6 +123,12 @@ class Executor(Protocol):
         """Give back the memory of the programs that are kept."""
 
 
+def stops(outcome: str, *others: type[BaseException]) -> tuple[type[BaseException], ...]:
+    """With what `pytest.skip` or `pytest.fail` raises, if pytest is there to be called."""
+    pytest = sys.modules.get("pytest")
+    return (*others, getattr(pytest, outcome).Exception) if pytest else others
+
+
 @contextmanager
 def blaming_the_function(phase: Phase) -> Iterator[None]:
     """An executor puts this around the function's work. Ours amid it is marked by `own_work`."""
@@ -132,9 +136,9 @@ def blaming_the_function(phase: Phase) -> Iterator[None]:
         yield
     except (Unsupported, WrongResult, PluginError, Raised):
         raise
-    except pytest.skip.Exception as reason:
+    except stops("skip") as reason:
         raise Unsupported(str(reason)) from None
-    except (Exception, SystemExit, pytest.fail.Exception) as error:
+    except stops("fail", Exception, SystemExit) as error:
         # What interrupts a callback comes out of the compiled program only as text.
         text = str(error)
         if PluginError.MARK in text:
@@ -142,5 +146,6 @@ def blaming_the_function(phase: Phase) -> Iterator[None]:
         if re.search(r"\bKeyboardInterrupt:", text):
             raise KeyboardInterrupt from None
         if timeout := _PYTEST_TIMEOUT.search(f"{type(error).__name__}: {text}"):
-            raise pytest.fail.Exception(timeout[1]).with_traceback(error.__traceback__) from None
+            for failed in stops("fail"):
+                raise failed(timeout[1]).with_traceback(error.__traceback__) from None
         raise Raised(phase, describe(error)) from None

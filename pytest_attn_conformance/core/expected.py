@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .operator import Expected
+from .call import Expected
 from .precision import Precision
 from .workload import Workload
 

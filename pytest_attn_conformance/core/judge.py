@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .call import Arrays, Expected
 from .executor import Observation
 from .findings import DIFFERENTIATED, Finding, Picture
-from .operator import Arrays, Expected
 from .result_types import type_fault
 from .workload import Workload
 
@@ -80,9 +80,8 @@ def judge(
         if not (ratio <= 1).all():
             findings += _findings(label, kind, got, expected[name], ratio, letters)
             if name not in pictures:
-                pictures[name] = _pictures(
-                    label, ratio, letters, workload.operator.sequence_letters
-                )
+                pictured = workload.operator.explaining.pictured
+                pictures[name] = _pictures(label, ratio, letters, pictured)
     return Comparison(findings, max(worst, default=None), [p for x in pictures.values() for p in x])
 
 
@@ -116,10 +115,10 @@ def _finding(
     )
 
 
-def _pictures(label: str, ratio: np.ndarray, letters: str, sequence_letters: str) -> list[Picture]:
+def _pictures(label: str, ratio: np.ndarray, letters: str, pictured: str) -> list[Picture]:
     """The worst ratio by sequence position: against the other sequence axis, or the example."""
-    shown = [letter for letter in "B" + sequence_letters if letter in letters][-2:]
-    if not set(shown) & set(sequence_letters):
+    shown = [letter for letter in pictured if letter in letters][-2:]
+    if not set(shown) & set(pictured[1:]):
         return []
     others = tuple(i for i, letter in enumerate(letters) if letter not in shown)
     # JSON has no infinity, so 1e9 stands for a value that is not finite.

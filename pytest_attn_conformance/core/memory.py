@@ -18,10 +18,10 @@ def check(workload: Workload, executor: Executor, promised: bool) -> list[Findin
         )
     if not promised:
         raise Unsupported("the default call promises no fused kernel")
-    letters = workload.operator.sequence_letters
+    letters = workload.operator.sizing.sequences
     needs = [executor.temporary_bytes(workload.resized(dict.fromkeys(letters, n))) for n in LENGTHS]
     exponent = log2(max(needs[1], 1) / max(needs[0], 1)) / log2(LENGTHS[1] / LENGTHS[0])
-    # Less than a byte for each pair of positions cannot be a T x S matrix, however steeply it grew.
+    # Less than a byte for each pair of positions is no matrix of them, however steeply it grew.
     if exponent <= STEEPEST or needs[1] < LENGTHS[1] ** 2:
         return []
     measured = ", ".join(f"{n / 1e6:,.1f} MB at {t:,}" for n, t in zip(needs, LENGTHS, strict=True))

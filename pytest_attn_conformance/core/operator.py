@@ -1,98 +1,32 @@
-"""What an operator supplies to the shared machinery, and the records that they exchange."""
+"""What an operator states. All but its contract, axes, inputs and oracle is optional."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar, overload
 
-import numpy as np
-
-from ..planning.axes import Case, Space
+from ..errors import SetupError
+from ..planning.axes import GROUPS, INPUT, Axis, Case, Space
+from ..planning.patterns import parse
 from ..targets import AMPERE
-from .declaration import Declaration
+from . import decorating
+from .call import Arrays, Call, Expected, Rerun, Sizes
+from .contract import Contract
+from .declaration import DTYPES, PLATFORMS, Declaration, require_among
 from .draws import Draws
 from .findings import Finding, KeysSeen
 from .precision import Precision
-from .sampling import Sample, spread, take
+from .sampling import Sample
 
-Arrays = Mapping[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Call:
-    """One call in the contract's terms, before any transform. The arrays are already rounded."""
-
-    arrays: Arrays
-    options: Mapping[str, Any]
-    """The arguments that are Python values."""
-    cotangents: Arrays
-    """One for each result that is differentiated, with that result's shape and dtype."""
-    results: Mapping[str, tuple[tuple[int, ...], tuple[str, ...]]]
-    """Each result's shape, and the dtypes that it may have."""
-    axes: Mapping[str, str]
-    """A letter for each axis of each array and result."""
-    weak: tuple[str, ...] = ()
-    reading: Mapping[str, Any] = field(default_factory=dict)
-    """What the oracle must know and the implementation is not told."""
-    seeds: tuple[str, ...] = ()
-    """The integer arrays that an executor turns into its framework's random keys."""
-    sample: Sample = field(default_factory=dict)
-    """The rows that are checked, if not all. The cotangents are zero on the others."""
-    manner: Mapping[str, Any] = field(default_factory=dict)
-    """How to make the call, in terms that only the framework's executor reads."""
-    decoy: Arrays = field(default_factory=dict)
-    """Other values for the arrays, where the transform makes a second call."""
-
-    @property
-    def differentiable(self) -> tuple[str, ...]:
-        return tuple(name for name, array in self.arrays.items() if array.dtype.kind not in "biu")
-
-    def sampled(self) -> "Call":
-        """The smaller call that holds only the sample."""
-
-        def taken(arrays: Arrays) -> Arrays:
-            return {name: take(x, self.axes[name], self.sample) for name, x in arrays.items()}
-
-        return replace(
-            self, arrays=taken(self.arrays), cotangents=taken(self.cotangents), sample={}
-        )
-
-    def whole(self, name: str, part: "Expected", outside: float) -> "Expected":
-        """An answer of `sampled()`, at this call's size. Outside the sample a gradient is zero,
-        and a result has the bound `outside`."""
-        if name in self.results:
-            letters, shape = self.axes[name], self.results[name][0]
-        else:
-            letters, shape, outside = self.axes[name[1:]], self.arrays[name[1:]].shape, 1e-30
-        return Expected(
-            spread(part.want, letters, self.sample, shape, 0.0),
-            spread(part.bound, letters, self.sample, shape, outside),
-        )
-
-    def ignoring(self, names: Iterable[str]) -> Iterator[tuple[str, "Call"]]:
-        """For each of these arguments that the call has, the misreading that leaves it out."""
-        for name in names:
-            if name in self.arrays or name in self.options:
-                arrays = {key: value for key, value in self.arrays.items() if key != name}
-                options = {key: value for key, value in self.options.items() if key != name}
-                yield f"{name} is ignored", replace(self, arrays=arrays, options=options)
-
-
-@dataclass(frozen=True)
-class Expected:
-    """A result or gradient. An infinite bound asks only for a finite value; NaN asks nothing."""
-
-    want: np.ndarray
-    bound: np.ndarray
-
-
-Sizes = Mapping[str, int]
-Run = Callable[[Sequence[Call]], list[Arrays]]
-"""Runs the compiled case on other array values, and returns each call's plain results, with the
-gradients that it has for itself."""
-
-ReadBack = Callable[[Sequence[Call], Run], tuple[list[Call], list[Finding]]]
-"""Learns from the function what the oracle cannot know, such as a dropout mask. It returns the
+F = TypeVar("F", bound=Callable[..., Any])
+ReadBack = Callable[[Sequence[Call], Rerun], tuple[list[Call], list[Finding]]]
+"""Learns from the function what the oracle cannot know, such as a random mask. It returns the
 calls with that in their `reading`, and what is wrong with it."""
+
+_DTYPE = Axis("dtype", "core", DTYPES)
+_TRANSFORM = Axis(
+    "transform", "transforms", ("jit", "vmap-all", "vmap-grad", "remat"), ("eager", "jvp")
+)
 
 
 @dataclass(frozen=True)
@@ -107,58 +41,141 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Operator:
-    declaration: type[Declaration]
-    positional: tuple[str, ...]
-    space: Space
-    """Every value that the contract knows."""
-    narrow: Callable[[Any], Space]
-    """The space within a declaration's own limits, such as its head dims."""
-    sizes: Callable[[Case, Any, Mapping[str, int]], dict[str, int]]
+class Sizing:
+    """For users' own shapes, large calls and the search for thresholds. `Any` is a declaration."""
+
+    of_case: Callable[[Case, Any, Sizes], dict[str, int]] = lambda case, declared, given: {}
     """The size of each axis in a case, keeping those that a user's shape gives."""
-    shape_letters: str
-    """The sizes that a user's shape gives."""
-    shape_values: Callable[[Mapping[str, int]], list[str]]
-    """The case values that a user's shape implies."""
-    size_values: Callable[[Sizes, Any], dict[str, str]]
-    """For any sizes, the value on each axis that they decide."""
-    sweeps: Callable[[str, Any], Sequence[Sweep]]
-    """For the letter of a `paths` case, and a declaration."""
-    variants: tuple[str, ...]
-    """Recipes for the programs whose thresholds are sought. The last has the most options."""
-    tuned: tuple[str, ...]
-    """Recipes, large enough for several blocks, that each value of a function's own axes gets."""
-    run_bytes: Callable[[Sizes], int]
+    derived: Callable[[Sizes, Any], dict[str, int]] = lambda sizes, declared: dict(sizes)
+    """The sizes with those that follow from them. One with an option's name is that option."""
+    run_bytes: Callable[[Sizes], int] = lambda sizes: 0
     """About the memory that a call takes, apart from the oracle."""
-    sample: Callable[[Sizes, float], Sample]
-    """The rows to check, so that the oracle takes about so many bytes. Empty if all fit."""
-    call: Callable[[Case, Any, Sizes, Draws, Sample], Call]
-    mapped: Mapping[str, tuple[str, ...]]
-    """The arrays that a form of vmap maps, for the forms that do not map them all."""
-    invoke: Callable[..., dict[str, Any]]
-    """`invoke(function, arrays, options, convention)`; its module must stand alone."""
-    convention: Callable[[Any], dict[str, Any]]
-    oracle: Callable[[Call, Precision], dict[str, Expected]]
-    """The results by name, and the gradients as `d` and the array's name."""
-    misreadings: Callable[[Call], Iterable[tuple[str, Call]]]
-    sequence_letters: str
-    """The axes that the memory case lengthens, and that a failure's picture runs along."""
-    nouns: Mapping[str, str]
-    """What an index along each axis is called, where it has a name."""
-    read_back: Callable[[Call], ReadBack | None] = lambda call: None
-    keys_seen: Callable[[Sequence[Call], Run, Arrays, Precision], KeysSeen | None] | None = None
-    """Reads back which keys each query saw, given the first call's wrong results or gradients."""
+    oracle_bytes: Callable[[Sizes], int] = lambda sizes: 0
+    sample: Callable[[Sizes, float, Sequence[str] | None], Sample] = lambda sizes, limit, of: {}
+    """The rows to check, so that the oracle takes about so many bytes. Empty if all fit. If the
+    cotangents are the user's, the last has the axes of each gradient, which must come out whole."""
+    sequences: str = ""
+    """The letters of the axes that grow with a sequence."""
+    shape_letters: str = ""
+    """The sizes that a user's shape gives."""
+    shape_values: Callable[[Sizes], list[str]] = lambda sizes: []
+    """The case values that a user's shape implies."""
+    size_values: Callable[[Sizes, Any], dict[str, str]] = lambda sizes, declared: {}
+    """For any sizes, the value on each axis that they decide."""
+    sweeps: Callable[[str, Any], Sequence[Sweep]] = lambda letter, declared: ()
+    """For the letter of a `paths` case."""
+    variants: tuple[str, ...] = ("",)
+    """Recipes for the programs whose thresholds are sought. The last has the most options."""
+
+
+@dataclass(frozen=True)
+class Explaining:
+    """What a failure can say in the operator's own terms."""
+
+    nouns: Mapping[str, str] = field(default_factory=dict)
+    """What an index along each axis is called, by the axis's letter."""
+    misreadings: Callable[[Call], Iterable[tuple[str, Call]]] | None = None
+    """Each as the call that the code really answers. By default, that a keyword is ignored."""
+    factors: Callable[[Call], Mapping[str, float]] = lambda call: {}
+    """The options, with their values in this call, that may be wrong by any factor."""
+    pictured: str = ""
+    """The letters that a picture of the error may run along. The first is not enough alone."""
     describe: Callable[[Call, Arrays, Arrays], list[str]] = lambda call, results, wrong: []
     """Lines about a failed call, given its results and, for each, which elements are wrong."""
+    keys_seen: Callable[[Sequence[Call], Rerun, Arrays, Precision], KeysSeen | None] | None = None
+    """Reads a pattern back from the function, given the first call's wrong arrays."""
+    remedies: Mapping[str, str] = field(default_factory=dict)
+    """For a regular expression in what the function raised, what the user can declare."""
+    hint: Callable[[Any, Case, Sequence[str], Collection[str]], str | None] = lambda *_: None
+    """The same for wrong values: of the declaration, the case, the kinds and the failing inputs."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    contract: Contract
+    space: Space
+    """Every value that the contract knows. It gets the axes `dtype`, `transform` and `data`, the
+    one of its hard inputs, unless it has them."""
+    inputs: Callable[[Case, Any, Draws], Call]
+    """The call of a case, for a function of some declaration."""
+    oracle: Callable[[Call, Precision], dict[str, Expected]]
+    """The results by name, and if the call has cotangents, the gradients as `d` and a name."""
+    explaining: Explaining = field(default_factory=Explaining)
+    sizing: Sizing = field(default_factory=Sizing)
+    declaration: type[Declaration] = Declaration
+    narrow: Callable[[Any], Space] | None = None
+    """The space within the limits that only this operator's declaration has."""
+    mapped: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The arrays that a form of vmap maps, for the forms that do not map them all."""
+    split: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    """For a sharded transform, the letters of the axes that it splits, and into how many parts."""
+    read_back: Callable[[Call], ReadBack | None] = lambda call: None
     next_call: Callable[[Call, Arrays], Call | None] = lambda call, results: None
     """For a case of several calls, the one that follows from these results."""
-    derived: Callable[[Sizes], dict[str, int]] = dict
-    """The sizes with those that follow from them. One with an option's name is that option."""
-    as_declared: Callable[["Operator", Any], "Operator"] = lambda operator, declaration: operator
-    """This operator in the form that a declaration asks for, such as another layout."""
-    swapped: tuple[str, ...] = ()
-    """The arrays and results whose axes -3 and -2 the function has swapped."""
     repeats: bool = False
     """Whether a `strides-expanded` case has arrays that repeat along an axis."""
     least_capability: float = AMPERE
     """Of an NVIDIA GPU that has this operator's fused kernels."""
+
+    def __post_init__(self) -> None:
+        space = _with_shared_axes(self.space)
+        object.__setattr__(self, "space", space)
+        require_among("group", [*(axis.group for axis in space.axes), *space.named], GROUPS)
+        for value, count in Counter(v for axis in space.axes for v in axis.every).items():
+            if count > 1:
+                raise SetupError(f"an id could not tell which axis the value {value!r} is on")
+        # A slip here would leave a keyword or a case out in silence.
+        recipes = (r.replace("?", "") for recipes in space.named.values() for r in recipes)
+        for text in filter(
+            None, (*self.contract.keywords.values(), *space.inputs.values(), *recipes)
+        ):
+            parse(text).require_known(space.axis_of)
+
+    @property
+    def name(self) -> str:
+        return self.contract.name
+
+    @overload
+    def declare(self, function: F, /, **declared: Any) -> F: ...
+    @overload
+    def declare(self, /, **declared: Any) -> Callable[[F], F]: ...
+    def declare(self, function: Any = None, /, **declared: Any) -> Any:
+        """Declare what a function promises and what it cannot take. It stays callable.
+
+        Use it as a decorator with keywords, or give it the function first. The signature claims
+        the options; docs/declaring.md has the keywords.
+        """
+        checked = self.declaring(declared)
+        changes = {name: getattr(checked, name) for name in declared}
+
+        def decorate(function: F) -> F:
+            if not callable(function):
+                raise SetupError(f"declarations go by keyword; {function!r} is not a function")
+            fields = self.declared_on(function) | changes
+            everywhere = list(map(self.declaring(fields).for_platform, PLATFORMS))
+            if any(d.fused_when for d in everywhere) and not any(d.backend for d in everywhere):
+                raise SetupError("fused_when says when a backend is promised, but none is declared")
+            return decorating.attach(function, decorating.Declared(self, fields))
+
+        return decorate if function is None else decorate(function)
+
+    def declaring(self, fields: Mapping[str, Any]) -> Declaration:
+        self.declaration.require_fields(fields)
+        return self.declaration(contract=self.contract, **fields)
+
+    def declared_on(self, function: Callable[..., Any]) -> dict[str, Any]:
+        """The keywords that were declared for a function, or for what it wraps."""
+        found = decorating.find(function)
+        if found and found.operator.name != self.name:
+            raise SetupError(f"it is declared as {found.operator.name}, not as {self.name}")
+        return dict(found.fields) if found else {}
+
+
+def _with_shared_axes(space: Space) -> Space:
+    if _DTYPE.name not in space.defaults:
+        space = replace(space, axes=(_DTYPE, *space.axes))
+    if _TRANSFORM.name not in space.defaults:
+        space = space.adding(_TRANSFORM, transforms=_TRANSFORM.rare)
+    if INPUT not in space.defaults:
+        space = space.adding(Axis(INPUT, "edges", ("ordinary",), tuple(space.inputs)))
+    return space

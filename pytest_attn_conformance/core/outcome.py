@@ -1,13 +1,14 @@
-"""From a checker's verdict to the record of a case: known failures applied, the cause sought."""
+"""Decides a case's result, once: from its verdicts, with the known failures applied."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..errors import unknown
 from ..planning.axes import INPUT, Case
 from ..targets import LOWERED
 from ..versions import untested_library
-from . import advice
+from . import advice, listing
 from .checker import Checker
 from .diagnosis import Diagnosis
 from .examination import Examination, examine
@@ -16,6 +17,14 @@ from .findings import KeysSeen
 from .known.entry import KINDS, KnownFailure
 from .record import CaseResult, FailedInput, SuiteInfo
 from .verdict import Verdict
+
+
+class Conclusion(NamedTuple):
+    result: CaseResult
+    smallest: Case
+    """The smallest case that fails as this one does."""
+    entries: list[KnownFailure] | None = None
+    """What an update is to list for it, in place of its own entries."""
 
 
 def suite_info(
@@ -33,7 +42,7 @@ def suite_info(
         backend=suite.backend,
         evidence=checker.evidence.level,
         evidence_description=checker.evidence.description,
-        planned=len(suite.plan.cases),
+        planned=len({tuple(case.values.items()) for case in suite.plan.cases}),
         product=suite.plan.product,
         pairs=suite.plan.pairs,
         axes={name: list(values) for name, values in suite.plan.varied.items()},
@@ -60,13 +69,27 @@ def pending(label: str, case: Case, test: str) -> CaseResult:
 
 
 def conclude(
-    checker: Checker, case: Case, known: Sequence[KnownFailure]
-) -> tuple[CaseResult, Case]:
-    return decide(Excuses(checker, known, case, case.id), examine(checker, case))
+    checker: Checker, case: Case, known: Sequence[KnownFailure] = (), test: str = ""
+) -> Conclusion:
+    """`test` is the case's id with the parameters of the host's fixtures, if it has any.
+
+    In an update, the case ends as it will once the file has its new entries.
+    """
+    excuses, examined = Excuses(checker, known, case, test or case.id), examine(checker, case)
+    result, smallest = _decide(excuses, examined)
+    listable = all(kind in KINDS for _, verdict in examined.runs for kind in verdict.kinds)
+    if not (checker.settings.known_failures_update and listable):
+        return Conclusion(result, smallest)
+    entries = listing.entries(excuses, examined, result.cause if result.kinds else "")
+    if checker.settings.ignore_known_failures:
+        return Conclusion(result, smallest, entries)
+    after, _ = _decide(excuses.with_own(entries), examined)
+    if result.stale_entries and after.outcome == "passed":
+        after = replace(after, reason="no longer a known failure")
+    return Conclusion(after, smallest, entries)
 
 
-def decide(excuses: Excuses, examined: Examination) -> tuple[CaseResult, Case]:
-    """The case's record, and the smallest case that fails as it does."""
+def _decide(excuses: Excuses, examined: Examination) -> tuple[CaseResult, Case]:
     checker, case, runs = excuses.checker, excuses.case, examined.runs
     result = pending(checker.suite.label, case, excuses.test)
     if not runs:
@@ -117,7 +140,7 @@ def decide(excuses: Excuses, examined: Examination) -> tuple[CaseResult, Case]:
 
 def _lacks_input(checker: Checker) -> str:
     name, space = checker.settings.input or "", checker.suite.space
-    names = next(axis.every for axis in space.axes if axis.name == INPUT)
+    names = space.axis(INPUT).every
     if name in names or "=" in name:
         return f"the input {name} does not apply to it"
     return str(unknown("input", name, names))
@@ -150,7 +173,7 @@ def _although_listed(
     checker: Checker, result: CaseResult, stale: list[KnownFailure], known: Sequence[KnownFailure]
 ) -> CaseResult:
     # The user cannot edit a built-in's entries, and a newer library may have fixed its fault.
-    newer = checker.suite.built_in and untested_library()
+    newer = checker.suite.implementation.built_in and untested_library()
     if newer and not any(entry in known for entry in stale):
         reason = f"no longer a known failure on this {newer}: {stale[0].reason}"
         return replace(result, reason=result.reason or reason)
@@ -191,8 +214,8 @@ def _failed(
     said = "\n".join([result.message, *result.statements])
     inputs = [failed["input"] for failed in result.failed_inputs]
     hint = None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, said, inputs)
-    if {"raised", "shape"} & set(its.kinds) and (other := checker.fitting_framework()):
-        hint = advice.wrong_arrays(checker.suite, other)
+    if {"raised", "shape"} & set(its.kinds):
+        hint = checker.other_arrays() or hint
     return replace(result, hint=hint), smallest
 
 

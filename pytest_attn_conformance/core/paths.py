@@ -44,13 +44,13 @@ class Paths:
 
 def search(checker: Checker, case: Case) -> Paths:
     suite, found = checker.suite, Paths()
-    plain, *others = suite.operator.variants
+    plain, *others = suite.operator.sizing.variants
     tuned = [value for values in suite.declaration.tunings.values() for value in values]
     rows = filter(None, (from_recipe(suite.space, recipe) for recipe in (plain, *tuned, *others)))
     by_name = {suite.space.spell(row): row for row in rows}
     variants = [Case(case.group, name, row) for name, row in by_name.items()]
     wanted: list[tuple[Why, Case]] = []
-    for sweep in suite.operator.sweeps(case[INPUT].rpartition("-")[2], suite.declaration):
+    for sweep in suite.operator.sizing.sweeps(case[INPUT].rpartition("-")[2], suite.declaration):
         wanted += _wanted(checker, sweep, variants, found) if sweep.sizes else []
     _choose(checker, sorted(wanted, key=lambda item: item[0]), found)
     return found
@@ -60,7 +60,7 @@ def _within(checker: Checker, sweep: Sweep, usual: Case, share: int) -> Sweep:
     suite, limit = checker.suite, checker.settings.memory_limit * 1e9 / share
 
     def too_large(size: int) -> bool:
-        return suite.operator.run_bytes(suite.sizes(_point(suite, sweep, usual, size))) > limit
+        return suite.run_bytes(_point(suite, sweep, usual, size)) > limit
 
     if checker.executor.traces:
         return sweep
@@ -154,7 +154,7 @@ def _line(checker: Checker, sweep: Sweep, variant: Case) -> Line:
 
 def _point(suite: Suite, sweep: Sweep, variant: Case, size: int) -> Case:
     sizes = sweep.at(suite.sizes(variant), size)
-    values = {**variant.values, **suite.operator.size_values(sizes, suite.declaration)}
+    values = {**variant.values, **suite.operator.sizing.size_values(sizes, suite.declaration)}
     return Case(variant.group, suite.space.spell(values), values, sizes, f"{sweep.label}={size}")
 
 
@@ -177,7 +177,7 @@ def _choose(checker: Checker, wanted: list[tuple[Why, Case]], found: Paths) -> N
     too_large: dict[str, float] = {}
     too_many, in_part = [], []
     for why, point in wanted:
-        size = checker.suite.operator.run_bytes(point.sizes) / 1e9
+        size = checker.suite.operator.sizing.run_bytes(point.sizes) / 1e9
         if point.input in chosen:
             continue
         if size <= min(limit, left) and len(chosen) < MOST_PROGRAMS:

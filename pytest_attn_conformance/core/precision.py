@@ -1,5 +1,6 @@
 """Unit roundoffs, the largest relative error of one rounding, from which all bounds are made."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -32,3 +33,8 @@ class Precision:
         # XLA flushes float32 and bfloat16 subnormals to zero; float16 ones are normal in float32.
         underflow = float(info.smallest_subnormal if dtype == "float16" else info.smallest_normal)
         return cls(max(roundoff, matmul), matmul > roundoff, underflow)
+
+    @classmethod
+    def on(cls, platform: str, dtype: str, loose: Collection[str], asked: float = 0) -> "Precision":
+        """`asked` is the roundoff of a coarser matmul that the program itself asks for."""
+        return cls.of(dtype, max(MATMULS[platform], TF32 * ("tf32" in loose), asked))

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from ..planning.axes import INPUT, REFUSED
+from ..planning.axes import GROUPS, INPUT, REFUSED
 from ..planning.plan import indexed, input_pairs
 from ..planning.verify import coverage
 from ..registry import ID_PREFIX
-from ..report import keys_picture
 from ..targets import LOWERED
 from .findings import PLUGIN_ERROR, KeysSeen, Picture
 
@@ -33,9 +32,6 @@ FAILURES = {
     "now-passes": "listed as a known failure, but passes",
     PLUGIN_ERROR: "an error in the plugin itself",
 }
-
-
-SHOWN_INPUTS = 4
 
 
 class FailedInput(TypedDict):
@@ -110,31 +106,6 @@ class CaseResult:
     def inputs_checked(self) -> int:
         return len(self.passed_inputs) + len(self.failed_inputs) + len(self.excused_inputs)
 
-    def failure_text(self, evidence: str, drawn: bool = True) -> str:
-        """`drawn` adds the picture of the keys seen, as text."""
-        lines = [self.input and f"on the input {self.input}:", self.message, self.misreading]
-        lines += [*self.statements, self._other_inputs()]
-        if self.reduced and not self.thresholds and not self.case.endswith(f"[{self.reduced}]"):
-            lines.append(f"smallest failing case: {self.cause}")
-        lines += [f"thresholds: {'; '.join(self.thresholds)}"] * bool(self.thresholds)
-        if self.keys_seen:
-            lines += [
-                self.keys_seen.sentence,
-                *(keys_picture.text(self.keys_seen) if drawn else ()),
-            ]
-        lines += [self.hint and f"hint: {self.hint}"]
-        lines += [f"evidence: {evidence}", self.again and f"again: {self.again}"]
-        return "\n".join(filter(None, lines))
-
-    def _other_inputs(self) -> str | None:
-        if not self.failed_inputs or self.inputs_checked == 1:
-            return None
-        names = [failed["input"] for failed in self.failed_inputs]
-        if len(names) == self.inputs_checked:
-            return f"it fails on all {len(names)} inputs"
-        shown = ", ".join(names[:SHOWN_INPUTS]) + ", ..." * (len(names) > SHOWN_INPUTS)
-        return f"it fails on {len(names)} of {self.inputs_checked} inputs: {shown}"
-
 
 @dataclass(frozen=True)
 class SuiteInfo:
@@ -176,7 +147,11 @@ class SuiteResult:
     info: SuiteInfo
     cases: list[CaseResult]
     shard: bool = False
-    """Whether pytest-split chose the cases, so that they may all be unsupported by chance."""
+    """Whether a splitter chose the cases, so that they may all be unsupported by chance."""
+
+    def __post_init__(self) -> None:
+        ordered = sorted(self.cases, key=lambda case: (GROUPS.index(case.group), case.case))
+        object.__setattr__(self, "cases", ordered)
 
     @property
     def counts(self) -> Counter[str]:
@@ -279,3 +254,10 @@ class Run:
     complete: bool
     suites: list[SuiteResult]
     audit: dict[str, Any] | None = None
+
+    @property
+    def red(self) -> bool:
+        """Whether a case failed, a suite checked nothing, or the audit's gate is shut."""
+        gate = self.audit and self.audit["gate"]
+        bad = any(suite.counts["failed"] or suite.checked_nothing for suite in self.suites)
+        return bad or bool(gate and gate["status"] == "failed")

@@ -16,7 +16,7 @@ def type_fault(
     if not hasattr(result, "shape"):
         got = "missing" if result is None else f"a {type(result).__name__}"
         return "shape", f"{name} is {got}, want an array {want}"
-    dtype = str(result.dtype).removeprefix("torch.")
+    dtype = str(result.dtype).rpartition(".")[2]
     if result.shape == shape and dtype in dtypes:
         return None
     kind = "shape" if result.shape != shape else "dtype"

@@ -1,12 +1,13 @@
 """What can be said plainly of a wrong array: that it is zero, off by a factor, or wrong in part."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from .call import Arrays, Expected
 from .judge import ratios
-from .operator import Arrays, Expected
-from .workload import Workload
+from .workload import MAPPED_LETTERS, Workload
 
 DECISIVE = 4.0
 """Nothing is said unless the right answer is this many bounds away: results that are merely a
@@ -85,8 +86,10 @@ def _rows(name: str, factors: np.ndarray) -> str:
 def _places(workload: Workload, name: str, ratio: np.ndarray, wanted: Expected) -> Iterator[str]:
     """Along each axis, the one stretch that is wrong, where some other index is shown right."""
     telling = np.isfinite(wanted.bound) & (abs(wanted.want) > wanted.bound)
+    nouns = {**workload.operator.explaining.nouns}
+    nouns |= {MAPPED_LETTERS[-1]: "mapped call"} if workload.mapped_shape else {}
     for axis, letter in enumerate(workload.letters(name)):
-        noun = workload.operator.nouns.get(letter)
+        noun = nouns.get(letter)
         if noun is None or letter in workload.calls[0].sample:
             continue
         others = tuple(i for i in range(ratio.ndim) if i != axis)
@@ -98,10 +101,7 @@ def _places(workload: Workload, name: str, ratio: np.ndarray, wanted: Expected) 
 
 
 def _stretch(noun: str, first: int, last: int, size: int) -> str:
-    plural, count = (
-        noun.removesuffix("y") + "ies" if noun == "query" else f"{noun}s",
-        last - first + 1,
-    )
+    plural, count = re.sub("(?<![aeiou])y$", "ie", noun) + "s", last - first + 1
     if count == 1:
         return f"the last {noun} is" if last == size - 1 else f"{noun} {first} is"
     if last == size - 1:

@@ -1,57 +1,101 @@
 """One implementation's suite: its claims read, its cases planned."""
 
-import importlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from ..errors import SetupError
+from ..planning import ids
 from ..planning.axes import REFUSED, Case, Space
 from ..planning.patterns import parse
 from ..planning.plan import Plan, plan
-from ..registry import BUILT_INS, Registration
-from ..targets import TARGETS, fitting_targets
-from . import claims, parameters, refusals
-from .declaration import Declaration, require_among
+from . import claims, promise, refusals
+from .call import Sizes
+from .declaration import PLATFORMS, Declaration, require_among
 from .framework import Framework
-from .operator import Operator
+from .operator import Operator, Sizing
+from .parameters import Parameters
 from .settings import Settings
 
 
 @dataclass(frozen=True)
-class Suite:
-    label: str
-    """Such as `attention[cudnn]`."""
-    registration: Registration
-    operator: Operator
+class Implementation:
+    """A function, with all that was found out about it before any planning."""
+
+    name: str
     function: Callable[..., Any]
+    operator: Operator
+    framework: Framework
     declaration: Declaration
+    """For all platforms."""
+    built_in: bool = False
+
+
+@dataclass(frozen=True)
+class Suite:
+    implementation: Implementation
+    declaration: Declaration
+    """For the platform in question."""
+    parameters: Parameters
     backend: str | None
     target: str | None
+    offered: Space
     space: Space
-    shapes: Mapping[str, Mapping[str, int]]
+    """What is claimed."""
+    shapes: Mapping[str, Sizes]
     """The user's own shapes, by their value on the shape axis."""
     plan: Plan
     options: Mapping[str, list[str]]
     """Those that the function claims, each with the values that pass it."""
-    built_in: bool
     kernels_elsewhere: str | None = None
     """How to reach the kernels that `on` promises, if no chip is attached or named."""
 
-    def sizes(self, case: Case) -> dict[str, int]:
-        given = self.shapes.get(case["shape"], {})
-        return self.operator.derived(
-            case.sizes or self.operator.sizes(case, self.declaration, given)
-        )
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self.implementation.function
 
     @property
-    def splits_sequences(self) -> bool:
-        return "sharded-sequence" in self.declaration.strict
+    def operator(self) -> Operator:
+        return self.implementation.operator
+
+    @property
+    def framework(self) -> Framework:
+        return self.implementation.framework
+
+    @property
+    def label(self) -> str:
+        return f"{self.operator.name}[{self.implementation.name}]"
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        sizing, declared = self.operator.sizing, self.declaration
+        sizes = case.sizes or sizing.of_case(case, declared, self.given_sizes(case))
+        return sizing.derived(sizes, declared)
+
+    def given_sizes(self, case: Case) -> Sizes:
+        """Those of the user's own shape, if the case has one."""
+        return self.shapes.get(case.values.get("shape", ""), {})
+
+    def run_bytes(self, case: Case) -> int:
+        return self.operator.sizing.run_bytes(self.sizes(case))
+
+    def case(self, id: str) -> Case:
+        """The one that an id spells, planned or not."""
+        try:
+            return ids.spelt(id, self.space, {case.name: case for case in self.plan.cases})
+        except SetupError as error:
+            raise SetupError(f"{self.label} has no case {id}: {error}") from None
+
+    def including(self, named: Iterable[Case]) -> "Suite":
+        """With these cases in its plan, under the ids that they were named by."""
+        new = {case.id: case for case in named}
+        rows = [case.values for case in new.values()]
+        kept = {c.id: c for c in self.plan.cases if c.id in new or c.values not in rows}
+        return replace(self, plan=replace(self.plan, cases=tuple((kept | new).values())))
 
     def promises(self, case: Case) -> bool:
-        if case["transform"] == "sharded-sequence" and not self.splits_sequences:
-            return False
         return self.backend is not None and all(map(self.declaration.promises, self._like(case)))
 
     def _like(self, case: Case) -> Iterator[Case]:
@@ -67,20 +111,21 @@ class Suite:
         yield case
 
     @property
-    def offered(self) -> Space:
-        return claims.offered(self.operator, self.declaration)
+    def whole_space(self) -> Space:
+        """Every value that the contract and the framework know."""
+        return self.framework.extend(self.operator.space)
 
     @property
     def words(self) -> list[str]:
         """Every value that a pattern may name, claimed or not."""
-        spaces = (self.operator.space, self.offered, self.space)
+        spaces = (self.whole_space, self.offered, self.space)
         return [*(value for space in spaces for value in space.axis_of), *self.space.like, REFUSED]
 
     @property
     def unclaimed(self) -> list[str]:
         """The paired values that are left out, a whole family as one word, and the limits."""
         left_out, stand_ins = [], self.space.stand_ins
-        for axis in self.operator.space.axes:
+        for axis in self.whole_space.axes:
             missing = [v for v in axis.values if stand_ins.get(v, v) not in self.space.axis_of]
             is_size = all(value.rpartition("-")[2].isdigit() for value in axis.values)
             for value in () if is_size else missing:
@@ -91,123 +136,88 @@ class Suite:
         return list(dict.fromkeys([*left_out, *limits]))
 
 
-def operator_of(registration: Registration) -> Operator:
-    return importlib.import_module(registration.module).OPERATOR
-
-
-def is_built_in(registration: Registration, name: str) -> bool:
-    return name in registration.built_ins or name.startswith(f"{BUILT_INS}.")
-
-
-def build(
-    registration: Registration,
-    name: str,
-    function: Callable[..., Any],
-    settings: Settings,
-    framework: Framework | None = None,
-) -> Suite:
-    operator, framework = operator_of(registration), framework or Framework()
-    declared = operator.declaration.of(function)
-    declaration, backend, target = _promise(declared, settings, framework)
-    named = backend or (target if framework.simulates else target == "cpu")
-    on_the_cpu = declared.on and not named and framework.attached_platform() == "cpu"
-    elsewhere = _kernels_elsewhere(declared, settings, framework) if on_the_cpu else None
-    operator = framework.adapt(operator.as_declared(operator, declaration), declaration)
-    if settings.forward_only or not framework.differentiates:
-        declaration = replace(declaration, gradients=False)
-    space = claims.claimed(operator, declaration, function, backend)
-    parameters.require_positional(function, operator, declaration)
-    space, shapes = claims.with_shapes(operator, declaration, space)
-    label = f"{registration.name}[{name}]"
-    # Entries with limits do not shape the plan, or its ids would depend on the machine.
-    doomed = [known.when for known in declaration.known_failures if known.when and known.always]
-    options = claims.options(declaration, function, space)
-    planned = plan(space, settings.level, doomed, list(options.values()))
-    suite = Suite(
-        label,
-        registration,
-        operator,
-        function,
-        declaration,
-        backend,
-        target,
-        space,
-        shapes,
-        planned,
-        options,
-        is_built_in(registration, name),
-        elsewhere,
-    )
+def build(implementation: Implementation, settings: Settings) -> Suite:
+    declared, framework = implementation.declaration, implementation.framework
+    declaration, backend, target = promise.of(declared, settings, framework)
+    suite = _planned(implementation, declaration, backend, settings.level, settings.forward_only)
+    elsewhere = None if backend else promise.elsewhere(declared, target, settings, framework)
+    suite = replace(suite, target=target, kernels_elsewhere=elsewhere)
 
     patterns = [*declaration.unsupported, *(known.when for known in declaration.known_failures)]
     for pattern in (*patterns, *declaration.refuses, declaration.fused_when):
         if isinstance(pattern, str):
             parse(pattern).require_known(suite.words)
     if backend and declaration.fused_when:
-        _require_promises(suite, plan(space).cases)
-    for case in (case for case in planned.cases if case["shape"] in shapes):
-        _require_memory(operator, case["shape"], suite.sizes(case))
-    refused = refusals.cases(declaration.refuses, space, operator.space, suite.offered)
+        _require_promises(suite, plan(suite.space).cases)
+    for case in filter(suite.given_sizes, suite.plan.cases):
+        _require_memory(suite.operator.sizing, case["shape"], suite.sizes(case))
+    refused = _refused(suite)
     for case in refused:
-        parameters.require_real_call(function, operator, declaration, case)
-    parameters.require_none_forgotten(function, operator, declaration, suite.offered)
-    return replace(suite, plan=replace(planned, cases=(*planned.cases, *refused)))
+        suite.parameters.require_real_call(case)
+    suite.parameters.require_none_forgotten(suite.offered)
+    return suite.including(refused)
 
 
-def _require_memory(operator: Operator, shape: str, sizes: Mapping[str, int]) -> None:
-    """The oracle can take a sample, and a kernel needs no T x S matrix. The arrays must fit."""
-    short = dict.fromkeys(operator.sequence_letters, 1)
-    needed = max(operator.run_bytes({**sizes, **short, a: sizes[a]}) for a in short) / 1e9
+def ever_planned(implementation: Implementation) -> set[str]:
+    """In lower case, the name of each case that some platform, level or flag gives a function."""
+    names: set[str] = set()
+    declared = implementation.declaration
+    for platform, forward_only in product(PLATFORMS if declared.on else ["cpu"], (False, True)):
+        with suppress(SetupError):  # It gives no case there.
+            there = declared.for_platform(platform)
+            suite = _planned(implementation, there, "any", "thorough", forward_only)
+            names |= {case.name.lower() for case in (*suite.plan.cases, *_refused(suite))}
+    return names
+
+
+def _planned(
+    implementation: Implementation,
+    declaration: Declaration,
+    backend: str | None,
+    level: str,
+    forward_only: bool,
+) -> Suite:
+    operator, framework = implementation.operator, implementation.framework
+    offered = claims.offered(operator, framework, declaration)
+    if forward_only or not (framework.differentiates and operator.contract.differentiable):
+        declaration = replace(declaration, gradients=False)
+    parameters = Parameters(implementation.function, declaration, framework.seeds_itself)
+    space = claims.claimed(offered, parameters, backend)
+    parameters.require_callable()
+    space, shapes = claims.with_shapes(operator, declaration, space)
+    # Entries with limits do not shape the plan, or its ids would depend on the machine.
+    doomed = [known.when for known in declaration.known_failures if known.when and known.always]
+    options = claims.options(parameters, space)
+    planned = plan(space, level, doomed, list(options.values()))
+    return Suite(
+        implementation,
+        declaration,
+        parameters,
+        backend,
+        None,
+        offered,
+        space,
+        shapes,
+        planned,
+        options,
+    )
+
+
+def _refused(suite: Suite) -> list[Case]:
+    return refusals.cases(suite.declaration.refuses, suite.space, suite.whole_space, suite.offered)
+
+
+def _require_memory(sizing: Sizing, shape: str, sizes: Sizes) -> None:
+    """The oracle can take a sample, and a kernel's memory is linear. The arrays must fit."""
+    short = dict.fromkeys(sizing.sequences, 1)
+    each = [sizing.run_bytes({**sizes, **short, a: sizes[a]}) for a in short]
+    needed = max(each, default=sizing.run_bytes(sizes)) / 1e9
     there = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
     if needed > there:
         raise SetupError(
             f"the shape {shape} needs about {needed:,.0f} GB even when it is checked on a sample, "
             f"and this machine has {there:,.0f} GB"
         )
-
-
-def _promise(
-    declared: Declaration, settings: Settings, framework: Framework
-) -> tuple[Declaration, str | None, str | None]:
-    """The declaration for the platform in question, the promised backend, and the target."""
-
-    def default_target(backend: str | None) -> str | None:
-        return fitting_targets(backend)[0] if backend and backend != "none" else None
-
-    target = settings.target
-    if not framework.simulates:
-        target = target or declared.target
-        platform = framework.attached_platform() if declared.on and target != "cpu" else "cpu"
-    else:
-        if target is None and settings.backend in ("cudnn", "splash"):
-            target = default_target(settings.backend)
-        platform = framework.attached_platform() if declared.on and target is None else "cpu"
-        if platform == "cpu":
-            target = target or declared.target or default_target(declared.backend)
-            platform = TARGETS[target or "cpu"].platform
-    declaration = declared.for_platform(platform)
-    if settings.backend:
-        declaration = replace(declaration, backend=settings.backend, fused_when=None)
-    return declaration, None if declaration.backend == "none" else declaration.backend, target
-
-
-def _kernels_elsewhere(
-    declared: Declaration, settings: Settings, framework: Framework
-) -> str | None:
-    targets = [
-        next(name for name, chip in TARGETS.items() if chip.platform == platform)
-        for platform in declared.on
-        if declared.for_platform(platform).backend not in (None, "none")
-    ]
-    if not targets or settings.backend:
-        return None
-    flags = " or ".join(f"--attn-target={name}" for name in targets)
-    if settings.require in ("compiled", "device"):
-        raise SetupError(
-            f"{settings.require} evidence is required, but no accelerator is attached, and on "
-            "the CPU it promises no kernel." + f" Name the chip: {flags}." * framework.simulates
-        )
-    return f"{flags} checks one" if framework.simulates else "only a GPU can check the one in on="
 
 
 def _require_promises(suite: Suite, cases: Sequence[Case]) -> None:

@@ -2,51 +2,57 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf, prod
-from typing import Any
 
 import numpy as np
 
 from ..planning.axes import Case
+from .call import Arrays, Call, Sizes
+from .calling import Calling, Transformation
 from .declaration import Declaration
 from .draws import Draws
-from .operator import Arrays, Call, Operator
+from .operator import Operator
 
-# The axes that are split, of which an array's last counts, and into how many parts.
-SHARDINGS = {"sharded-batch": ("B", 2), "sharded-heads": ("NK", 2), "sharded-sequence": ("ST", 4)}
 MAPPED_LETTERS = "UM"
+"""Of the axes that vmap adds."""
+STATEFUL = ("refilled", "interleaved")
+"""The transforms that also call the function with other values, to show state that it keeps."""
 
 
 @dataclass(frozen=True)
 class Workload:
     operator: Operator
+    declaration: Declaration
+    case: Case
     transform: str
     calls: Sequence[Call]
     """One call, or under vmap one for each mapped index."""
-    mapped_shape: tuple[int, ...]
-    in_axes: Mapping[str, int | None]
+    calling: Calling
     differentiable: tuple[str, ...]
     """The arrays whose gradients are wanted."""
-    convention: Mapping[str, Any]
-    """How the function wants to be called, for `operator.invoke`."""
+    in_axes: Mapping[str, int | None]
+    mapped_shape: tuple[int, ...] = ()
+    decoy: Arrays = field(default_factory=dict)
+    """Other values for the arrays, where the transform makes a second call."""
 
     @classmethod
     def of(
         cls,
         operator: Operator,
         declared: Declaration,
+        calling: Calling,
         case: Case,
-        sizes: Mapping[str, int],
-        seed: int,
+        draws: Draws,
         oracle_bytes: float = inf,
     ) -> "Workload":
         transform, shape = case["transform"], mapped_shape(case)
         mapped = operator.mapped.get(transform) if shape else ()
-        sample = operator.sample(sizes, oracle_bytes / prod(shape))
+        sample = operator.sizing.sample(draws.sizes, oracle_bytes / prod(shape), None)
+        draws = replace(draws, sample=sample)
         calls = [
-            operator.call(case, declared, sizes, Draws(seed, index, mapped), sample)
+            operator.inputs(case, declared, replace(draws, index=index, mapped=mapped))
             for index in range(prod(shape))
         ]
         in_axes = {
@@ -55,16 +61,20 @@ class Workload:
             else int(transform == "vmap-axis-1" and array.ndim > 0)
             for name, array in calls[0].arrays.items()
         }
-        tuning = {keyword: values[case[keyword]] for keyword, values in declared.tunings.items()}
-        convention = {**operator.convention(declared), "tuning": tuning}
-        # A stacked LSTM's weights are numbered by layer.
+        own = {keyword: values[case[keyword]] for keyword, values in declared.tunings.items()}
+        calling = replace(calling, own=own, results=tuple(calls[0].results))
+        # The arrays of a list are numbered.
         unnumbered = {name: re.sub(r"_\d+$", "", name) for name in calls[0].differentiable}
-        differentiable = tuple(n for n in unnumbered if unnumbered[n] in declared.with_gradients)
-        return cls(operator, transform, calls, shape, in_axes, differentiable, convention)
+        wanted = tuple(n for n in unnumbered if unnumbered[n] in declared.with_gradients)
+        other = replace(draws, index=1)
+        decoy = operator.inputs(case, declared, other).arrays if transform in STATEFUL else {}
+        return cls(
+            operator, declared, case, transform, calls, calling, wanted, in_axes, shape, decoy
+        )
 
-    def resized(self, sizes: Mapping[str, int]) -> "Workload":
+    def resized(self, sizes: Sizes) -> "Workload":
         """An unmapped workload with other sizes, to be traced. Its arrays take no memory."""
-        (call,), sizes = self.calls, self.operator.derived(sizes)
+        (call,), sizes = self.calls, self.operator.sizing.derived(sizes, self.declaration)
 
         def shape(name: str, old: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(sizes.get(a, n) for a, n in zip(call.axes[name], old, strict=True))
@@ -97,36 +107,29 @@ class Workload:
             name: self.stacked([call.cotangents[name] for call in self.calls]) for name in names
         }
 
-    @property
-    def transform_spec(self) -> dict[str, Any]:
-        """All that an executor needs to transform the function and to place its arguments."""
+    @cached_property
+    def transformation(self) -> Transformation:
         call = self.calls[0]
-        split, parts = SHARDINGS.get(self.transform, ("", 1))
-        return {
-            "transform": self.transform,
-            "mapped_shape": self.mapped_shape,
-            "in_axes": dict(self.in_axes),
-            "differentiable": self.differentiable,
-            "results": dict(call.results),
-            "flowing": tuple(call.cotangents) if self.differentiable else (),
-            "weak": call.weak,
-            "seeds": call.seeds,
-            "parts": parts,
-            "sharded": {
-                name: letters.index(letter)
-                for name, letters in call.axes.items()
-                for letter in split
-                if letter in letters
-            },
-            **call.manner,
-        }
+        split, parts = self.operator.split.get(self.transform, ("", 1))
+        return Transformation(
+            name=self.transform,
+            mapped_shape=self.mapped_shape,
+            in_axes=dict(self.in_axes),
+            differentiable=self.differentiable,
+            results=dict(call.results),
+            flowing=tuple(call.cotangents) if self.differentiable else (),
+            weak=call.weak,
+            seeds=tuple(name for name in self.operator.contract.seeds if name in call.arrays),
+            parts=parts,
+            split={n: axes.index(a) for n, axes in call.axes.items() for a in split if a in axes},
+        )
 
     @cached_property
     def signature(self) -> str:
         """Cases with the same signature differ only in array values, and share a program."""
         call = self.calls[0]
         types = {name: (array.shape, array.dtype.name) for name, array in call.arrays.items()}
-        return repr((self.transform_spec, types, call.options, self.convention))
+        return repr((self.transformation, types, call.options, self.calling))
 
     @property
     def types(self) -> dict[str, tuple[tuple[int, ...], tuple[str, ...]]]:

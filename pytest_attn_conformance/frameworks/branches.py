@@ -9,9 +9,7 @@ from os.path import basename
 from types import CodeType, FrameType
 from typing import Any
 
-import pytest
-
-from ..core.executor import Branches
+from ..core.executor import Branches, stops
 from ..frames import is_ours, library_of
 
 MOST_CALLS = 1_000_000
@@ -111,7 +109,7 @@ def record(work: Callable[[], object], is_plumbing: Callable[[str], bool]) -> Br
             work()
         except (_TooLong, MemoryError):
             return None
-        except (Exception, SystemExit, pytest.skip.Exception) as error:
+        except stops("skip", Exception, SystemExit) as error:
             ending = type(error).__name__
     found: dict[tuple[str, Hashable], frozenset[Hashable]] = {}
     for code, following in recorder.steps.items():

@@ -8,16 +8,15 @@ import inspect
 import io
 import pprint
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import numpy as np
 
-from ..core import result_types
-from ..core.operator import Expected
+from .. import __all__ as public
+from ..core import calling, result_types
+from ..core.call import Expected
 from ..core.workload import Workload
-from ..registry import REGISTRATIONS
 
 _STAND_IN = """\
 try:
@@ -69,13 +68,13 @@ def write(
 ) -> str:
     """`run` is the part of `main` that sets `plain`, `differentiated`, `gradients` and `faults`."""
     call = workload.calls[0]
-    groups = {"array": workload.arrays, "cotangent": workload.cotangents, "decoy": call.decoy}
+    groups = {"array": workload.arrays, "cotangent": workload.cotangents, "decoy": workload.decoy}
     constants = {
         "OPTIONS": dict(call.options),
         "DTYPES": {g: {n: x.dtype.name for n, x in arrays.items()} for g, arrays in groups.items()},
         "TYPES": workload.types,
-        "CONVENTION": workload.convention,
-        "SPEC": workload.transform_spec,
+        "CALLING": workload.calling,
+        "TRANSFORM": workload.transformation,
     }
     stored = {f"{g} {name}": x for g, arrays in groups.items() for name, x in arrays.items()}
     # NumPy's files cannot hold bfloat16 or float8, and float32 holds all of their values.
@@ -87,13 +86,13 @@ def write(
     np.savez_compressed(buffer, **stored)  # type: ignore[arg-type]
     data = base64.encodebytes(buffer.getvalue()).decode()
 
-    modules = (sys.modules[workload.operator.invoke.__module__], result_types, *pasted)
+    modules = (result_types, calling, *pasted)
     parts = [
         "import base64, importlib, io, sys, types\n\n" + "import ml_dtypes\n" * bool(widened),
-        opening + _STAND_IN.format(decorators=[r.decorator for r in REGISTRATIONS]),
+        opening + _STAND_IN.format(decorators=[name for name in public if name.endswith("_impl")]),
         function,
-        *(f"{k} = {pprint.pformat(v, width=90, sort_dicts=False)}" for k, v in constants.items()),
         *map(_source, modules),
+        *(f"{k} = {pprint.pformat(v, width=90, sort_dicts=False)}" for k, v in constants.items()),
         _MAIN.format(run=run),
         f'DATA = """\n{data}"""\n',
         f'if __name__ == "__main__":\n{finish}',

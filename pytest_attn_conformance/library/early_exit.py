@@ -3,10 +3,11 @@
 import ctypes
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NoReturn
 
-import pytest
+INTERRUPTED = 2
+"""pytest's status for a run that did not finish."""
 
 
 @contextmanager
@@ -19,7 +20,7 @@ def guarded(describe: Callable[[], str]) -> Iterator[None]:
     def stop(_: object = None) -> None:
         if armed and os.getpid() == process:
             os.write(stderr, f"\n{describe()}\n".encode(errors="backslashreplace"))
-            leave(pytest.ExitCode.INTERRUPTED)
+            leave(INTERRUPTED)
 
     def leave_unless_zero(status: int) -> NoReturn:
         if status % 256 == 0:
@@ -28,7 +29,8 @@ def guarded(describe: Callable[[], str]) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.callback(os.close, stderr)
-        stack.enter_context(pytest.MonkeyPatch.context()).setattr(os, "_exit", leave_unless_zero)
+        stack.callback(setattr, os, "_exit", leave)
+        os._exit = leave_unless_zero
         if os.name == "posix":
             # Unlike one of `atexit`, this handler can be taken out before Python shuts down.
             libc, handler = ctypes.CDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_void_p)(stop)
@@ -38,3 +40,7 @@ def guarded(describe: Callable[[], str]) -> Iterator[None]:
             yield
         finally:
             armed = False
+
+
+def during(case: str) -> AbstractContextManager[None]:
+    return guarded(lambda: f"attn-conformance: something called exit() during {case}")

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -14,22 +14,30 @@ from typing import Any
 from ..errors import SetupError, unknown
 from ..frames import describe
 from ..frameworks.jax import startup
-from ..registry import BUILT_INS, Registration
+from ..registry import BUILT_INS, flags
 
 EXTRAS = {name: name for name in ("keras", "flax", "equinox", "tokamax", "torch", "onnxruntime")}
 EXTRAS["onnx"] = "onnxruntime"
 
 
-def locate(registration: Registration, spec: str) -> tuple[str, str]:
+def is_built_in(operator: str, spec: str) -> bool:
+    return spec in _built_ins(operator) or spec.startswith(f"{BUILT_INS}.")
+
+
+def _built_ins(operator: str) -> Mapping[str, str]:
+    return flags()[operator].built_ins if operator in flags() else {}
+
+
+def locate(operator: str, spec: str) -> tuple[str, str]:
     """The module or file, and the attribute, that a SPEC stands for."""
-    if spec in registration.built_ins:
-        spec = f"{BUILT_INS}.{registration.built_ins[spec]}"
+    if spec in (built_ins := _built_ins(operator)):
+        spec = f"{BUILT_INS}.{built_ins[spec]}"
     elif spec.endswith(".py"):
-        raise SetupError(f"name the function too, as in {spec}:{registration.name}")
+        raise SetupError(f"name the function too, as in {spec}:{operator}")
     elif ":" not in spec:
-        installed = {p.name: p for p in entry_points(group=registration.entry_point_group)}
+        installed = {p.name: p for p in entry_points(group=f"pytest_attn_conformance.{operator}")}
         if spec not in installed:
-            error = unknown("implementation", spec, [*registration.built_ins, *installed])
+            error = unknown("implementation", spec, [*built_ins, *installed])
             raise SetupError(f"{error} Name your own as module:attr or file.py:attr.")
         spec = f"{installed[spec].module}:{installed[spec].attr or ''}"
     source, _, attribute = spec.rpartition(":")
@@ -38,9 +46,9 @@ def locate(registration: Registration, spec: str) -> tuple[str, str]:
     return source, attribute
 
 
-def load(registration: Registration, spec: str, folders: Sequence[Path]) -> Callable[..., Any]:
+def load(operator: str, spec: str, folders: Sequence[Path]) -> Callable[..., Any]:
     """Files and uninstalled modules are looked for in `folders`, in order."""
-    source, attribute = locate(registration, spec)
+    source, attribute = locate(operator, spec)
     startup.prepare()  # Importing the module may start JAX.
     with warnings.catch_warnings():
         # Under `filterwarnings = error`, a library's import warning would read as a broken module.
@@ -54,6 +62,13 @@ def load(registration: Registration, spec: str, folders: Sequence[Path]) -> Call
     if not callable(found):
         raise SetupError(f"{attribute} is not callable: it is of type {type(found).__name__}")
     return found
+
+
+def spec_of(function: Callable[..., Any]) -> str | None:
+    """Its `module:attr`, if another process could import it so."""
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    names = [name for name, value in vars(module).items() if value is function] if module else []
+    return f"{module.__name__}:{names[0]}" if module and names and module.__spec__ else None
 
 
 def find_file(name: str, folders: Sequence[Path]) -> Path:

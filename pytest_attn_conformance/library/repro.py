@@ -11,20 +11,22 @@ from pathlib import Path
 from ..core.checker import Checker
 from ..core.expected import expected_of
 from ..core.known.entry import KINDS
+from ..core.record import CaseResult
 from ..planning.axes import Case
-from ..registry import BUILT_INS, Registration
+from ..planning.patterns import parse
+from ..registry import BUILT_INS
 from . import loading
 
 
-def can_reproduce(kinds: Sequence[str], case: Case) -> bool:
+def can_reproduce(result: CaseResult) -> bool:
     """The kernel check, the memory case, a dropout mask and a generation all take the plugin."""
-    plain_kinds = set(kinds) & set(KINDS) - {"fell-back", "memory", "not-refused"}
-    return bool(plain_kinds) and not case.has("dropout|generation")
+    plain_kinds = set(result.kinds) & set(KINDS) - {"fell-back", "memory", "not-refused"}
+    smallest = result.reduced.split("+") if result.reduced else result.values.values()
+    needs_us = parse("dropout|generation").matches(smallest)
+    return result.outcome == "failed" and bool(plain_kinds) and not needs_us
 
 
-def write(
-    registration: Registration, spec: str, folders: Sequence[Path], checker: Checker, case: Case
-) -> tuple[str, str]:
+def write(checker: Checker, case: Case, spec: str, folders: Sequence[Path]) -> tuple[str, str]:
     """The script's file name and text."""
     label, workload = checker.suite.label, checker.workload(case)
     about = (
@@ -33,13 +35,17 @@ def write(
     )
     heading = textwrap.fill(about, 100, initial_indent="# ", subsequent_indent="# ")
     expected = expected_of(workload, checker.precision(case, workload))
-    script = checker.executor.script(workload, expected, _function(registration, spec, folders))
+    function = _function(checker.suite.operator.name, spec, folders)
+    if convention := checker.suite.declaration.convention:
+        function += "from pytest_attn_conformance.registry import load\n"
+        function += f'FUNCTION = load("convention", {convention!r})(FUNCTION)\n'
+    script = checker.executor.script(workload, expected, function)
     name = re.sub(r"[^A-Za-z0-9]+", "_", f"{label} {case.at} {case.name}").strip("_")
     return f"repro_{name[-200:]}.py", f"{heading}\n{script}"
 
 
-def _function(registration: Registration, spec: str, folders: Sequence[Path]) -> str:
-    source, attribute = loading.locate(registration, spec)
+def _function(operator: str, spec: str, folders: Sequence[Path]) -> str:
+    source, attribute = loading.locate(operator, spec)
     if source.startswith(BUILT_INS) and attribute in vars(sys.modules[source]):
         text = inspect.getsource(sys.modules[source])
         if "\nfrom ." not in text:
@@ -48,6 +54,6 @@ def _function(registration: Registration, spec: str, folders: Sequence[Path]) ->
     if source.endswith(".py"):
         root, source = loading.import_name(loading.find_file(source, folders))
     return (
-        f"sys.path.insert(0, {os.path.relpath(root, folders[0])!r})  # From where pytest ran.\n"
+        f"sys.path.insert(0, {os.path.relpath(root, folders[0])!r})  # From where the check ran.\n"
         f"FUNCTION = importlib.import_module({source!r}).{attribute}\n"
     )

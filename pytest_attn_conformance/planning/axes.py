@@ -21,6 +21,9 @@ class Axis:
 
     `values` each run alone, in `group`, and in every pair. `rare` ones run only in named cases
     or as hard inputs, and `sized` ones only in cases that choose sizes of their own.
+
+    Stored ids spell these values in the order of the axes. So a released value may become rare,
+    but it stays, and neither a default nor that order changes.
     """
 
     name: str
@@ -32,19 +35,6 @@ class Axis:
     @property
     def every(self) -> tuple[str, ...]:
         return self.values + self.rare + self.sized
-
-
-@dataclass(frozen=True)
-class Tier:
-    """Axes and named cases that are planned together, after every earlier tier.
-
-    A new option or case goes in a new tier, where it cannot move an existing id. A named case is
-    a recipe: values joined by `+`, where `a|b` takes the first that is claimed and `?a` is left
-    out if it is not.
-    """
-
-    axes: tuple[Axis, ...] = ()
-    named: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -64,14 +54,21 @@ class Grid:
 
 @dataclass(frozen=True)
 class Space:
-    tiers: tuple[Tier, ...]
+    """The table of an operator's axes, with the cases and inputs that no pair would give."""
+
+    axes: tuple[Axis, ...]
+    named: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By group, recipes for cases: values joined by `+`, where `a|b` takes the first that is
+    claimed, and `?a` is left out if it is not."""
     forbidden: tuple[str, ...] = ()
     """Patterns that no planned case matches."""
     leading: tuple[str, ...] = ()
     """Recipes, all in the plan, that run first."""
     always: tuple[str, ...] = ()
     """Recipes, all in the plan, that the smoke level runs beside its first cases."""
-    uncertain: tuple[str, ...] = ("sharded", "dropout")
+    large: tuple[str, ...] = ("",)
+    """Recipes, large enough for several blocks, that each value of a function's own axes gets."""
+    uncertain: tuple[str, ...] = ()
     """Patterns of the cases that some machines cannot run."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The hard inputs, each with the pattern of the cases that it applies to; "" is all."""
@@ -86,16 +83,15 @@ class Space:
     """For a value that a recipe names, the declared one that takes its place."""
 
     @cached_property
-    def axes(self) -> tuple[Axis, ...]:
-        return tuple(axis for tier in self.tiers for axis in tier.axes)
-
-    @cached_property
     def axis_of(self) -> dict[str, str]:
         return {value: axis.name for axis in self.axes for value in axis.every}
 
     @cached_property
     def defaults(self) -> dict[str, str]:
         return {axis.name: axis.values[0] for axis in self.axes}
+
+    def axis(self, name: str) -> Axis:
+        return next(axis for axis in self.axes if axis.name == name)
 
     def paired(self, pattern: str) -> list[str]:
         """The paired values that the pattern names."""
@@ -161,19 +157,18 @@ class Space:
                 axis.name, axis.group, *(tuple(v for v in x if v not in dropped) for x in lists)
             )
 
-        tiers = tuple(replace(tier, axes=tuple(map(kept, tier.axes))) for tier in self.tiers)
-        return replace(
-            self, tiers=tiers, forbidden=tuple(forbidden), declined=self.declined + patterns
-        )
+        axes, declined = tuple(map(kept, self.axes)), self.declined + patterns
+        return replace(self, axes=axes, forbidden=tuple(forbidden), declined=declined)
 
     def with_axis(self, name: str, **changes: Any) -> "Space":
         """This space with other `values`, `rare` or `sized` ones on one axis."""
+        axes = (replace(axis, **changes) if axis.name == name else axis for axis in self.axes)
+        return replace(self, axes=tuple(axes))
 
-        def changed(a: Axis) -> Axis:
-            return replace(a, **changes) if a.name == name else a
-
-        tiers = tuple(replace(tier, axes=tuple(map(changed, tier.axes))) for tier in self.tiers)
-        return replace(self, tiers=tiers)
+    def adding(self, *axes: Axis, **named: tuple[str, ...]) -> "Space":
+        """This space with more axes, and with more recipes in some groups."""
+        recipes = {g: (*self.named.get(g, ()), *named.get(g, ())) for g in {**self.named, **named}}
+        return replace(self, axes=(*self.axes, *axes), named=recipes)
 
 
 @dataclass(frozen=True)

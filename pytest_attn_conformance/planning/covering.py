@@ -2,8 +2,8 @@
 
 Rows are built greedily. Then, for as long as it works, the least useful row is dropped and a tabu
 search repairs the rest. Effort is counted in moves, never in seconds, and the only randomness is
-`random.Random(0).random()`, whose sequence Python guarantees. Test ids are made from these rows,
-so any change to the search or its constants renames users' tests.
+`random.Random(0).random()`, whose sequence Python guarantees. The ids of `grouped` are made from
+these rows, so any change to the search or its constants renames users' tests.
 """
 
 from collections.abc import Callable, Sequence

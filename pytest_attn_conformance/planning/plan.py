@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, combinations, product
+from itertools import combinations, product
 
 from ..errors import SetupError
-from .axes import GROUPS, INPUT, Axis, Case, Space, Tier
+from .axes import GROUPS, INPUT, Axis, Case, Space
 from .constraints import Constraint
 from .covering import count_valid, cover
 from .grid import grid_rows
@@ -36,7 +36,7 @@ def plan(
     doomed: Sequence[str] = (),
     options: Sequence[Sequence[str]] = (),
 ) -> Plan:
-    """Each level's cases are among the next one's, so an id means the same at every level.
+    """Each level's cases are among the next one's.
 
     A case that matches a `doomed` pattern is known to fail, and so vouches for none of its pairs.
     It stays in the plan, and further rows cover those pairs without it. Even the smoke level has
@@ -58,15 +58,16 @@ def plan(
             cases.setdefault(name, Case(group, name, row))
 
     add("core", [nearest(space, {})])
-    for tier, axes in _growing(space):
-        for group, row in _chosen(space, tier):
-            add(group, [row])
-        add("pairs", _completing(space, axes, 2, cases.values()))
+    for axis in space.axes:
+        add(axis.group, (nearest(space, {axis.name: value}) for value in axis.values[1:]))
+    for group, recipes in space.named.items():
+        add(group, (from_recipe(space, recipe) for recipe in recipes))
+    add("pairs", _completing(space, 2, cases.values()))
     detour = replace(space, forbidden=(*space.forbidden, *doomed))
     if doomed and count_valid(*_model(detour, space.axes)):
-        add("pairs", _completing(detour, space.axes, 2, cases.values()))
-    for _, axes in _growing(space) if level == "thorough" else ():
-        add("pairs", _completing(space, axes, 3, cases.values()))
+        add("pairs", _completing(detour, 2, cases.values()))
+    if level == "thorough":
+        add("pairs", _completing(space, 3, cases.values()))
     add("pairs", sized := grid_rows(space))
     if doomed:
         add("pairs", grid_rows(space, doomed, sized))
@@ -159,31 +160,12 @@ def from_recipe(space: Space, recipe: str) -> Row | None:
     return nearest(space, fixed)
 
 
-def _growing(space: Space) -> Iterator[tuple[Tier, tuple[Axis, ...]]]:
-    """Each tier, with the axes of all tiers up to it."""
-    return zip(space.tiers, accumulate(tier.axes for tier in space.tiers), strict=True)
-
-
-def _chosen(space: Space, tier: Tier) -> Iterator[tuple[str, Row | None]]:
-    for axis in tier.axes:
-        for value in axis.values[1:]:
-            yield axis.group, nearest(space, {axis.name: value})
-    for group, recipes in tier.named.items():
-        for recipe in recipes:
-            yield group, from_recipe(space, recipe)
-
-
-def _completing(
-    space: Space, axes: tuple[Axis, ...], strength: int, cases: Iterable[Case]
-) -> Iterator[Row]:
-    paired = {axis.name: axis.values for axis in axes}
-    # A row that uses a later tier's option must not shape this tier's rows.
-    later = {name: default for name, default in space.defaults.items() if name not in paired}
-    rows = [case.values for case in cases if later.items() <= case.values.items()]
-    given = indexed(paired, filter(space.allows, rows))
-    levels, constraints = _model(space, axes)
+def _completing(space: Space, strength: int, cases: Iterable[Case]) -> Iterator[Row]:
+    paired = {axis.name: axis.values for axis in space.axes}
+    given = indexed(paired, filter(space.allows, (case.values for case in cases)))
+    levels, constraints = _model(space, space.axes)
     for row in cover(levels, strength, constraints, given):
-        yield {**space.defaults, **{a.name: a.values[i] for a, i in zip(axes, row, strict=True)}}
+        yield {name: values[i] for (name, values), i in zip(paired.items(), row, strict=True)}
 
 
 def _model(space: Space, axes: Sequence[Axis]) -> tuple[list[int], list[Constraint]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from ..registry import ID_PREFIX, REGISTRATIONS
+from ..registry import ID_PREFIX, flags
 from ..testcount import options as audit_options
 
 MARKERS = {
@@ -22,7 +22,7 @@ MARKERS = {
     "attn_pairs": "the cases that complete the coverage of every pair of values",
     audit_options.KEEP: "--attn-thin runs this case, or every case of this function",
 }
-_SUITE_FLAGS = " or ".join(registration.flag for registration in REGISTRATIONS)
+_SUITE_FLAGS = " or ".join(map(str, flags().values()))
 _OPTIONS: set[str] = set()
 """Those that are both a flag and an ini option."""
 
@@ -43,18 +43,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(name, f"As {flag}.", type=kind)
         _OPTIONS.add(name)
 
-    for operator in REGISTRATIONS:
-        text = (
-            f"Add the {operator.name} suite for module:attr, file.py:attr, an entry point or a "
-            f"built-in ({', '.join(operator.built_ins)})."
-        )
-        add(operator.option, "SPEC", text, repeatable=True)
+    for operator, (option, built_ins) in flags().items():
+        text = f"Add the {operator} suite for module:attr, file.py:attr or an entry point."
+        text += f" Built in: {', '.join(built_ins)}." * bool(built_ins)
+        add(option, "SPEC", text, repeatable=True)
     add("attn_only", None, "Leave out the repository's own tests, but for the paths that you name.")
     add("attn_folder", "DIR", "Use this folder's conftest files. Default: the first of testpaths.")
     add(
         "attn_group", "A,B", "Only these of core, masks, transforms, edges, pairs.", repeatable=True
     )
-    add("attn_level", "LEVEL", "smoke (a dozen cases), standard (all pairs) or thorough (triples).")
+    add("attn_level", "LEVEL", "smoke (each option), standard (all pairs) or thorough (triples).")
     group.addoption(
         "--attn-input", metavar="INPUT", help="Only this input of each case, as a failure names it."
     )
@@ -64,6 +62,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "Other input values, same cases; for --attn-thin, other cases. Default: 0.",
     )
     add("attn_framework", "NAME", "jax, torch or numpy: the arrays of a function that names none.")
+    add(
+        "attn_convention",
+        "NAME",
+        "The family of signatures, such as sdpa, that a function follows.",
+    )
     add("attn_forward_only", None, "Check no gradient, as if gradients=False were declared.")
     add("attn_devices", "N", "Start JAX with N CPU devices, for a mesh that is built on import.")
     add(
@@ -100,23 +103,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """pytest loads the conftest files of typed paths only, and later ones may not add plugins."""
-    flags = early_config.known_args_namespace
+    typed = early_config.known_args_namespace
     with suppress(TypeError, ValueError):  # It is reported once pytest is configured.
         # Before any conftest file, which may import the module that builds the mesh.
-        if (devices := int(flags.attn_devices or early_config.getini("attn_devices") or 0)) > 0:
+        if (devices := int(typed.attn_devices or early_config.getini("attn_devices") or 0)) > 0:
             os.environ["JAX_NUM_CPU_DEVICES"] = str(devices)
-    if flags.file_or_dir and _names_a_suite(early_config, flags):
+    if typed.file_or_dir and _names_a_suite(early_config, typed):
         from ..errors import SetupError
         from . import folder
 
         with suppress(SetupError):  # It is reported once pytest is configured.
-            if (home := folder.find(early_config, flags)) != early_config.rootpath:
-                flags.file_or_dir = [*flags.file_or_dir, str(home)]
+            if (home := folder.find(early_config, typed)) != early_config.rootpath:
+                typed.file_or_dir = [*typed.file_or_dir, str(home)]
 
 
-def _names_a_suite(config: pytest.Config, flags: Any) -> bool:
-    named = any(getattr(flags, r.option) or config.getini(r.option) for r in REGISTRATIONS)
-    return named or any(arg.startswith(ID_PREFIX) for arg in flags.file_or_dir)
+def _names_a_suite(config: pytest.Config, typed: Any) -> bool:
+    named = any(getattr(typed, option) or config.getini(option) for option, _ in flags().values())
+    return named or any(arg.startswith(ID_PREFIX) for arg in typed.file_or_dir)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -135,7 +138,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     # With no suite these would leave the run green without having done what they say.
     idle = ("only", "group", "input", "backend", "require", "report", "repro", "forward_only")
-    for name in (*idle, "framework", "known_failures_update"):
+    for name in (*idle, "framework", "convention", "known_failures_update"):
         if config.getoption(f"attn_{name}"):
             raise pytest.UsageError(f"--attn-{name.replace('_', '-')} needs {_SUITE_FLAGS}")
 
@@ -186,26 +189,26 @@ def _is_set(config: pytest.Config, name: str) -> bool:
 
 
 def _thin(config: pytest.Config) -> None:
-    from ..core.settings import Settings
     from ..errors import SetupError
     from ..testcount.thinning import Thinner
+    from .settings import read
 
     try:
-        config.pluginmanager.register(Thinner(config, Settings.of(config).seed), "attn-thin")
+        config.pluginmanager.register(Thinner(config, read(config).seed), "attn-thin")
     except SetupError as error:
         raise pytest.UsageError(str(error)) from None
 
 
 def _activate(config: pytest.Config, suites: bool) -> None:
-    from ..core.settings import Settings
     from ..errors import SetupError
     from ..testcount.auditor import Auditor
     from .recorder import Recorder
+    from .settings import read
     from .suites import SuiteHooks
 
     register = config.pluginmanager.register
     try:
-        settings = Settings.of(config)
+        settings = read(config)
         audit = Auditor(config) if audit_options.requested(config) else None
         if audit:
             register(audit, "attn-audit")

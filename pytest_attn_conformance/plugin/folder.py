@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from ..core.settings import paths
 from ..errors import SetupError
+from ..testcount.ini import paths
 
 Collected = dict[Path, tuple[pytest.Collector, pytest.CollectReport]]
 """The first node that pytest collected for each folder: a conftest's fixtures belong to that."""

@@ -29,7 +29,7 @@ class SuiteModule(pytest.Module):
 
     @classmethod
     def of(cls, folder: pytest.Collector, subject: "Subject") -> "SuiteModule":
-        label = subject.checker.suite.label
+        label = subject.runner.suite.label
         # `--lf` skips a module unless the last failures' ids lie under its path.
         root = folder.config.rootpath
         module = cls.from_parent(folder, name=label, nodeid=ID_PREFIX + label, path=root)
@@ -39,7 +39,7 @@ class SuiteModule(pytest.Module):
     def _getobj(self) -> ModuleType:
         module = ModuleType(__name__)
         module.__file__ = __file__
-        cases = self.subject.checker.suite.plan.cases
+        cases = self.subject.runner.suite.plan.cases
         for group in dict.fromkeys(case.group for case in cases):
             setattr(module, group, _test(group, [case for case in cases if case.group == group]))
         return module
@@ -54,14 +54,14 @@ class SuiteModule(pytest.Module):
         self.path = conftest if conftest.is_file() else self.parent.path
         items: Any = super().collect()
         # The plan puts its most revealing cases first, whatever their group.
-        order = {case.id: n for n, case in enumerate(self.subject.checker.suite.plan.cases)}
+        order = {case.id: n for n, case in enumerate(self.subject.runner.suite.plan.cases)}
         for item in sorted(items, key=lambda item: order[item.callspec.params["attn_case"].id]):
             parameters = dict(item.callspec.params)
             item.subject, item.case = self.subject, parameters.pop("attn_case")
             item.attn_axes = dict(item.case.values)
             item.fixture_parameters = {name: id(value) for name, value in parameters.items()}
             item.reportinfo = partial(_place, item)
-            self.subject.tests.append(item.name)
+            self.subject.runner.tests.append(item.name)
             yield item
 
 

@@ -5,27 +5,33 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..core.known import failures_file
-from ..core.settings import Settings, option
+from ..core.settings import Settings
 from ..errors import SetupError, unknown
 from ..frameworks.jax import startup
-from ..registry import ID_PREFIX, REGISTRATIONS, Registration
+from ..planning.axes import Case
+from ..registry import ID_PREFIX, flags
+from ..testcount.ini import option
 from ..versions import NEWEST_JAX, untested_jax
 from . import folder
 from .nodes import SuiteModule, Suites
 from .recorder import PAYLOAD
+from .settings import timeout
 
 if TYPE_CHECKING:
+    from ..core.suite import Suite
     from .subject import Subject
 
-_ID = re.compile(re.escape(ID_PREFIX) + r"(\w+)\[(.+?)\](?:::.*)?")
-_JAX_CACHE = "pytest_attn_conformance.frameworks.jax.cache"
+_ID = re.compile(re.escape(ID_PREFIX) + r"([\w-]+)\[(.+?)\](?:::(.*))?")
 
 
 class SuiteHooks:
@@ -41,32 +47,31 @@ class SuiteHooks:
         self._subjects: list[Subject] = []
         self._folder = folder.find(config)
         self._collected: folder.Collected = {}
-        self._cache: Path | None = None
-        self._known = self._read_known_failures()
+        self._timeout = timeout(config)
+        self._known = failures_file.of_run(settings)
         # Capturing redirects the descriptor while a case runs.
         self._stderr = os.dup(sys.__stderr__.fileno()) if self._worker and sys.__stderr__ else None
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
 
-    def _requested(self) -> dict[tuple[str, str], tuple[Registration, str]]:
-        """Each suite by its operator and name. Flags and pasted ids replace the ini options."""
-        config = self._config
-        asked = [(r, spec) for r in REGISTRATIONS for spec in config.getoption(r.option) or ()]
-        by_name = {registration.name: registration for registration in REGISTRATIONS}
+    def _requested(self) -> dict[tuple[str, str], str]:
+        """Each SPEC by its suite's operator and name. Flags and ids replace the ini options."""
+
+        def given(read: Any) -> list[tuple[str, str]]:
+            return [(name, spec) for name, f in flags().items() for spec in read(f.option) or ()]
+
+        asked = given(self._config.getoption)
         for text in self._ids:
             found = _ID.fullmatch(text)
-            if not found or found[1] not in by_name:
+            if not found or found[1] not in flags():
                 raise SetupError(
                     f"{text!r} is no case id; they read {ID_PREFIX}attention[xla]::core[default]"
                 )
-            asked.append((by_name[found[1]], found[2]))
-        asked = asked or [(r, spec) for r in REGISTRATIONS for spec in config.getini(r.option)]
-        specs: dict[tuple[str, str], tuple[Registration, str]] = {}
-        for registration, spec in asked:
-            specs.setdefault(
-                (registration.name, self._name(spec.strip())), (registration, spec.strip())
-            )
+            asked.append((found[1], found[2]))
+        specs: dict[tuple[str, str], str] = {}
+        for operator, spec in asked or given(self._config.getini):
+            specs.setdefault((operator, self._name(spec.strip())), spec.strip())
         return specs
 
     def _name(self, spec: str) -> str:
@@ -77,32 +82,23 @@ class SuiteHooks:
             return f"{path.relative_to(self._config.rootpath).as_posix()}:{attribute}"
         return spec
 
-    def _read_known_failures(self) -> list[failures_file.Entry]:
-        path = self._settings.known_failures
-        if path is None or (
-            self._config.getoption("attn_known_failures_update") and not path.exists()
-        ):
-            return []
-        if not path.exists():
-            raise SetupError(f"there is no file {path}; --attn-known-failures-update writes it")
-        return failures_file.read(path)
-
-    def _subject(self, registration: Registration, name: str, spec: str) -> "Subject":
+    def _subject(self, operator: str, name: str, spec: str, settings: Settings) -> "Subject":
         try:
-            from ..library import loading, start
+            from ..library.runner import Runner
             from .subject import Subject
         except ModuleNotFoundError as error:  # As after an install for the audit alone.
             raise SetupError(f"a suite needs {error.name}: install without --no-deps") from None
 
+        flag = f"{flags()[operator]}={spec}"
+        folders = [self._config.invocation_params.dir, self._config.rootpath]
         try:
-            folders = [self._config.invocation_params.dir, self._config.rootpath]
-            function = loading.load(registration, spec, folders)
-            built = start.suite_for(registration, name, function, self._settings)
-            checker = start.checker_for(built, self._settings, self._cache)
+            runner = Runner.of(spec, operator, settings, folders, name)
+            for test in self._named_in(ID_PREFIX + runner.suite.label):
+                runner.include(_cases_in(test, runner.suite))
+            runner.checker  # noqa: B018  (A missing device is an error of the set-up.)
         except SetupError as error:
-            raise SetupError(f"{registration.flag}={spec}: {error}") from None
-        known = failures_file.for_suite(self._known, built.label, built.words)
-        return Subject(registration, spec, folders, checker, known)
+            raise SetupError(f"{flag}: {error}") from None
+        return Subject(runner, flag)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
@@ -147,8 +143,8 @@ class SuiteHooks:
 
     def _modules(self, session: pytest.Session) -> list[SuiteModule]:
         parent = folder.node(session, self._folder, self._collected)
-        self._cache = self._cache_folder()
-        self._subjects = [self._subject(r, n, spec) for (_, n), (r, spec) in self._specs.items()]
+        settings = replace(self._settings, cache=self._cache_folder())
+        self._subjects = [self._subject(*key, spec, settings) for key, spec in self._specs.items()]
         modules = [SuiteModule.of(parent, subject) for subject in self._subjects]
         suites = [module.nodeid for module in modules]
         for text in self._ids:
@@ -157,31 +153,33 @@ class SuiteHooks:
         return modules
 
     def _cache_folder(self) -> Path | None:
-        if not self._settings.cache or not hasattr(self._config, "cache"):
+        if option(self._config, "no_cache") or not hasattr(self._config, "cache"):
             return None
         try:
             return self._config.cache.mkdir("attn-conformance")
         except OSError:
             return None
 
-    def _named_in(self, suite: pytest.Collector) -> list[str]:
+    def _named_in(self, suite: str) -> list[str]:
         """What the pasted ids name in this suite: a case, a group, or with "" all of it."""
         parts = (text.partition("::") for text in self._ids)
-        return [case for label, _, case in parts if label == suite.nodeid]
+        return [case for label, _, case in parts if label == suite]
 
     def _require_cases(self, module: SuiteModule) -> None:
-        planned = [case.id for case in module.subject.checker.suite.plan.cases]
-        tests = list(dict.fromkeys([*planned, *module.subject.tests]))
-        for name in filter(None, self._named_in(module)):
+        runner = module.subject.runner
+        tests = list(dict.fromkeys([*(case.id for case in runner.suite.plan.cases), *runner.tests]))
+        for name in filter(None, self._named_in(module.nodeid)):
             if not any(_selects(name, test) for test in tests):
-                raise SetupError(f"at level {self._settings.level}: {unknown('case', name, tests)}")
+                if "[" in name:
+                    runner.suite.case(name)  # It says what is wrong with the id.
+                raise unknown("case", name, tests)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         def wanted(item: Any) -> bool:
             if not _is_case(item):
                 return True
-            names = self._named_in(item.parent) or [""]
+            names = self._named_in(item.parent.nodeid) or [""]
             named = any(_selects(n, item.name) or _selects(n, item.case.id) for n in names)
             return named or ("" in names and item.case.group in self._settings.groups)
 
@@ -197,14 +195,14 @@ class SuiteHooks:
         return [f"attn-conformance: {line}" for line in lines]
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return [subject.info.header for subject in self._subjects]
+        return [subject.runner.info.header for subject in self._subjects]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         """Only ending the process stops compiled code, and only a worker can be replaced."""
-        if not (_is_case(item) and self._stderr is not None and self._settings.timeout):
+        if not (_is_case(item) and self._stderr is not None and self._timeout):
             return (yield)
-        faulthandler.dump_traceback_later(self._settings.timeout, exit=True, file=self._stderr)
+        faulthandler.dump_traceback_later(self._timeout, exit=True, file=self._stderr)
         try:
             return (yield)
         finally:
@@ -224,12 +222,12 @@ class SuiteHooks:
     def pytest_runtest_teardown(self, item: Any, nextitem: Any) -> None:
         """In a run of many suites, one that is over gives its programs' memory back."""
         if _is_case(item) and _is_case(nextitem) and nextitem.subject is not item.subject:
-            item.subject.checker.executor.release()
+            item.subject.runner.checker.executor.release()
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
         """Every later test would fail on a lost device. xdist replaces a worker that ends."""
-        if any(subject.checker.device_lost for subject in self._subjects):
+        if any(subject.runner.checker.device_lost for subject in self._subjects):
             if self._worker:
                 os._exit(1)
             self._session.shouldfail = "the device is lost; with -n 1, a new process would go on"
@@ -242,9 +240,7 @@ class SuiteHooks:
 
     def pytest_unconfigure(self) -> None:
         for subject in self._subjects:
-            subject.checker.executor.release()
-        if self._cache and (cache := sys.modules.get(_JAX_CACHE)):
-            cache.prune(self._cache)
+            subject.runner.checker.executor.release()
         if self._stderr is not None:
             os.close(self._stderr)
 
@@ -256,3 +252,14 @@ def _is_case(item: object) -> bool:
 def _selects(name: str, test: str) -> bool:
     """A pasted id selects its test, or everything in its group."""
     return test == name or test.startswith(name + "[")
+
+
+def _cases_in(test: str, suite: "Suite") -> Iterator[Case]:
+    """The case that a pasted id spells, among the parameters that the host's fixtures add."""
+    group, _, inside = test.removesuffix("]").partition("[")
+    words = inside.split("-")
+    spans = sorted(combinations(range(len(words) + 1), 2), key=lambda span: span[0] - span[1])
+    for start, end in spans:
+        with suppress(SetupError):
+            yield suite.case(f"{group}[{'-'.join(words[start:end])}]")
+            return

@@ -1,15 +1,18 @@
 """A report on disk. From a run's start it is that run's, however the run ends."""
 
-import importlib
 import os
 from pathlib import Path
 
-from .. import report as reporting
 from ..core.record import Run
 from ..errors import SetupError
 from ..files import require_writable, write_atomically
+from . import html_report, json_report, markdown_report
 
-RENDERERS = {".json": "json_report", ".md": "markdown_report", ".html": "html_report"}
+RENDERERS = {
+    ".json": json_report.render,
+    ".md": markdown_report.render,
+    ".html": html_report.render,
+}
 
 
 class ReportFile:
@@ -28,8 +31,7 @@ class ReportFile:
         self.write(unfinished)
 
     def write(self, run: Run) -> None:
-        renderer = f"{reporting.__name__}.{RENDERERS[self.path.suffix.lower()]}"
-        write_atomically(self.path, importlib.import_module(renderer).render(run))
+        write_atomically(self.path, RENDERERS[self.path.suffix.lower()](run))
 
     def put_back(self) -> None:
         if self._replaced:

@@ -6,8 +6,7 @@ from html import escape
 
 from ..core.record import CaseResult, Run, SuiteResult
 from ..planning.axes import GROUPS
-from . import audit as audit
-from . import keys_picture, summary
+from . import audit, failure, keys_picture, summary
 from .heatmap import LEGEND, figure
 from .markup import html_table
 
@@ -85,7 +84,7 @@ def _suite(number: int, suite: SuiteResult) -> str:
     for cause, cases in suite.causes.items():
         parts.append(f"<h3>{len(cases)} failed: {escape(cause)}</h3>")
         for index, case in enumerate(sorted(cases, key=lambda case: len(case.case))):
-            text = case.failure_text(suite.info.evidence_of(case), drawn=False)
+            text = failure.text(case, suite.info.evidence_of(case), drawn=False)
             parts.append(
                 f"<details{'' if index else ' open'}><summary>{escape(case.case)}</summary>"
                 f"<pre>{escape(text)}</pre>"

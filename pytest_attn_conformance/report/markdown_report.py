@@ -2,8 +2,7 @@
 
 from ..core.record import Run
 from ..planning.axes import GROUPS
-from . import audit as audit
-from . import summary
+from . import audit, failure, summary
 from .markup import escape_markdown, markdown_code, markdown_table
 
 SHOWN_CAUSES = 30
@@ -36,7 +35,7 @@ def render(run: Run) -> str:
         causes = list(suite.causes.items())
         for cause, cases in causes[:SHOWN_CAUSES]:
             example = min(cases, key=lambda case: len(case.case))
-            text = f"{example.id}\n{example.failure_text(suite.info.evidence_of(example))}"
+            text = f"{example.id}\n{failure.text(example, suite.info.evidence_of(example))}"
             parts.append(f"### {len(cases)} failed: {escape_markdown(cause[:SHOWN_CHARACTERS])}")
             parts.append(markdown_code(text[:SHOWN_CHARACTERS]))
         if len(causes) > SHOWN_CAUSES:

@@ -1,6 +1,6 @@
-"""The run's section of pytest's terminal summary."""
+"""The summary of a run, as lines for a terminal."""
 
-from typing import Any
+from collections.abc import Iterator
 
 from ..core.record import Run
 from . import summary
@@ -8,23 +8,24 @@ from . import summary
 SHOWN_CAUSES = 12
 
 
-def write(terminal: Any, run: Run) -> None:
-    terminal.section(f"attn-conformance: {summary.headline(run)}")
+def title(run: Run) -> str:
+    return f"attn-conformance: {summary.headline(run)}"
+
+
+def lines(run: Run) -> Iterator[tuple[str, str]]:
+    """Each with its style, such as "bold red"."""
     for suite in run.suites:
-        alert = summary.alert(suite)
-        bad = bool(suite.causes or alert)
-        terminal.line(
-            f"{suite.info.label}: {summary.counts(suite.cases)}", bold=True, red=bad, green=not bad
-        )
+        alert, causes = summary.alert(suite), list(suite.causes.items())
+        colour = "red" if causes or alert else "green"
+        yield f"{suite.info.label}: {summary.counts(suite.cases)}", f"bold {colour}"
         for line in (*summary.facts(suite), *summary.reasons(suite)):
-            terminal.line(f"  {line}")
-        causes = list(suite.causes.items())
+            yield f"  {line}", ""
         for cause, cases in causes[:SHOWN_CAUSES]:
             which = cases[0].case if len(cases) == 1 and not cases[0].reduced else len(cases)
-            terminal.line(f"  {which} failed: {cause}", red=True)
+            yield f"  {which} failed: {cause}", "red"
         if len(causes) > SHOWN_CAUSES:
-            terminal.line(f"  and {len(causes) - SHOWN_CAUSES} more causes", red=True)
+            yield f"  and {len(causes) - SHOWN_CAUSES} more causes", "red"
         if alert:
-            terminal.line(f"  {alert}", red=True, bold=True)
+            yield f"  {alert}", "bold red"
     if not run.complete:
-        terminal.line(summary.INCOMPLETE, yellow=True)
+        yield summary.INCOMPLETE, "yellow"

@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from ..core.settings import option
 from ..errors import SetupError
 from .choice import choose, shuffled
+from .ini import option
 from .junit import dotted, read_skipped
 from .keeping import holds, must_run
 from .pairs import Table, Watcher

@@ -1,17 +1,16 @@
 """An executor of NumPy functions, so that the judging side is tested with nothing compiled."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.core import suite
+from pytest_attn_conformance.core.calling import invoke
 from pytest_attn_conformance.core.checker import Checker
 from pytest_attn_conformance.core.executor import Observation, blaming_the_function
 from pytest_attn_conformance.core.settings import Settings
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import operator_named, suite_for
 from pytest_attn_conformance.targets import TARGETS, Evidence
 
 CPU = Evidence("device", None, TARGETS["cpu"], "NumPy")
@@ -27,10 +26,6 @@ class NumpyExecutor:
     slow = False
     matmul_roundoff = 0.0
 
-    @property
-    def differentiates(self):
-        return self.backward is not None
-
     def device_works(self):
         return True
 
@@ -39,9 +34,8 @@ class NumpyExecutor:
 
     def run(self, workload):
         (call,) = workload.calls
-        invoke = partial(workload.operator.invoke, convention=workload.convention)
         with blaming_the_function("running"):
-            results = invoke(self.function, call.arrays, call.options)
+            results = invoke(self.function, call.arrays, call.options, workload.calling)
             if not workload.differentiable:
                 return Observation(results)
             gradients = self.backward(call.arrays, call.cotangents, call.options)
@@ -93,8 +87,9 @@ def start():
     def function(attention, backward=None, evidence=CPU, name="mine", **declared):
         unsupported = ["vmap", "unbatched", "paths", *declared.pop("unsupported", ())]
         settings = declared.pop("settings", Settings())
+        declared.setdefault("gradients", backward is not None)
         declared = attention_impl(attention, unsupported=unsupported, **declared)
-        built = suite.build(REGISTRATIONS[0], name, declared, settings)
+        built = suite_for(operator_named("attention"), name, declared, settings)
         checker = Checker(built, NumpyExecutor(declared, backward, evidence), settings)
         return checker, {case.name: case for case in built.plan.cases}
 

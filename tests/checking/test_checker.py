@@ -11,6 +11,7 @@ from pytest_attn_conformance.core import checker as checker_module
 from pytest_attn_conformance.core import diagnosis, judge
 from pytest_attn_conformance.core.outcome import conclude
 from pytest_attn_conformance.planning.axes import Case
+from pytest_attn_conformance.report import failure
 from pytest_attn_conformance.targets import TARGETS, Evidence
 
 
@@ -111,7 +112,7 @@ def test_an_error_of_ours_is_named_as_ours_and_never_excused(start, module, name
     monkeypatch.setattr(module, name, lambda *args: {}["planted"])
     checker, cases = start(lambda q, k, v: q)
     anything = KnownFailure(when="float32", reason="excuses every fault of the function")
-    result, _ = conclude(checker, cases["default"], [anything])
+    result = conclude(checker, cases["default"], [anything]).result
     assert (result.outcome, result.cause) == ("failed", "an error in the plugin itself")
     assert "says nothing about your function" in result.message
     assert "KeyError: 'planted'" in result.message
@@ -120,8 +121,8 @@ def test_an_error_of_ours_is_named_as_ours_and_never_excused(start, module, name
 def test_an_error_in_the_diagnosis_is_shown_beside_the_functions_fault(start, monkeypatch):
     monkeypatch.setattr(diagnosis, "explain", lambda *args: {}["planted"])
     checker, cases = start(lambda q, k, v: q)
-    result, _ = conclude(checker, cases["default"], [])
-    assert result.kinds == ["values"] and "KeyError: 'planted'" in result.failure_text("")
+    result = conclude(checker, cases["default"], []).result
+    assert result.kinds == ["values"] and "KeyError: 'planted'" in failure.text(result, "")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +141,7 @@ def test_only_a_built_ins_own_entry_may_be_fixed_by_an_untested_jax(
     entry = KnownFailure(case="masks[causal]", reason="a fault of jax")
     checker, cases = start(attend, name=name, known_failures=[entry])
     own = [replace(entry, reason="ours")] * in_the_users_file
-    assert conclude(checker, cases["causal"], own)[0].outcome == outcome
+    assert conclude(checker, cases["causal"], own).result.outcome == outcome
 
 
 def test_a_case_runs_on_one_blas_thread_and_gives_the_others_back(start, attend):

@@ -31,7 +31,7 @@ def test_a_fault_on_a_hard_input_shows_although_the_backward_pass_declines(start
         return attend(q, k, v) * q.dtype.type(1 + (v.mean() > 100))
 
     checker, cases = start(function, lambda *_: throw(Unsupported("forward only")))
-    assert conclude(checker, cases["default"], [])[0].input == "overflow"
+    assert conclude(checker, cases["default"], []).result.input == "overflow"
 
 
 def test_declined_inputs_are_counted_and_shown_with_their_reason(checked, attend):

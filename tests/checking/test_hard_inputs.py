@@ -6,6 +6,7 @@ import pytest
 from pytest_attn_conformance import KnownFailure
 from pytest_attn_conformance.core.outcome import conclude
 from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.report import failure
 
 LOW = ["low-logits", "low-logits-extreme", "overflow"]
 
@@ -25,7 +26,7 @@ def outcome(start, attend):
 
     def run(name="causal", known=(), **declared):
         checker, cases = start(function, **declared)
-        return conclude(checker, cases[name], known)[0]
+        return conclude(checker, cases[name], known).result
 
     return run
 
@@ -36,7 +37,7 @@ def test_a_failure_names_its_input_and_the_other_inputs_still_run(outcome):
     assert [failed["input"] for failed in result.failed_inputs] == LOW
     assert {"ordinary", "high-logits", "same-sign"} < set(result.passed_inputs)
     assert result.reduced == "causal+low-logits"
-    text = result.failure_text("NumPy")
+    text = failure.text(result, "NumPy")
     assert text.startswith("on the input low-logits:\n") and "it fails on 3 of 10 inputs" in text
 
 
@@ -97,7 +98,7 @@ def test_a_pattern_covers_no_size_but_its_own(start, attend):
     checker, cases = start(function)
     case = next(case for case in cases.values() if case.has("head-dim-160"))
     entry = KnownFailure(when="head-dim-256", reason="r")
-    assert conclude(checker, case, [entry])[0].outcome == "failed"
+    assert conclude(checker, case, [entry]).result.outcome == "failed"
 
 
 def test_wrong_values_that_are_listed_excuse_no_nan_on_a_hard_input(start, attend):
@@ -106,5 +107,5 @@ def test_wrong_values_that_are_listed_excuse_no_nan_on_a_hard_input(start, atten
 
     checker, cases = start(function)
     entry = KnownFailure(case="core[default]", kinds=["values"], reason="r")
-    result, _ = conclude(checker, cases["default"], [entry])
+    result = conclude(checker, cases["default"], [entry]).result
     assert [failed["input"] for failed in result.failed_inputs] == LOW

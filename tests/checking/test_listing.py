@@ -117,7 +117,7 @@ def kernel(start, attend, backward, tmp_path):
 
         def results(self, *faults):
             self.faults = faults
-            return [conclude(self.checker, case, self.known)[0] for case in self.cases]
+            return [conclude(self.checker, case, self.known).result for case in self.cases]
 
         def failing(self, *faults):
             return {(r.case, f["input"]) for r in self.results(*faults) for f in r.failed_inputs}

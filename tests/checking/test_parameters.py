@@ -6,34 +6,37 @@ from functools import partial
 
 import pytest
 
-from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl, paged_attention_impl
-from pytest_attn_conformance.core import advice, suite
+from pytest_attn_conformance import KnownFailure, attention_impl
+from pytest_attn_conformance.core import advice
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.errors import SetupError
-from pytest_attn_conformance.operators.attention.declaration import AttentionDeclaration
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import operator_named, suite_for
+from pytest_attn_conformance.operators.attention.declaration import KEYWORDS
 
-OPERANDS = ("q, k, v", "x, h, c, w, u, b", "q, k, v, table, starts, lengths")
-DECORATORS = (attention_impl, lstm_impl, paged_attention_impl)
+OPERANDS = {
+    "attention": "q, k, v",
+    "lstm": "x, h, c, w, u, b",
+    "paged": "q, k, v, table, starts, lengths",
+}
 
 
-def build(parameters, operator=0, level="smoke", **declared):
-    function = DECORATORS[operator](
+def build(parameters, operator="attention", level="smoke", **declared):
+    function = operator_named(operator).declare(
         eval(f"lambda {OPERANDS[operator]}, {parameters}: 0"), **declared
     )
-    return suite.build(REGISTRATIONS[operator], "mine", function, Settings(level=level))
+    return suite_for(operator_named(operator), "mine", function, Settings(level=level))
 
 
 @pytest.mark.parametrize(
     ("operator", "name", "word"),
     [
-        (0, "causal", "is_causal"),
-        (0, "softmax_scale", "scale"),
-        (0, "attn_mask", "mask"),
-        (0, "window_size", "local_window_size"),
-        (0, "softcap", "logit_softcap"),
-        (1, "lengths", "seq_lengths"),
-        (2, "sm_scale", "scale"),
+        ("attention", "causal", "is_causal"),
+        ("attention", "softmax_scale", "scale"),
+        ("attention", "attn_mask", "mask"),
+        ("attention", "window_size", "local_window_size"),
+        ("attention", "softcap", "logit_softcap"),
+        ("lstm", "lengths", "seq_lengths"),
+        ("paged", "sm_scale", "scale"),
     ],
 )
 def test_a_well_known_spelling_stops_the_run_and_both_remedies_work(operator, name, word):
@@ -59,7 +62,9 @@ def test_other_ways_to_be_passed_over(parameters, text):
 
 def test_a_parameter_that_is_accounted_for_stops_nothing():
     bound = partial(lambda q, k, v, causal=False: 0, causal=False)
-    assert not list(advice.notes(suite.build(REGISTRATIONS[0], "mine", bound, Settings("smoke"))))
+    assert not list(
+        advice.notes(suite_for(operator_named("attention"), "mine", bound, Settings("smoke")))
+    )
     (note,) = advice.notes(build("mask=None, attn_mask=None, block=8"))
     assert note.startswith("never passed: attn_mask, block;")
 
@@ -90,11 +95,11 @@ def test_two_options_of_one_name_are_both_passed_and_never_together():
 @pytest.mark.parametrize(
     ("operator", "word", "pattern"),
     [
-        (0, "logit_softcap", "softcap"),
-        (0, "sinks", "sinks"),
-        (0, "query_seq_lengths", "q-lengths"),
-        (1, "reverse", "reverse"),
-        (2, "logit_softcap", "softcap"),
+        ("attention", "logit_softcap", "softcap"),
+        ("attention", "sinks", "sinks"),
+        ("attention", "query_seq_lengths", "q-lengths"),
+        ("lstm", "reverse", "reverse"),
+        ("paged", "logit_softcap", "softcap"),
     ],
 )
 def test_the_smoke_level_passes_an_option_that_stands_alone(operator, word, pattern):
@@ -103,7 +108,7 @@ def test_the_smoke_level_passes_an_option_that_stands_alone(operator, word, patt
 
 
 def test_the_smoke_level_passes_every_option_in_a_case_that_is_not_known_to_fail():
-    words = [word for word, pattern in AttentionDeclaration.KEYWORDS.items() if pattern]
+    words = [word for word, pattern in KEYWORDS.items() if pattern]
     doomed = [KnownFailure(when="bias", reason="r")]
     built = build("=None, ".join(words) + "=None", value_dim=True, known_failures=doomed)
     values = {x for c in built.plan.cases if not c.has("bias|sharded") for x in c.values.values()}

@@ -5,7 +5,7 @@ import pytest
 
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.core.precision import FLOAT32, SAFETY
-from pytest_attn_conformance.operators.lstm.oracle import Rounding
+from pytest_attn_conformance.operators.rounding import Rounding
 
 ORDERS = {"given": lambda x: x, "rising": lambda x: np.sort(x, axis=0)}
 

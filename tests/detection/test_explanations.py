@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.steps import zero
-from pytest_attn_conformance.core.operator import Expected
+from pytest_attn_conformance.core.call import Expected
 from pytest_attn_conformance.core.statements import multiples
 from pytest_attn_conformance.report import keys_picture
 

@@ -102,7 +102,7 @@ def test_halves_that_are_averaged_past_3000_keys_are_caught_at_that_threshold():
 
     real = checker("attention", split, diagnose=False)
     case = next(case for case in real.suite.plan.cases if case.id == "edges[paths-S]")
-    result, _ = conclude(real, case, [])
+    result = conclude(real, case, []).result
     assert (result.outcome, result.input) == ("failed", "S=3001+wide-long-10x3001")
     assert [text.partition(" (")[0] for text in result.thresholds] == ["S = 3,000|3,001"]
     assert "S=3000+wide-long-10x3000" in result.passed_inputs

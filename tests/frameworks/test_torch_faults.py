@@ -303,7 +303,7 @@ def test_an_lstm_that_reads_an_expanded_state_as_a_whole_one(checked):
     def lstm(x, h0, c0, *weights):
         return correct_torch.lstm_loop(x, as_if(h0), c0, *weights)
 
-    suite = checked(lstm_impl(lstm, framework="torch"), 1, input="ordinary")
+    suite = checked(lstm_impl(lstm, framework="torch"), "lstm", input="ordinary")
     assert [suite[name].outcome for name in ("default", "strides-expanded")] == ["passed", "failed"]
 
 
@@ -313,8 +313,8 @@ def test_pages_may_change_only_when_tokens_are_written(checked):
         key_pages[0] = 0
         return output
 
-    good = checked(correct_torch.paged_loop, 2, input="ordinary")
+    good = checked(correct_torch.paged_loop, "paged", input="ordinary")
     for name in ("write", *good.named("write+strides-sliced|strides-mixed+!ragged-long")[:3]):
         assert good[name].outcome == "passed"
-    bad = checked(paged_attention_impl(clears_the_cache, framework="torch"), 2)["default"]
+    bad = checked(paged_attention_impl(clears_the_cache, framework="torch"), "paged")["default"]
     assert (bad.kinds, bad.message) == (["changed-input"], "the call changes key_pages")

@@ -7,6 +7,7 @@ from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import Unsupported, attention_impl
 from pytest_attn_conformance.errors import SetupError
+from pytest_attn_conformance.report import failure
 
 
 def plain(q, k, v, *, is_causal=False):
@@ -26,7 +27,9 @@ def test_every_call_has_declared_heads(checked):
     assert not {"mha", "gqa", "mqa"} & set(run.suite.unclaimed)
 
     operator, declared = run.suite.operator, run.suite.declaration
-    swept = [s.at(sizes[0], s.sizes[-1]) for a in "BTSNGH" for s in operator.sweeps(a, declared)]
+    swept = [
+        s.at(sizes[0], s.sizes[-1]) for a in "BTSNGH" for s in operator.sizing.sweeps(a, declared)
+    ]
     assert {(size["N"], size["K"]) for size in swept} == {(8, 2)}
 
 
@@ -151,7 +154,7 @@ def test_the_smoke_level_catches_a_decode_path_that_reads_few_keys(checked):
     (name,) = run.named("wide-decode-long")
     assert run[name].outcome == "failed"
     standard = checked(attention_impl(short_sighted, heads=[(4, 2)]), diagnose=True)
-    assert "rounded" not in standard["bfloat16+wide-decode-long+high-logits"].failure_text("")
+    assert "rounded" not in failure.text(standard["bfloat16+wide-decode-long+high-logits"], "")
 
 
 @pytest.mark.parametrize(

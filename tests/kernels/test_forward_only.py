@@ -60,7 +60,7 @@ def test_only_the_named_gradients_are_checked(checked):
 
 
 def test_a_name_stands_for_the_weights_of_every_layer(checked):
-    run = checked(lstm_impl(lstm_reference.lstm, gradients=["kernel"]), operator=1)
+    run = checked(lstm_impl(lstm_reference.lstm, gradients=["kernel"]), operator="lstm")
     workload = run.checker.workload(run.cases["stacked-three"])
     assert workload.differentiable == ("kernel_0", "kernel_1", "kernel_2")
 

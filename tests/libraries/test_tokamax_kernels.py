@@ -5,8 +5,7 @@ from absl import flags
 
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.core.settings import Settings
-from pytest_attn_conformance.library.start import checker_for, suite_for
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 
 tokamax = pytest.importorskip("tokamax", "0.0.18")
 
@@ -20,7 +19,7 @@ def mosaic(query, key, value):
 @pytest.mark.parametrize(("chip", "lowered"), [("tpu-v5e", False), ("h100", True), ("a100", True)])
 def test_mosaic(chip, lowered):
     settings = Settings(target=chip, level="smoke")
-    suite = suite_for(REGISTRATIONS[0], "mosaic", mosaic, settings)
+    suite = suite_for(operator_named("attention"), "mosaic", mosaic, settings)
     verdict = checker_for(suite, settings).verdict(suite.plan.cases[0])
     assert not verdict.findings
     assert (verdict.fused, verdict.lowered) == (True, lowered)

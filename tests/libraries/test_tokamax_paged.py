@@ -10,7 +10,7 @@ adapter = import_module("pytest_attn_conformance.implementations.paged_tokamax")
 
 
 def test_the_kernel_lowers(checked):
-    suite = checked(adapter.paged_attention, operator=2, input="ordinary")
+    suite = checked(adapter.paged_attention, operator="paged", input="ordinary")
     result = suite[suite.named("sinks+residual+window")[0]]
     assert (result.outcome, result.fused, result.lowered) == ("unsupported", True, True)
 
@@ -24,7 +24,7 @@ def test_the_adapter_has_the_conventions_of_tokamaxs_reference(checked, monkeypa
 
     monkeypatch.setattr(adapter, "ragged_paged_attention", reference)
     suite = checked(
-        adapter.paged_attention, operator=2, input="ordinary", backend="none", target="cpu"
+        adapter.paged_attention, operator="paged", input="ordinary", backend="none", target="cpu"
     )
     assert suite[suite.named(pattern)[0]].outcome == "passed"
 

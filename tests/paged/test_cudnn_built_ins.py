@@ -26,7 +26,7 @@ from pytest_attn_conformance.frameworks.jax.simulation.custom_call import Refuse
 
 pytestmark = pytest.mark.jax_version
 
-PAGED = 2
+PAGED = "paged"
 CUDNN = {"backend": "cudnn", "dtypes": ["float16"]}
 paged = partial(paged_attention_impl, decode_only=True, **CUDNN)
 packed = partial(attention_impl, layout="packed", seq_multiple=2, **CUDNN)

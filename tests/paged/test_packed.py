@@ -11,6 +11,7 @@ from pytest_attn_conformance.core.draws import Draws
 from pytest_attn_conformance.core.expected import expected_of
 from pytest_attn_conformance.errors import SetupError
 from pytest_attn_conformance.operators.attention import packing
+from pytest_attn_conformance.report import failure
 
 packed = attention_impl(layout="packed", strict=["nan-padding"])
 right = packed_reference.attention.__wrapped__
@@ -58,7 +59,7 @@ def test_the_oracle_is_dense_attention_on_each_sequence_alone(checked):
     case = run.cases["causal+bottom-right"]
     workload = run.checker.workload(case)
     expected = expected_of(workload, run.checker.precision(case))
-    q, k, v, starts, key_starts = map(workload.arrays.get, workload.operator.positional)
+    q, k, v, starts, key_starts = map(workload.arrays.get, workload.calling.positional)
     rows, keys = slice(*starts[1:3]), slice(*key_starts[1:3])
     alone = reference.attention(
         q[rows], k[keys], v[keys], is_causal=True, causal_alignment="bottom-right"
@@ -111,7 +112,7 @@ def leaves_gradients_in_the_padding(q, k, v, starts, key_starts):
 )
 def test_a_fault_is_caught_and_explained(checked, function, data, said):
     result = checked(packed(function), input=data, diagnose=True)["default"]
-    assert result.outcome == "failed" and said in result.failure_text("CPU")
+    assert result.outcome == "failed" and said in failure.text(result, "CPU")
 
 
 def test_the_longest_lengths_go_to_a_function_that_names_them(checked):
@@ -128,7 +129,7 @@ def test_a_point_beside_a_threshold_keeps_the_declaration_and_real_sequences(che
     run = checked(attention_impl(packed_reference.attention, decode_only=True, seq_multiple=8))
     case, declared = run.cases["default"], run.suite.declaration
     for letter, n in (("B", 1), ("B", 2), ("B", 65), ("S", 8)):
-        (sweep,) = run.suite.operator.sweeps(letter, declared)
+        (sweep,) = run.suite.operator.sizing.sweeps(letter, declared)
         size = sweep.at(run.suite.sizes(case), n)
         (queries,), (keys,) = map(np.diff, packing.starts(case, size, Draws(0)).values())
         assert set(queries) == {1} and keys.min() >= 1 and size["T"] % 8 == size["S"] % 8 == 0

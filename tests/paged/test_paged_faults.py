@@ -10,7 +10,7 @@ from benchmarks.detection.paged import in_numpy, paged_checker
 from benchmarks.detection.paged_model import Kernel, as_function
 from pytest_attn_conformance import paged_attention_impl
 from pytest_attn_conformance.core import outcome
-from pytest_attn_conformance.report import keys_picture
+from pytest_attn_conformance.report import failure, keys_picture
 
 base = cache(paged_checker)
 DECODE_WITH_ALL = "bfloat16+decode+gqa+scale-custom+window-long+softcap+sinks+residual+write"
@@ -19,7 +19,7 @@ DECODE_WITH_ALL = "bfloat16+decode+gqa+scale-custom+window-long+softcap+sinks+re
 def result(kernel, name, data="ordinary", diagnose=False):
     checker = in_numpy(base(input=data, diagnose=diagnose), as_function(kernel))
     (case,) = (case for case in checker.suite.plan.cases if case.name == name)
-    return outcome.conclude(checker, case, [])[0]
+    return outcome.conclude(checker, case, []).result
 
 
 class NoSoftcapInDecode(Kernel):
@@ -189,7 +189,7 @@ def test_a_generation_feeds_each_step_the_last_ones_cache():
 
 def test_a_failure_shows_the_layout_and_the_slots_that_were_read():
     failed = result(SeesOneMore, "default", diagnose=True)
-    text = failed.failure_text("CPU")
+    text = failure.text(failed, "CPU")
     assert "layout: 7 sequences, 73 pages of 16" in text
     second = next(line for line in failed.statements if line.startswith("  1 ")).split()
     row, wrong, length, page = int(second[1]), int(second[2]), int(second[3]), second[-1]
@@ -214,7 +214,7 @@ def test_a_failure_shows_the_layout_and_the_slots_that_were_read():
     ids=["table", "scale", "stray", "source", "missed", "rounding"],
 )
 def test_a_failure_names_its_cause(kernel, name, said):
-    assert said in result(kernel, name, diagnose=True).failure_text("CPU")
+    assert said in failure.text(result(kernel, name, diagnose=True), "CPU")
 
 
 def test_no_slots_are_drawn_for_a_fault_that_reads_the_right_ones():
@@ -230,14 +230,14 @@ def test_no_slots_are_drawn_for_a_fault_that_reads_the_right_ones():
 def test_unused_slots_hold_nan_unless_the_kernel_needs_them_finite(checked, loose, kinds):
     function = as_function(LoadsWholePages)
     declared = paged_attention_impl(lambda *x: function(*x), framework="numpy", loose=loose)
-    found = checked(declared, 2, level="smoke")["default"]
+    found = checked(declared, "paged", level="smoke")["default"]
     assert found.kinds == kinds and ("finite-padding" in (found.hint or "")) == bool(kinds)
 
 
 def test_slots_before_the_window_hold_nan_only_under_the_strict_reading(checked):
     def nans(strict):
         declared = paged_attention_impl(lambda *x, **_: 0, framework="numpy", strict=strict)
-        run = checked(declared, 2)
+        run = checked(declared, "paged")
         inputs = run.suite.space.on_each_input(run.cases["window-short"])
         (case,) = (case for case in inputs if case.input == "nan-padding")
         return np.isnan(run.checker.workload(case).arrays["value_pages"]).sum()

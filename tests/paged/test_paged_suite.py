@@ -12,7 +12,7 @@ from benchmarks.detection.correct_paged import CORRECT
 from pytest_attn_conformance import paged_attention_impl
 from pytest_attn_conformance.errors import SetupError
 
-PAGED = 2
+PAGED = "paged"
 
 
 def plain(query, key_pages, value_pages, page_table, query_starts, key_lengths):

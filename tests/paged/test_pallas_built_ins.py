@@ -23,7 +23,7 @@ ONE_PAGE = jnp.zeros((1, 1), jnp.int32)
 
 
 def first_case(checked, function, pattern):
-    suite = checked(function, operator=2, input="ordinary")
+    suite = checked(function, operator="paged", input="ordinary")
     return suite[suite.named(pattern)[0]]
 
 

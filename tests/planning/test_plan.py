@@ -12,19 +12,18 @@ import pytest
 from pytest_attn_conformance.implementations import lstm_reference, reference
 
 from pytest_attn_conformance import KnownFailure, attention_impl
-from pytest_attn_conformance.core import suite
 from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.library.start import suite_for
 from pytest_attn_conformance.planning import plan as planning
 from pytest_attn_conformance.planning.axes import GROUPS, Axis, Tier
 from pytest_attn_conformance.planning.patterns import parse
-from pytest_attn_conformance.registry import REGISTRATIONS
 
 ATTENTION, LSTM, _ = REGISTRATIONS
 
 
 def build(function=jax.nn.dot_product_attention, level="standard", operator=ATTENTION, **declared):
     function = attention_impl(function, **declared) if declared else function
-    return suite.build(operator, "mine", function, Settings(level))
+    return suite_for(operator, "mine", function, Settings(level))
 
 
 def aligned(query, key, value, *, scale=None, is_causal=False, causal_alignment="top-left"): ...

@@ -5,13 +5,12 @@ import re
 import pytest
 
 from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
-from pytest_attn_conformance.core import suite
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.errors import SetupError
 from pytest_attn_conformance.library import loading
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import operator_named, suite_for
 
-ATTENTION = REGISTRATIONS[0]
+ATTENTION = operator_named("attention")
 SHAPE = {"B": 1, "T": 16, "S": 16, "N": 4, "K": 2, "H": 8}
 
 
@@ -116,7 +115,7 @@ def test_a_file_inside_a_package_keeps_its_relative_imports(pytester):
 def test_declaration(declared, message):
     with pytest.raises(SetupError, match=re.escape(message)):
         function = attention_impl(**declared)(lambda q, k, v, is_causal=False: q)
-        suite.build(ATTENTION, "mine", function, Settings())
+        suite_for(ATTENTION, "mine", function, Settings())
 
 
 @pytest.mark.parametrize(
@@ -129,4 +128,4 @@ def test_declaration(declared, message):
 )
 def test_signature(function, message):
     with pytest.raises(SetupError, match=re.escape(message)):
-        suite.build(ATTENTION, "mine", function, Settings())
+        suite_for(ATTENTION, "mine", function, Settings())

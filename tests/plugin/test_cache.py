@@ -3,20 +3,18 @@ import numpy as np
 import pytest
 
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.core import suite
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.frameworks.jax import cache
-from pytest_attn_conformance.library.start import checker_for
-from pytest_attn_conformance.registry import REGISTRATIONS
+from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 
 pytestmark = pytest.mark.jax_version
 
 
 def kinds(function, folder, *names):
     """What is wrong in these cases, as a new run finds it."""
-    built = suite.build(REGISTRATIONS[0], "mine", function, Settings())
+    built = suite_for(operator_named("attention"), "mine", function, Settings())
     checker, cases = (
-        checker_for(built, Settings(diagnose=False), folder),
+        checker_for(built, Settings(diagnose=False, cache=folder)),
         {c.name: c for c in built.plan.cases},
     )
     return [kind for name in names or ["default"] for kind in checker.verdict(cases[name]).kinds]

@@ -7,6 +7,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from ...errors import SetupError, unknown
 from ...planning.axes import INPUT, Case
+from ...planning.ids import name_in
 from ...planning.patterns import parse
 from ...targets import EVIDENCE_LEVELS, TARGETS
 from ...versions import is_installed
@@ -18,10 +19,6 @@ KINDS = (
 )
 
 
-def bare_id(text: str) -> str:
-    return text.rpartition("::")[2].strip().lower()
-
-
 @dataclass(frozen=True, kw_only=True)
 class KnownFailure:
     """Names one `case` by its id, or every case that matches the pattern `when`.
@@ -30,7 +27,7 @@ class KnownFailure:
     `message` (its gist) keep the entry from excusing another fault, and so do the `inputs` of a
     `case`. `versions`, `targets` and `evidence` limit where it holds:
 
-        KnownFailure(when="float16", kinds=["raised"], versions={"jax": "<0.11"}, reason="...")
+        KnownFailure(when="float16", kinds=["raised"], versions={"lib": "<2"}, reason="...")
     """
 
     reason: str
@@ -75,7 +72,7 @@ class KnownFailure:
         if self.inputs and self.when is not None:
             raise SetupError("inputs goes with `case`; with `when`, name the input in the pattern")
         if not isinstance(self.versions, Mapping):
-            raise SetupError('versions maps a package to a range, such as jax to "<0.9"')
+            raise SetupError('versions maps a package to a range, as in {mylib = "<0.9"}')
         for package, wanted in self.versions.items():
             try:
                 SpecifierSet(str(wanted))
@@ -109,7 +106,7 @@ class KnownFailure:
 
     def names(self, test: str) -> bool:
         """`test` is a case's id, with the parameters of the host's fixtures in it if it has any."""
-        return bare_id(self.case or "") == test.lower()
+        return name_in(self.case or "") == name_in(test)
 
     def belongs_to(self, test: str) -> bool:
         """Whether an update rewrites it when `test` runs. Any other entry may hold elsewhere."""

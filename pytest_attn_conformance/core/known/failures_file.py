@@ -9,8 +9,11 @@ from typing import Any
 
 from ...errors import SetupError, abridged, unknown
 from ...files import read_text, write_atomically
+from ...planning.ids import name_in
 from ...planning.patterns import parse
-from .entry import KnownFailure, bare_id
+from ...registry import DEFAULT_OPERATOR
+from ..settings import Settings
+from .entry import KnownFailure
 
 VERSION = 2
 """Version 1 lacks the keys `arrays` and `message`, and is read as it stands."""
@@ -32,6 +35,15 @@ class Entry:
 
     def is_for(self, label: str) -> bool:
         return self.suite.casefold() == label.casefold()
+
+
+def of_run(settings: Settings) -> list[Entry]:
+    path = settings.known_failures
+    if path is None or (settings.known_failures_update and not path.exists()):
+        return []
+    if not path.exists():
+        raise SetupError(f"there is no file {path}; --attn-known-failures-update writes it")
+    return read(path)
 
 
 def read(path: Path) -> list[Entry]:
@@ -102,9 +114,9 @@ def update(path: Path, listed: Mapping[tuple[str, str], Sequence[KnownFailure]])
     which may still hold elsewhere. Returns how many entries were added and dropped.
     """
     entries = read(path) if path.exists() else []
-    tests = {(suite.casefold(), test.lower()): (suite, test) for suite, test in listed}
+    tests = {(suite.casefold(), name_in(test)): (suite, test) for suite, test in listed}
     owners = [
-        tests.get((e.suite.casefold(), bare_id(e.known.case or ""))) if e.known.always else None
+        tests.get((e.suite.casefold(), name_in(e.known.case or ""))) if e.known.always else None
         for e in entries
     ]
     there = [(owner, entry.known) for owner, entry in zip(owners, entries, strict=True)]
@@ -157,8 +169,9 @@ def _entry(table: dict[str, Any], path: Path, line: int) -> Entry:
         if key not in _KEYS:
             raise unknown("key", key, _KEYS)
     suite = table.pop("suite", None)
-    if not isinstance(suite, str) or not re.fullmatch(r"\w+\[.+\]", suite.strip()):
-        raise SetupError('the entry needs a suite, such as suite = "attention[kernels.py:fused]"')
+    if not isinstance(suite, str) or not re.fullmatch(r"[\w-]+\[.+\]", suite.strip()):
+        example = f"{DEFAULT_OPERATOR}[kernels.py:fused]"
+        raise SetupError(f'the entry needs a suite, such as suite = "{example}"')
     return Entry(suite.strip(), KnownFailure(**{"reason": "", **table}), path, line)
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from ...core.calling import invoke
 from ...core.executor import Branches, Observation, blaming_the_function
 from ...core.findings import Finding
 from ...core.workload import Workload
@@ -14,16 +15,18 @@ from .seen import Seen
 
 def caller(function: Callable[..., Any], workload: Workload) -> Callable[..., dict[str, Any]]:
     """`call(arrays, **options)`, where the options take the place of the workload's."""
-    invoke, own, convention = (
-        workload.operator.invoke,
-        workload.calls[0].options,
-        workload.convention,
-    )
-    return lambda arrays, **options: invoke(function, arrays, {**own, **options}, convention)
+    own, calling = workload.calls[0].options, workload.calling
+    return lambda arrays, **options: invoke(function, arrays, {**own, **options}, calling)
 
 
-CALLER = "call = lambda arrays, **options: invoke(function, arrays, OPTIONS | options, CONVENTION)"
-"""The same, in a script."""
+def other_options(workload: Workload) -> dict[str, float]:
+    """For the call in between. Another size or flag might be refused, but any number will do."""
+    options = workload.calls[0].options if workload.transform == "interleaved" else {}
+    return {name: x / 2 for name, x in options.items() if type(x) is float}
+
+
+CALLER = "call = lambda arrays, **options: invoke(function, arrays, OPTIONS | options, CALLING)"
+"""What `caller` gives, in a script."""
 UNPACKED = "(plain, differentiated, gradients), faults = seen.arrays(), seen.faults"
 
 

@@ -10,16 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...core.call import Expected
 from ...core.executor import Branches, KernelUse, Observation, blaming_the_function
-from ...core.operator import Expected
 from ...core.workload import Workload
 from ...targets import Evidence
 from .. import branches
 from . import cache, compilers, script, transforms
 from .inspection.inspected import Inspected, jit
 from .jaxprs import equations
+from .placement import Placement
 from .private import has_own_rule, is_plumbing
-from .setting import Setting
 from .simulation import dots, interpreters
 from .simulation.stand_ins import own_limits
 
@@ -32,7 +32,7 @@ CLEAR_AFTER = 1_500_000
 
 @dataclass(frozen=True)
 class JaxProgram:
-    setting: Setting
+    placement: Placement
     eager: Callable[..., Any] | None
     """For an eager case, what gives the values."""
     executable: Any = None
@@ -42,7 +42,7 @@ class JaxProgram:
     slow: bool = False
 
     def run(self, workload: Workload) -> Observation:
-        with self.setting.entered(workload):
+        with self.placement.entered(workload):
             outputs = self._call(self.eager or self.executable, workload)
         return Observation(*jax.tree.map(np.asarray, outputs))
 
@@ -52,7 +52,7 @@ class JaxProgram:
         if workload.differentiable:
             forward["the differentiated call"], backward["the gradients"] = 1, 2
         executable, eager = self.executable, self.eager
-        with self.setting.entered(workload):
+        with self.placement.entered(workload):
             if self.slow:  # The probes would run it three more times.
                 self.inspected.stand_in()
                 executable, eager = self.inspected.probed, None
@@ -61,18 +61,18 @@ class JaxProgram:
                 forward,
                 backward,
                 eager=partial(self._call, eager, workload) if eager else None,
-                args=self.setting.arguments(workload),
+                args=self.placement.arguments(workload),
             )
         return KernelUse(report.ok, report.explanation)
 
     def _call(self, function: Callable[..., Any], workload: Workload) -> Any:
-        args = self.setting.arguments(workload)
+        args = self.placement.arguments(workload)
         with blaming_the_function("running"), own_limits():
             return jax.block_until_ready(function(*args))
 
 
 class JaxExecutor:
-    differentiates = traces = True
+    traces = True
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class JaxExecutor:
         all_devices: bool = False,
     ) -> None:
         self.evidence = evidence
-        self._setting = Setting(evidence, all_devices)
+        self._placement = Placement(evidence, all_devices)
         self._function = function
         self._cache_folder = cache_folder
         self._kept: dict[tuple[str, bool], JaxProgram] = {}
@@ -101,14 +101,14 @@ class JaxExecutor:
 
     def lower(self, workload: Workload, check_kernel: bool) -> tuple[Observation, KernelUse | None]:
         function = transformed(self._function, workload)
-        with self._setting.entered(workload):
-            args = self._setting.arguments(workload)
+        with self._placement.entered(workload):
+            args = self._placement.arguments(workload)
             with blaming_the_function("tracing"):
                 traced = jit(function).trace(*args)
             inspected = Inspected(function, args, traced, self.evidence)
             with blaming_the_function("compiling"):
                 inspected.stand_in()
-        program = JaxProgram(self._setting, None, inspected.probed, inspected)
+        program = JaxProgram(self._placement, None, inspected.probed, inspected)
         return Observation(*traced.out_info), program.kernel_use(workload) if check_kernel else None
 
     def branches(self, workload: Workload) -> Branches | None:
@@ -123,7 +123,7 @@ class JaxExecutor:
             if self._has_rules:
                 jaxpr(workload)
 
-        with self._setting.entered(workload):
+        with self._placement.entered(workload):
             return branches.record(trace, is_plumbing)
 
     def forget_traces(self) -> None:
@@ -131,36 +131,40 @@ class JaxExecutor:
         self._uncleared = 0
 
     def temporary_bytes(self, workload: Workload) -> int:
-        with self._setting.entered(workload), blaming_the_function("compiling"):
+        with self._placement.entered(workload), blaming_the_function("compiling"):
             return compilers.temporary_bytes(
                 transformed(self._function, workload), _shapes(workload), self.evidence
             )
 
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
-        with self._setting.entered(workload):
-            devices = jax.local_device_count() if self._setting.all_devices else 1
-            devices = len(self._setting.devices(workload) or ()) or devices
+        with self._placement.entered(workload):
+            devices = jax.local_device_count() if self._placement.all_devices else 1
+            devices = len(self._placement.devices(workload) or ()) or devices
         return script.write(workload, expected, function, self.evidence, devices)
 
     def device_works(self) -> bool:
         try:
-            with self._setting.entered():
+            with self._placement.entered():
                 return bool(jax.device_put(np.float32(1)) + 1 == 2)
         except RuntimeError:
             return False
 
     def release(self) -> None:
         self._kept.clear()
+        if self._cache_folder:
+            cache.prune(self._cache_folder)
 
     def _new_program(self, workload: Workload, check_kernel: bool) -> JaxProgram:
         function = transformed(self._function, workload)
         eager = function if workload.transform == "eager" else None
         if eager and not check_kernel:
-            return JaxProgram(self._setting, eager, matmul_roundoff=self._eager_roundoff(workload))
+            return JaxProgram(
+                self._placement, eager, matmul_roundoff=self._eager_roundoff(workload)
+            )
         if self._uncleared > CLEAR_AFTER:
             self.forget_traces()
-        with self._setting.entered(workload):
-            args = self._setting.arguments(workload)
+        with self._placement.entered(workload):
+            args = self._placement.arguments(workload)
             with blaming_the_function("tracing"):
                 traced = jit(function).trace(*args)
             inspected = Inspected(function, args, traced, self.evidence) if check_kernel else None
@@ -169,28 +173,27 @@ class JaxExecutor:
             text = lowered.as_text()
             self._uncleared += len(text)
             entry = cache.entry(self._cache_folder, lowered, text, workload.signature)
-            devices = self._setting.devices(workload) or list(jax.tree.leaves(args)[0].devices())
+            devices = self._placement.devices(workload) or list(jax.tree.leaves(args)[0].devices())
             with blaming_the_function("compiling"), own_limits():
                 executable = cache.compiled(lowered, entry, devices)
         on_the_cpu = self.evidence.target.platform == "cpu"
         roundoff = 0.0 if on_the_cpu else dots.matmul_roundoff(traced.jaxpr)
         slow = interpreters.is_slow(traced.jaxpr, text)
-        return JaxProgram(self._setting, eager, executable, inspected, len(text), roundoff, slow)
+        return JaxProgram(self._placement, eager, executable, inspected, len(text), roundoff, slow)
 
     def _eager_roundoff(self, workload: Workload) -> float:
         if self.evidence.target.platform == "cpu":
             return 0.0
         function = transformed(self._function, replace(workload, transform="jit"))
-        with self._setting.entered(workload), suppress(Exception):  # It need not be traceable.
+        with self._placement.entered(workload), suppress(Exception):  # It need not be traceable.
             return dots.matmul_roundoff(jit(function).trace(*_shapes(workload)).jaxpr)
         return 0.0
 
 
 def transformed(function: Callable[..., Any], workload: Workload) -> Callable[..., Any]:
     # The result outlives the workload, so it must not hold on to the arrays.
-    invoke, options = workload.operator.invoke, workload.calls[0].options
-    call = partial(invoke, function, options=options, convention=workload.convention)
-    return transforms.transformed(call, workload.transform_spec)
+    options, calling = workload.calls[0].options, workload.calling
+    return transforms.transformed(function, options, calling, workload.transformation)
 
 
 def _shapes(workload: Workload) -> tuple[Any, ...]:

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 
-from ...core.operator import Expected
+from ...core.call import Expected
 from ...core.workload import Workload
 from ...targets import Evidence
 from .. import script
 from . import transforms
 
 _RUN = """\
-    devices = jax.devices()[:DEVICES] if SPEC["sharded"] else None
-    run = transformed(lambda arrays: invoke(FUNCTION, arrays, OPTIONS, CONVENTION), SPEC)
-    if SPEC["transform"] != "eager":
+    devices = jax.devices()[:DEVICES] if TRANSFORM.split else None
+    run = transformed(FUNCTION, OPTIONS, CALLING, TRANSFORM)
+    if TRANSFORM.name != "eager":
         run = jax.jit(run, compiler_options=compiler_options(jax.default_backend()))
-    placed = [place(group, SPEC, devices) for group in (arrays, cotangents)]
+    placed = [place(group, TRANSFORM, devices) for group in (arrays, cotangents)]
     (plain, differentiated, gradients), faults = run(*placed), []"""
 
 _ON_TARGET = """\

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...core.calling import Calling, Transformation, invoke
 from ...core.result_types import require_usable
 
 Tree = dict[str, Any]
@@ -18,25 +19,26 @@ def compiler_options(platform: str) -> dict[str, Any]:
 
 
 def transformed(
-    call: Callable[[Tree], Tree], spec: Mapping[str, Any]
+    kernel: Callable[..., Any], options: Mapping[str, Any], calling: Calling, how: Transformation
 ) -> Callable[[Tree, Tree], Any]:
     """A function of arrays and cotangents that gives the three parts of an observation.
 
     It makes both calls, since a custom_vjp runs other forward code when differentiated.
     """
-    transform, in_axes = spec["transform"], spec["in_axes"]
+    transform, in_axes = how.name, how.in_axes
 
     def checked(arrays: Tree) -> Tree:
-        results = call(arrays | {name: jax.random.key(arrays[name]) for name in spec["seeds"]})
-        for name, (shape, dtypes) in spec["results"].items():
-            require_usable(name, results[name], tuple(shape), dtypes, name in spec["flowing"])
+        keys = {name: jax.random.key(arrays[name]) for name in how.seeds}
+        results = invoke(kernel, calling.swap(arrays | keys), options, calling)
+        for name, (shape, dtypes) in how.results.items():
+            require_usable(name, results[name], tuple(shape), dtypes, name in how.flowing)
         return results
 
     function = checked
     if transform == "remat":
         function = jax.checkpoint(function)
     elif transform != "vmap-grad":
-        for _ in spec["mapped_shape"]:
+        for _ in how.mapped_shape:
             function = jax.vmap(function, in_axes=(in_axes,))
 
     def both_ways(arrays: Tree, cotangents: Tree) -> tuple[Tree, Tree, Tree]:
@@ -44,7 +46,7 @@ def transformed(
             results = function({**arrays, **floats})
             return {name: results[name] for name in cotangents}, results
 
-        floats = {name: arrays[name] for name in spec["differentiable"]}
+        floats = {name: arrays[name] for name in how.differentiable}
         # Without jit, a function that donates its inputs really consumes them.
         plain = function(jax.tree.map(jnp.copy, arrays) if transform == "eager" else arrays)
         if not floats:
@@ -71,20 +73,20 @@ def _like(result: Any, cotangent: Any) -> Any:
     return jax.sharding.reshard(cotangent, sharding) if sharding.mesh.explicit_axes else cotangent
 
 
-def place(arrays: Mapping[str, np.ndarray], spec: Mapping[str, Any], devices: Any = None) -> Tree:
+def place(arrays: Mapping[str, np.ndarray], how: Transformation, devices: Any = None) -> Tree:
     """Fresh device arrays, so that an implementation may donate them."""
     placed = {}
     for name, array in arrays.items():
         sharding = None
         if devices is not None:
             axes: list[str | None] = [None] * array.ndim
-            if name in spec["sharded"]:
-                axes[spec["sharded"][name]] = "devices"
-            grid = np.array(devices).reshape(spec["parts"], -1).squeeze()
+            if name in how.split:
+                axes[how.split[name]] = "devices"
+            grid = np.array(devices).reshape(how.parts, -1).squeeze()
             mesh = jax.sharding.Mesh(grid, ("devices", "copies")[: grid.ndim])
             sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
         placed[name] = jax.device_put(array.copy(), sharding)
-        if name in spec["weak"]:
+        if name in how.weak:
             # A Python scalar is weakly typed, and filling its broadcast keeps it so.
             placed[name] = jnp.full(array.shape, 0.0).at[:].set(placed[name])
     return placed

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.calling import Calling, Transformation
 from ...core.result_types import WrongResult, require_usable
 from ..eager.seen import Seen
 
@@ -13,37 +14,37 @@ Arrays = Mapping[str, np.ndarray]
 
 def observe(
     call: Callable[..., dict[str, Any]],
-    spec: Mapping[str, Any],
+    transform: Transformation,
+    calling: Calling,
+    other_options: Mapping[str, float],
     arrays: Arrays,
     decoy: Arrays,
     seen: Seen,
 ) -> None:
     def fresh(group: Arrays) -> dict[str, np.ndarray]:
         """Contiguous, in the function's own layout."""
-        return {
-            n: (x.swapaxes(-3, -2) if n in spec["swapped"] else x).copy() for n, x in group.items()
-        }
+        return {name: x.copy() for name, x in calling.swap(group).items()}
 
     def called(given: Arrays, **options: Any) -> dict[str, Any]:
-        seeds = {name: np.random.default_rng(given[name]) for name in spec["seeds"]}
+        seeds = {name: np.random.default_rng(given[name]) for name in transform.seeds}
         return call({**given, **seeds}, **options)
 
     before, given, other = fresh(arrays), fresh(arrays), fresh(decoy)
-    if spec["transform"] == "refilled":
+    if transform.name == "refilled":
         called(other)
         for name, x in given.items():
             other[name][...] = x
         given = other
     results = called(given)
-    if spec["transform"] == "interleaved":
+    if transform.name == "interleaved":
         with seen.going_on():
-            called(other, **spec["other_options"])
+            called(other, **other_options)
 
     for name, x in given.items():
         same = (x.shape, x.tobytes()) == (before[name].shape, before[name].tobytes())
-        if not (same or name in spec["results"]):
+        if not (same or name in transform.results):
             seen.faults.append(("changed-input", f"the call changes {name}"))
-    for name, (shape, dtypes) in spec["results"].items():
+    for name, (shape, dtypes) in transform.results.items():
         if hasattr(results[name], "shape") and not isinstance(results[name], np.ndarray):
             got = type(results[name]).__name__
             raise WrongResult("shape", f"{name} is a {got}, want a NumPy array")

@@ -7,24 +7,24 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...core.call import Expected
 from ...core.declaration import Declaration
 from ...core.executor import Executor, Observation
 from ...core.framework import Framework, Request
-from ...core.operator import Expected, Operator
-from ...core.workload import Workload
+from ...core.operator import Operator
+from ...core.workload import STATEFUL, Workload
 from ...errors import SetupError
 from ...planning.axes import Space
 from ...targets import TARGETS, Evidence
 from .. import script
-from ..eager import seen
-from ..eager.executor import CALLER, UNPACKED, EagerExecutor, caller, observed
-from ..eager.space import STATEFUL, adapted
+from ..eager import axes, seen
+from ..eager.executor import CALLER, UNPACKED, EagerExecutor, caller, observed, other_options
 from . import calls
 
 _RUN = f"""\
     function = FUNCTION
     {CALLER}
-    observe(call, SPEC, arrays, decoy, seen := Seen())
+    observe(call, TRANSFORM, CALLING, OTHER_OPTIONS, arrays, decoy, seen := Seen())
     {UNPACKED}"""
 
 
@@ -38,15 +38,14 @@ class NumpyProgram:
         (one,), call = workload.calls, caller(self.function, workload)
         # The hard inputs overflow on purpose, and the results say whether that matters.
         with np.errstate(all="ignore"):
-            spec = workload.transform_spec
-            return observed(partial(calls.observe, call, spec, one.arrays, one.decoy))
+            how = workload.transformation, workload.calling, other_options(workload)
+            return observed(partial(calls.observe, call, *how, one.arrays, workload.decoy))
 
     def kernel_use(self, workload: Workload) -> NoReturn:
         raise AssertionError("no kernel is promised")
 
 
 class NumpyExecutor(EagerExecutor):
-    differentiates = False
     plumbing = ("onnx", "onnxruntime", "google", "scipy")
 
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> NumpyProgram:
@@ -56,22 +55,23 @@ class NumpyExecutor(EagerExecutor):
         NumpyProgram(self.function).run(workload).whole()
 
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
-        return script.write(workload, expected, function, [seen, calls], _RUN)
+        opening = f"OTHER_OPTIONS = {other_options(workload)}\n"
+        return script.write(workload, expected, function, [seen, calls], _RUN, opening)
 
 
-def _adapt(operator: Operator, declaration: Declaration) -> Operator:
+def _extend(space: Space) -> Space:
+    return space.with_axis("transform", values=("eager", *STATEFUL), rare=(), sized=())
+
+
+def _left_out(operator: Operator, declaration: Declaration) -> list[str]:
     if declaration.gradients not in (True, False):
         raise SetupError('framework="numpy" is checked forward only, so it takes no gradients=')
     for reading in {"jvp", "vmap"} & set(declaration.strict):
         raise SetupError(f'framework="numpy" has no {reading}, so strict cannot name it')
-
-    def extend(space: Space) -> Space:
-        return space.with_axis("transform", values=("eager", *STATEFUL), rare=(), sized=())
-
-    return adapted(operator, declaration, extend)
+    return axes.left_out(declaration)
 
 
-def start(request: Request) -> Executor:
+def _start(request: Request) -> Executor:
     if request.backend:
         raise SetupError(
             f'no kernel can be seen inside a function of framework="numpy", so {request.backend} '
@@ -81,4 +81,6 @@ def start(request: Request) -> Executor:
     return NumpyExecutor(request.function, evidence)
 
 
-FRAMEWORK = Framework(simulates=False, adapt=_adapt, differentiates=False)
+FRAMEWORK = Framework(
+    "NumPy arrays", _start, differentiates=False, extend=_extend, left_out=_left_out
+)

@@ -1,14 +1,15 @@
 """The ways to call a function that only PyTorch has. docs/pytorch.md explains each value."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from ...core.call import Call
 from ...core.declaration import Declaration
-from ...core.operator import Call, Operator
-from ...planning.axes import Axis, Case, Space, Tier
-from ..eager.space import STATEFUL, adapted
+from ...core.operator import Operator
+from ...core.workload import STATEFUL
+from ...planning.axes import Axis, Case, Space
+from ..eager import axes as eager
 
 HALF = "bfloat16|float16"
 TRAINING = ("checkpoint", "some-gradients", "second-backward")
@@ -55,7 +56,25 @@ FORBIDDEN = (
 )
 
 
-def adapt(operator: Operator, declaration: Declaration) -> Operator:
+def extend(space: Space) -> Space:
+    own = space.axis("transform")
+    paired = [value for value in own.values if value.startswith("vmap")]
+    rare = [value for value in own.rare if value.startswith(("vmap", "jvp"))]
+    transform = Axis("transform", "transforms", (*PAIRED, *paired), (*RARE, *rare))
+    large = tuple(f"{recipe}+{UNEVEN}" for recipe in space.large)
+    space = replace(
+        space,
+        axes=tuple(axis for axis in space.axes if axis is not own),
+        forbidden=(*space.forbidden, *FORBIDDEN),
+        stand_ins={**space.stand_ins, "remat": "checkpoint"},
+        always=(*space.always, large[0], NAMED[2]),
+        # Triton's interpreter has no bfloat16, and compiling needs a C++ compiler.
+        uncertain=(*space.uncertain, "bfloat16", "compile"),
+    )
+    return space.adding(transform, *AXES, transforms=NAMED, edges=large)
+
+
+def left_out(operator: Operator, declaration: Declaration) -> list[str]:
     trains = bool(declaration.with_gradients)
     unclaimed = {
         "vmap": "vmap" not in declaration.strict,
@@ -63,40 +82,13 @@ def adapt(operator: Operator, declaration: Declaration) -> Operator:
         "autocast-float32": not trains or "float32" not in declaration.dtypes,
         "strides-expanded": not operator.repeats,
     }
-    large = tuple(f"{recipe}+{UNEVEN}" for recipe in operator.tuned)
+    return [*eager.left_out(declaration), *(p for p, applies in unclaimed.items() if applies)]
 
-    def extend(space: Space) -> Space:
-        own = next(axis for axis in space.axes if axis.name == "transform")
-        paired = [value for value in own.values if value.startswith("vmap")]
-        rare = [value for value in own.rare if value.startswith(("vmap", "jvp"))]
-        transform = Axis("transform", "transforms", (*PAIRED, *paired), (*RARE, *rare))
-        # Paired last, beside the other large axes, the transforms need no rows of their own.
-        earlier = (replace(t, axes=tuple(a for a in t.axes if a is not own)) for t in space.tiers)
-        last = Tier((transform, *AXES), {"transforms": NAMED, "edges": large})
-        return replace(
-            space,
-            tiers=(*earlier, last),
-            forbidden=(*space.forbidden, *FORBIDDEN),
-            stand_ins={**space.stand_ins, "remat": "checkpoint"},
-            always=(*space.always, large[0], NAMED[2]),
-            # Triton's interpreter has no bfloat16, and compiling needs a C++ compiler.
-            uncertain=(*space.uncertain, "bfloat16", "compile"),
-        )
 
-    def manner(case: Case) -> dict[str, Any]:
-        own = {axis.name: case[axis.name] for axis in AXES}
-        return {**own, "dtype": case["dtype"], "draws": case.has("dropout+!dropout-zero")}
-
-    eager = adapted(operator, declaration, extend, manner)
-
-    def call(case: Case, *others: Any) -> Call:
-        made = eager.call(case, *others)
-        if not case.has("cotangent-expanded"):
-            return made
-        return replace(made, cotangents={n: _expanded(x) for n, x in made.cotangents.items()})
-
-    left_out = [pattern for pattern, applies in unclaimed.items() if applies]
-    return replace(eager, narrow=lambda d: eager.narrow(d).without(left_out), call=call)
+def alter(case: Case, call: Call) -> Call:
+    if not case.has("cotangent-expanded"):
+        return call
+    return replace(call, cotangents={n: _expanded(x) for n, x in call.cotangents.items()})
 
 
 def _expanded(cotangent: np.ndarray) -> np.ndarray:

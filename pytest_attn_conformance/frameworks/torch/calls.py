@@ -12,6 +12,7 @@ import torch
 import torch.autograd.forward_ad
 import torch.utils.checkpoint
 
+from ...core.calling import Calling, Transformation
 from ...core.result_types import WrongResult, require_usable
 from ..eager.seen import Seen
 from .tensors import Given, to_array, to_tensor
@@ -26,16 +27,32 @@ _MODES = {
 _SAME_MASK = "{} PyTorch's generator, so later calls repeat their dropout masks"
 
 
-def compiled(function: Callable[..., Any], spec: Mapping[str, Any]) -> Callable[..., Any]:
-    if not spec["transform"].startswith("compile"):
+def compiled(function: Callable[..., Any], transform: str) -> Callable[..., Any]:
+    if not transform.startswith("compile"):
         return function
-    return torch.compile(function, dynamic=spec["transform"] == "compile-dynamic")
+    return torch.compile(function, dynamic=transform == "compile-dynamic")
+
+
+@dataclass(frozen=True)
+class Manner:
+    """A case's values on the axes that only PyTorch has, and what else its calls must know."""
+
+    strides: str
+    cotangent: str
+    grad_mode: str
+    allocation: str
+    dtype: str
+    draws: bool
+    """Whether a call has to draw random numbers."""
+    other_options: Mapping[str, float]
 
 
 @dataclass(frozen=True)
 class Calls:
     call: Callable[..., Tensors]
-    spec: Mapping[str, Any]
+    transform: Transformation
+    calling: Calling
+    manner: Manner
     arrays: Arrays
     cotangents: Arrays
     decoy: Arrays
@@ -43,16 +60,16 @@ class Calls:
     seen: Seen
 
     def observe(self) -> None:
-        wanted, transform, seen = self.spec["differentiable"], self.spec["transform"], self.seen
+        wanted, transform, seen = self.transform.differentiable, self.transform.name, self.seen
         with self._isolated():
-            with seen.going_on(), _MODES[self.spec["grad_mode"]]():
-                parameters = wanted if self.spec["grad_mode"] == "no-grad" else ()
+            with seen.going_on(), _MODES[self.manner.grad_mode]():
+                parameters = wanted if self.manner.grad_mode == "no-grad" else ()
                 seen.plain = self._read(self._forward(parameters)[1])
             apart = transform == "some-gradients" or not wanted
             for some in [[name] for name in wanted] if apart else [wanted]:
                 with seen.going_on():
                     gradients = (self._mapped if transform == "vmap-grad" else self._trained)(some)
-                    for name, x in self._swapped(gradients).items():
+                    for name, x in self.calling.swap(gradients).items():
                         seen.gradients[f"d{name}"] = to_array(self._narrowed(x, name))
                     if transform == "jvp":
                         seen.gradients["jvp"] = to_array(self._along(gradients))
@@ -71,7 +88,7 @@ class Calls:
     def _isolated(self) -> Iterator[None]:
         """In deterministic mode `torch.empty` is full of NaN, so what stays unwritten shows."""
         before = torch.get_deterministic_debug_mode()
-        torch.set_deterministic_debug_mode(int(self.spec["allocation"] != "unfilled-memory"))
+        torch.set_deterministic_debug_mode(int(self.manner.allocation != "unfilled-memory"))
         gpus = [torch.cuda.current_device()] if self.device == "cuda" else []
         try:
             with torch.random.fork_rng(gpus), torch.enable_grad(), warnings.catch_warnings():
@@ -82,16 +99,10 @@ class Calls:
             torch.set_deterministic_debug_mode(before)
 
     def _tensors(self, arrays: Arrays) -> Tensors:
-        tensors = {n: to_tensor(x) for n, x in arrays.items() if n not in self.spec["seeds"]}
-        if self.spec["transform"] == "autocast-float32":
+        tensors = {n: to_tensor(x) for n, x in arrays.items() if n not in self.transform.seeds}
+        if self.transform.name == "autocast-float32":
             tensors |= {name: x.float() for name, x in tensors.items() if x.is_floating_point()}
-        return self._swapped({name: x.to(self.device) for name, x in tensors.items()})
-
-    def _swapped(self, tensors: Tensors) -> Tensors:
-        """From the contract's layout to the function's, or back."""
-        return {
-            n: x.swapaxes(-3, -2) if n in self.spec["swapped"] else x for n, x in tensors.items()
-        }
+        return self.calling.swap({name: x.to(self.device) for name, x in tensors.items()})
 
     def _generators(self) -> list[bytes]:
         states = [
@@ -101,9 +112,9 @@ class Calls:
         return [state.numpy().tobytes() for state in states]
 
     def _given(self, arrays: Arrays, wanted: Collection[str]) -> Given:
-        layout = self.spec["strides"].removeprefix("strides-")
-        layout = "offset" if self.spec["allocation"] == "offset-memory" else layout
-        given = Given(self._tensors(arrays), layout, self.spec["swapped"])
+        layout = self.manner.strides.removeprefix("strides-")
+        layout = "offset" if self.manner.allocation == "offset-memory" else layout
+        given = Given(self._tensors(arrays), layout, self.calling.swapped)
         for name in wanted:
             given.tensors[name].requires_grad_()
         return given
@@ -111,66 +122,66 @@ class Calls:
     def _forward(self, wanted: Collection[str]) -> tuple[Given, Tensors]:
         def other_call() -> Given:
             other = self._given(self.decoy, wanted)
-            results = self._called(other.tensors, self.decoy, **self.spec["other_options"])
+            results = self._called(other.tensors, self.decoy, **self.manner.other_options)
             if wanted and torch.is_grad_enabled():
                 self._backward(other, results, wanted)
             return other
 
-        if self.spec["transform"] == "refilled":
+        if self.transform.name == "refilled":
             given = other_call()
             given.refill(self._tensors(self.arrays))
         else:
             given = self._given(self.arrays, wanted)
         results = self._called(given.tensors, self.arrays)
-        if self.spec["transform"] == "interleaved":
+        if self.transform.name == "interleaved":
             with self.seen.going_on():
                 other_call()
-        self._note_changes("the call", given.changes(writable=self.spec["results"]))
+        self._note_changes("the call", given.changes(writable=self.transform.results))
         return given, results
 
     def _called(self, tensors: Tensors, arrays: Arrays, **options: Any) -> Tensors:
-        for name in self.spec["seeds"]:
+        for name in self.transform.seeds:
             torch.manual_seed(int(arrays[name]))
         before = self._generators()
         results = self._transformed(partial(self._checked, **options), tensors)
-        if self.spec["draws"] and self._generators() == before:
+        if self.manner.draws and self._generators() == before:
             self.seen.faults.append(("values", _SAME_MASK.format("the call does not advance")))
         return results
 
     def _transformed(self, call: Callable[[Tensors], Tensors], tensors: Tensors) -> Tensors:
-        transform = self.spec["transform"]
-        for _ in self.spec["mapped_shape"]:
-            call = torch.func.vmap(call, in_dims=(self.spec["in_axes"],))
+        transform = self.transform.name
+        for _ in self.transform.mapped_shape:
+            call = torch.func.vmap(call, in_dims=(self.transform.in_axes,))
         if transform.startswith("autocast"):
-            with torch.autocast(self.device, getattr(torch, self.spec["dtype"])):
+            with torch.autocast(self.device, getattr(torch, self.manner.dtype)):
                 return call(tensors)
         if not transform.startswith("checkpoint") or not self._trains(tensors):
             return call(tensors)
 
         def flat(*values: Any) -> tuple[Any, ...]:
             results = call(dict(zip(tensors, values, strict=True)))
-            return tuple(map(results.get, self.spec["results"]))
+            return tuple(map(results.get, self.transform.results))
 
         reentrant = transform == "checkpoint-reentrant"
         values = torch.utils.checkpoint.checkpoint(flat, *tensors.values(), use_reentrant=reentrant)
-        return {n: x for n, x in zip(self.spec["results"], values, strict=True) if x is not None}
+        return {n: x for n, x in zip(self.transform.results, values, strict=True) if x is not None}
 
     def _trains(self, tensors: Tensors) -> bool:
         return torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())
 
     def _checked(self, tensors: Tensors, **options: Any) -> Tensors:
         results = self.call(tensors, **options)
-        for name, (shape, dtypes) in self.spec["results"].items():
+        for name, (shape, dtypes) in self.transform.results.items():
             x = results[name]
             if hasattr(x, "shape") and not isinstance(x, torch.Tensor):
                 raise WrongResult("shape", f"{name} is a {type(x).__name__}, want a torch tensor")
-            require_usable(name, x, tuple(shape), dtypes, name in self.spec["flowing"])
+            require_usable(name, x, tuple(shape), dtypes, name in self.transform.flowing)
         return {name: x for name, x in results.items() if x is not None}
 
     def _trained(self, wanted: Collection[str]) -> Tensors:
         given, results = self._forward(wanted)
         try:
-            if self.spec["transform"] == "second-backward":
+            if self.transform.name == "second-backward":
                 self._backward(given, results, wanted, again=True)
             return self._backward(given, results, wanted)
         finally:
@@ -179,19 +190,19 @@ class Calls:
     def _backward(
         self, given: Given, results: Tensors, wanted: Collection[str], again: bool = False
     ) -> Tensors:
-        layout = self.spec["cotangent"].removeprefix("cotangent-")
+        layout = self.manner.cotangent.removeprefix("cotangent-")
         layout = {"expanded": "expanded-last"}.get(layout, layout)
         tensors = {n: x.to(results[n].dtype) for n, x in self._tensors(self.cotangents).items()}
-        cotangents = Given(tensors, layout, self.spec["swapped"])
+        cotangents = Given(tensors, layout, self.calling.swapped)
         # A result may not depend on one array alone. If it depends on none, torch is to say so.
         names = [name for name in tensors if results[name].requires_grad]
-        if names := names or list(tensors) * (self.spec["transform"] != "some-gradients"):
-            groups = results, self._swapped(cotangents.tensors)
+        if names := names or list(tensors) * (self.transform.name != "some-gradients"):
+            groups = results, self.calling.swap(cotangents.tensors)
             outputs, flowing = ([group[name] for name in names] for group in groups)
             earlier = self._generators()
             torch.rand(1, device=self.device)  # As a later layer would.
             torch.autograd.backward(outputs, flowing, retain_graph=again)
-            if self.spec["draws"] and self._generators() == earlier:
+            if self.manner.draws and self._generators() == earlier:
                 self.seen.faults.append(("values", _SAME_MASK.format("the backward pass rewinds")))
         changes = [*cotangents.changes(of="the cotangent of "), *given.changes()]
         self._note_changes("the backward pass", changes)
@@ -213,9 +224,9 @@ class Calls:
 
         given, cotangents = (
             self._given(self.arrays, ()),
-            self._swapped(self._tensors(self.cotangents)),
+            self.calling.swap(self._tensors(self.cotangents)),
         )
-        mapped = torch.func.vmap(one, in_dims=(self.spec["in_axes"], 0))
+        mapped = torch.func.vmap(one, in_dims=(self.transform.in_axes, 0))
         results, gradients = mapped(given.tensors, cotangents)
         self._note_changes("the differentiated call", given.changes())
         self._note_differentiated(results)
@@ -229,16 +240,16 @@ class Calls:
             results = self._called(tensors | duals, self.arrays)
             products = [
                 (tangent.float() * x.float()).sum()
-                for name, x in self._swapped(self._tensors(self.cotangents)).items()
+                for name, x in self.calling.swap(self._tensors(self.cotangents)).items()
                 if (tangent := forward_ad.unpack_dual(results[name]).tangent) is not None
             ]
         return sum(products, torch.zeros((), device=self.device))
 
     def _narrowed(self, x: torch.Tensor, name: str) -> torch.Tensor:
         """Under autocast, float32 stands for the case's dtype."""
-        dtypes = self.spec["results"][name][1] if name in self.spec["results"] else ()
-        if self.spec["transform"].startswith("autocast") and "float32" not in dtypes:
-            return x.to(getattr(torch, self.spec["dtype"])) if x.dtype == torch.float32 else x
+        dtypes = self.transform.results[name][1] if name in self.transform.results else ()
+        if self.transform.name.startswith("autocast") and "float32" not in dtypes:
+            return x.to(getattr(torch, self.manner.dtype)) if x.dtype == torch.float32 else x
         return x
 
     def _read(self, results: Tensors) -> dict[str, np.ndarray]:

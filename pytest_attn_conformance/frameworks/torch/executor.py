@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 
+from ...core.call import Arrays, Expected
 from ...core.executor import KernelUse, Observation, Raised
-from ...core.operator import Arrays, Expected
 from ...core.workload import Workload
 from ...errors import NotModelled
 from ...targets import Evidence
 from .. import script
 from ..eager import seen
-from ..eager.executor import CALLER, UNPACKED, EagerExecutor, caller, observed
+from ..eager.executor import CALLER, UNPACKED, EagerExecutor, caller, observed, other_options
 from . import calls, interpreter, tensors
+from .axes import AXES
 from .inspection import proof
 
 RECOMPILES = 100_000
@@ -29,9 +30,10 @@ _NEEDS_CUDA = re.compile(
     r"|with arguments from the 'CPU' backend|No available kernel|No viable backend"
 )
 _RUN = f"""\
-    function = compiled(FUNCTION, SPEC)
+    function = compiled(FUNCTION, TRANSFORM.name)
     {CALLER}
-    Calls(call, SPEC, arrays, cotangents, decoy, DEVICE, seen := Seen()).observe()
+    how, seen = (TRANSFORM, CALLING, MANNER), Seen()
+    Calls(call, *how, arrays, cotangents, decoy, DEVICE, seen).observe()
     {UNPACKED}"""
 _INTERPRETING = """\
 import os
@@ -69,7 +71,7 @@ class TorchProgram:
                 found["backward"] = {"the gradients": gradients}
             if gradients and workload.transform == "some-gradients":
                 # Each comes from a call of its own, which may have taken another path.
-                operands = [f"d{name}" for name in workload.operator.positional]
+                operands = [f"d{name}" for name in workload.calling.positional]
                 alone: dict[str, Arrays] = {
                     f"{n} alone": {n: gradients[n]} for n in operands if n in gradients
                 }
@@ -85,10 +87,11 @@ class TorchProgram:
         return interpreter.interpreting(self.device == "cpu", self.may_interpret, launch)
 
     def observe(self, workload: Workload) -> Observation:
-        call, spec = caller(self.function, workload), workload.transform_spec
-        arrays = workload.arrays, workload.cotangents, workload.calls[0].decoy
+        call = caller(self.function, workload)
+        how = workload.transformation, workload.calling, _manner(workload)
+        arrays = workload.arrays, workload.cotangents, workload.decoy
         with _fit_for_many_calls():
-            found = observed(lambda x: calls.Calls(call, spec, *arrays, self.device, x).observe())
+            found = observed(lambda x: calls.Calls(call, *how, *arrays, self.device, x).observe())
         return replace(found, errors=[self._if_ours(error, workload) for error in found.errors])
 
     def _if_ours(self, error: Exception, workload: Workload) -> Exception:
@@ -102,7 +105,6 @@ class TorchProgram:
 
 
 class TorchExecutor(EagerExecutor):
-    differentiates = True
     plumbing = ("torch", "triton", "sympy", "einops")
 
     def __init__(
@@ -115,16 +117,17 @@ class TorchExecutor(EagerExecutor):
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> TorchProgram:
         if not workload.transform.startswith("compile"):
             return self._eager
-        if workload.signature not in self._compiled:
+        key = f"{workload.signature} {_manner(workload)}"
+        if key not in self._compiled:
             if self._launches_triton(workload):
                 raise NotModelled("torch.compile cannot call a Triton kernel without a GPU")
             # The compiler's own imports warn, which some repositories make an error.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 torch.compiler.reset()
-                function = calls.compiled(self.function, workload.transform_spec)
+                function = calls.compiled(self.function, workload.transform)
             program = TorchProgram(function, self.evidence, self._eager.may_interpret)
-            self._compiled = {workload.signature: program}
-        return self._compiled[workload.signature]
+            self._compiled = {key: program}
+        return self._compiled[key]
 
     def rehearse(self, workload: Workload) -> None:
         with ExitStack() as stack:
@@ -137,7 +140,8 @@ class TorchExecutor(EagerExecutor):
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
         opening = f"DEVICE = {self._eager.device!r}\n"
         opening += _INTERPRETING * self._launches_triton(workload)
-        return script.write(workload, expected, function, [seen, tensors, calls], _RUN, opening)
+        run = f"    MANNER = {_manner(workload)}\n{_RUN}"
+        return script.write(workload, expected, function, [seen, tensors, calls], run, opening)
 
     def device_works(self) -> bool:
         try:
@@ -153,6 +157,16 @@ class TorchExecutor(EagerExecutor):
         with self._eager.interpreting(launch=False) as launches:
             self._eager.observe(workload)  # What it raises is for the real call to report.
         return bool(launches)
+
+
+def _manner(workload: Workload) -> calls.Manner:
+    case = workload.case
+    return calls.Manner(
+        **{axis.name: case[axis.name] for axis in AXES},
+        dtype=case["dtype"],
+        draws=case.has("dropout+!dropout-zero"),
+        other_options=other_options(workload),
+    )
 
 
 @contextmanager

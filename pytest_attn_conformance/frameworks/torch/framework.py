@@ -2,15 +2,29 @@
 
 from ...core.executor import Executor
 from ...core.framework import Framework, Request
-from .axes import adapt
+from . import axes
 from .executor import TorchExecutor
 from .machine import attached_platform, resolve
 
-FRAMEWORK = Framework(attached_platform, simulates=False, adapt=adapt)
 
-
-def start(request: Request) -> Executor:
+def _start(request: Request) -> Executor:
     require = request.settings.require
-    operator = request.operator.declaration.OPERATOR
-    evidence = resolve(request.backend, request.target, require, operator)
+    evidence = resolve(request.backend, request.target, require, request.operator.name)
     return TorchExecutor(request.function, evidence, require not in ("compiled", "device"))
+
+
+FRAMEWORK = Framework(
+    "torch tensors",
+    _start,
+    attached_platform,
+    seeds_itself=True,
+    extend=axes.extend,
+    left_out=axes.left_out,
+    alter=axes.alter,
+    remedies={
+        "not compiled with CUDA|with arguments from the 'CPU' backend|is_cuda": (
+            'if it takes only CUDA tensors, it needs a GPU; target="h100" says so in the reports'
+        ),
+    },
+    no_backward_pass=("does not require grad and does not have a grad_fn",),
+)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 # NumPy knows these only through ml_dtypes, so they cross as integers of the same width.
-_AS_BITS = {"bfloat16": "int16", "float8_e4m3fn": "int8"}
+_AS_BITS = {"bfloat16": "int16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}
 _MIXED = ("permuted", "sliced", "contiguous")
 _MARGIN = 256  # Elements. An offset of so many keeps any alignment.
 

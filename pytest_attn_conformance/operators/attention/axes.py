@@ -1,6 +1,6 @@
-"""The attention suite's axes and named cases. docs/groups-and-bounds.md explains each value."""
+"""The attention suite's axes and named cases."""
 
-from ...planning.axes import Axis, Grid, Space, Tier
+from ...planning.axes import Axis, Grid, Space
 
 HALF = "bfloat16|float16"
 RESTRICTED = "?mask-full+?causal+?q-lengths+?kv-lengths+?window-both|window-left"
@@ -108,225 +108,83 @@ PACKINGS = (
     "keyless-sequence",
 )
 
-BASE = Tier(
-    axes=(
-        Axis("dtype", "core", ("float32", "bfloat16", "float16")),
-        Axis("shape", "core", tuple(SHAPES)[:5], rare=tuple(SHAPES)[5:], sized=tuple(SIZED_SHAPES)),
-        Axis(
-            "head_dim",
-            "core",
-            ("head-dim-32", "head-dim-24", "head-dim-128"),
-            rare=("head-dim-256",),
-            sized=tuple(f"head-dim-{H}" for H in (64, 80, 96, 160, 192)),
-        ),
-        Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(SCALES)[1:]),
-        Axis(
-            "bias",
-            "core",
-            ("no-bias", "bias-full", "bias-shared", "bias-per-example", "bias-keys", "bias-2d"),
-            rare=("bias-3d", "bias-1d", "bias-float32"),
-        ),
-        Axis(
-            "mask",
-            "masks",
-            ("no-mask", "mask-full", "mask-per-example", "mask-keys", "mask-2d"),
-            rare=("mask-shared", "mask-3d", "mask-rows"),
-        ),
-        Axis("causal", "masks", ("no-causal", "causal"), rare=("explicit-not-causal",)),
-        Axis("q_lengths", "masks", ("no-q-lengths", "q-lengths")),
-        Axis("kv_lengths", "masks", ("no-kv-lengths", "kv-lengths")),
-        Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:3]), rare=tuple(WINDOWS)[3:]),
-        Axis("residual", "core", ("no-residual", "residual")),
-        Axis(
-            "heads", "transforms", ("mha", "gqa", "mqa"), rare=("gqa-many",), sized=tuple(HEADS)[4:]
-        ),
-        Axis(
-            "batch", "transforms", ("batched", "batch-of-one", "unbatched"), sized=("batched-many",)
-        ),
-        Axis(
-            "transform",
-            "transforms",
-            (
-                "jit",
-                "vmap-all",
-                "vmap-query",
-                "vmap-grad",
-                "remat",
-                "sharded-batch",
-                "sharded-heads",
-            ),
-            rare=("eager", "vmap-axis-1", "vmap-nested", "vmap-options", "jvp"),
-            sized=("sharded-sequence",),
-        ),
-        Axis(
-            "data",
-            "edges",
-            ("ordinary",),
-            rare=(
-                *("low-logits", "low-logits-extreme", "high-logits", "peaked-logits", "same-sign"),
-                *("huge-bias", "infinite-bias", "left-padding", "tiled-mask", "block-lengths"),
-                *("empty-row", "emptied-row", "zero-length"),
-                *("opposed-bias", "overflow", "scattered-ids", "crossed-ids"),
-                *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
-                *("high-logits-extreme", "peaked-logits-few", "peaked-logits-few-extreme"),
-                *("huge-logits", "huge-logits-extreme", "lowest-bias", "right-padding"),
-                *SWEPT,
-                *PACKINGS,
-            ),
-        ),
+AXES = (
+    Axis("dtype", "core", ("float32", "bfloat16", "float16")),
+    Axis("shape", "core", tuple(SHAPES)[:5], rare=tuple(SHAPES)[5:], sized=tuple(SIZED_SHAPES)),
+    Axis(
+        "head_dim",
+        "core",
+        ("head-dim-32", "head-dim-24", "head-dim-128"),
+        rare=("head-dim-256",),
+        sized=tuple(f"head-dim-{H}" for H in (64, 80, 96, 160, 192)),
     ),
-    named={
-        "core": ("scale-one", "bias-3d", "bias-1d"),
-        "masks": (
-            "mask-shared",
-            "mask-3d",
-            "mask-rows",
-            "window-right",
-            "bias-full+mask-full",
-            "causal+tall",
-            "causal+window-both|window-left",
-            "causal+?window-both|window-left+?q-lengths+kv-lengths",
-            EVERYTHING,
-        ),
-        "transforms": (
-            "eager",
-            "vmap-axis-1",
-            "vmap-nested",
-            "vmap-options+bias-full",
-            "vmap-grad+bias-shared",
-            "sharded-batch+bias-shared",
-            "sharded-heads+bias-per-example|bias-2d",
-        ),
-        "edges": (
-            "wide-odd",
-            "tall-one-key",
-            "wide-under-block+?kv-lengths",
-            "wide-on-block+?causal+?gqa",
-            "tall-over-block|square-over-block+?causal",
-            "square-over-block|square-blocks+window-large",
-            "square-blocks+window-both|window-left",
-            "square-192|square-blocks+?mask-full+low-logits",
-            "square-192|square-blocks+mask-full|mask-2d+left-padding",
-            "square-blocks+float32+peaked-logits",
-            "square-blocks+bias-full+infinite-bias",
-            f"wide-long|square-long+{HALF}+same-sign",
-            f"tall-long|square-long+{HALF}+same-sign",
-            "low-logits",
-            "high-logits",
-            "high-logits+residual",
-            "bias-full+huge-bias",
-            f"bias-float32+{HALF}",
-            f"bias-float32+{HALF}+mask-full",
-            "scale-zero",
-            "scale-negative+?causal",
-            "window-zero",
-            "explicit-not-causal",
-            "mask-full|mask-2d+empty-row",
-            "mask-full|mask-2d+causal+emptied-row",
-            "kv-lengths+zero-length",
-            "q-lengths+zero-length",
-            "float32+weak-all",
-            "float32+weak-query",
-            f"bias-full+?{HALF}+weak-bias",
-            "memory",
-        ),
-    },
-)
-
-# Beyond jax.nn.dot_product_attention: each is planned only for a function that claims it.
-EXTENSIONS = Tier(
-    axes=(
-        Axis("value_dim", "core", ("no-value-dim", "value-dim-smaller", "value-dim-larger")),
-        Axis(
-            "position",
-            "masks",
-            ("top-left", "bottom-right", "query-offset"),
-            rare=("query-offset-negative",),
-        ),
-        Axis("segments", "masks", ("no-segments", "segments")),
-        Axis("softcap", "core", ("no-softcap", "softcap"), rare=("softcap-large",)),
-        Axis("sinks", "core", ("no-sinks", "sinks")),
-        Axis("dropout", "core", ("no-dropout", "dropout"), rare=("dropout-zero", "dropout-rare")),
+    Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(SCALES)[1:]),
+    Axis(
+        "bias",
+        "core",
+        ("no-bias", "bias-full", "bias-shared", "bias-per-example", "bias-keys", "bias-2d"),
+        rare=("bias-3d", "bias-1d", "bias-float32"),
     ),
-    named={
-        "core": ("softcap+bias-full", "sinks+residual"),
-        "masks": (
-            "bottom-right+tall",
-            "query-offset+window-both|window-left",
-            "segments+causal",
-            "softcap+causal",
+    Axis(
+        "mask",
+        "masks",
+        ("no-mask", "mask-full", "mask-per-example", "mask-keys", "mask-2d"),
+        rare=("mask-shared", "mask-3d", "mask-rows"),
+    ),
+    Axis("causal", "masks", ("no-causal", "causal"), rare=("explicit-not-causal",)),
+    Axis("q_lengths", "masks", ("no-q-lengths", "q-lengths")),
+    Axis("kv_lengths", "masks", ("no-kv-lengths", "kv-lengths")),
+    Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:3]), rare=tuple(WINDOWS)[3:]),
+    Axis("residual", "core", ("no-residual", "residual")),
+    Axis("heads", "transforms", ("mha", "gqa", "mqa"), rare=("gqa-many",), sized=tuple(HEADS)[4:]),
+    Axis("batch", "transforms", ("batched", "batch-of-one", "unbatched"), sized=("batched-many",)),
+    Axis(
+        "transform",
+        "transforms",
+        (
+            "jit",
+            "vmap-all",
+            "vmap-query",
+            "vmap-grad",
+            "remat",
+            "sharded-batch",
+            "sharded-heads",
         ),
-        "transforms": ("jvp", f"jvp+{RESTRICTED}", "sinks+gqa", "dropout+remat"),
-        "edges": (
-            "dropout-zero",
-            "softcap+high-logits",
-            "sinks+low-logits",
-            "sinks+high-logits",
-            "sinks+mask-full+empty-row",
-            "segments+square-blocks",
-            "bottom-right+wide-on-block",
-            "kv-lengths+nan-padding",
-            "q-lengths+nan-padding",
-        ),
-    },
-)
-
-# Hard inputs that combine the values of the earlier tiers.
-COMBINED = Tier(
-    named={
-        "edges": (
-            f"{HALF}+high-logits",
-            f"square-long+{HALF}+causal+?batch-of-one",
-            "low-logits-extreme+?mask-full+?causal",
-            "square-blocks+?q-lengths+kv-lengths+block-lengths",
-            "square-192|square-blocks+mask-full|mask-2d+?causal+tiled-mask",
-            "square-over-block+window-large-edge",
-            "tall-over-block+window-left-long+?causal",
-            "wide-decode+bottom-right+window-left|window-both+?kv-lengths+?gqa",
-            "sinks+low-logits+residual",
-            "square-blocks+dropout",
-        ),
-    },
-)
-
-# Under jit, a chip's compiler may skip a rounding that an eager call makes.
-UNCOMPILED = Tier(named={"edges": (f"bias-float32+{HALF}+eager",)})
-
-# Sizes at which a kernel takes another path, and inputs that break a common assumption.
-PATHS = Tier(
-    named={
-        "edges": (
-            LONG_DECODE,
-            f"wide-decode-long|wide-long+{HALF}+high-logits",
-            "wide-few+causal+bottom-right",
-            "tall-one-key+sinks+?residual",
-            "wide-over-block|square-over-block+?head-dim-256|head-dim-128+?causal+?mqa",
-            "square-equal+?head-dim-128+?mask-per-example+?bias-3d|mask-3d"
-            "+?scale-negative+?peaked-logits",
-            "square-blocks+?opposed-bias+?window-right",
-            "wide-decode-long|wide-long+float16+overflow",
-            f"tall-long|square-long+{HALF}+bias-keys|bias-2d+same-sign+?gqa",
-            f"square+?{HALF}+segments+scattered-ids",
-            f"square+?{HALF}+segments+crossed-ids",
-            "query-offset-negative",
-            f"square-blocks+?{HALF}+dropout-rare",
-        ),
-    },
-)
-
-# Sizes that are too costly, or too degenerate, to be paired in the grid below.
-SIZES = Tier(
-    named={
-        "edges": (
+        rare=("eager", "vmap-axis-1", "vmap-nested", "vmap-options", "jvp"),
+        sized=("sharded-sequence",),
+    ),
+    Axis(
+        "data",
+        "edges",
+        ("ordinary",),
+        rare=(
+            *("low-logits", "low-logits-extreme", "high-logits", "peaked-logits", "same-sign"),
+            *("huge-bias", "infinite-bias", "left-padding", "tiled-mask", "block-lengths"),
+            *("empty-row", "emptied-row", "zero-length"),
+            *("opposed-bias", "overflow", "scattered-ids", "crossed-ids"),
+            *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
+            *("high-logits-extreme", "peaked-logits-few", "peaked-logits-few-extreme"),
+            *("huge-logits", "huge-logits-extreme", "lowest-bias", "right-padding"),
             *SWEPT,
-            f"tall-one-key-64x1+?{HALF}+?head-dim-160",
-            f"tall-long-33000x6+?{HALF}+mha-one",  # B x T is past 65,536.
-            f"square-long-1152x1152+?{HALF}+?head-dim-80+?causal+mha-one+?batch-of-one",
-            "softcap-large+?bfloat16",
-            "softcap-large+?float16",
+            *PACKINGS,
         ),
-    },
+    ),
+    # Beyond jax.nn.dot_product_attention.
+    Axis("value_dim", "core", ("no-value-dim", "value-dim-smaller", "value-dim-larger")),
+    Axis(
+        "position",
+        "masks",
+        ("top-left", "bottom-right", "query-offset"),
+        rare=("query-offset-negative",),
+    ),
+    Axis("segments", "masks", ("no-segments", "segments")),
+    Axis("softcap", "core", ("no-softcap", "softcap"), rare=("softcap-large",)),
+    Axis("sinks", "core", ("no-sinks", "sinks")),
+    Axis("dropout", "core", ("no-dropout", "dropout"), rare=("dropout-zero", "dropout-rare")),
 )
+
+# The axes that a sharded case splits, of which an array's last counts, and into how many parts.
+SHARDINGS = {"sharded-batch": ("B", 2), "sharded-heads": ("NK", 2), "sharded-sequence": ("ST", 4)}
 
 # For ring and context-parallel attention.
 SPLIT_SEQUENCES = (
@@ -336,16 +194,123 @@ SPLIT_SEQUENCES = (
     f"sharded-sequence+?{HALF}+?scale-custom+?bias-full+?mask-full+?kv-lengths"
     "+?window-both|window-left+?residual+?gqa",
 )
-RINGS = Tier(named={"transforms": SPLIT_SEQUENCES})
 
-# A few queries at the end of many keys, as over a cached prefix.
-PREFIX = Tier(named={"edges": (f"wide-long+bottom-right+?{HALF}",)})
-PREFIX_WHEN_ALWAYS_ALIGNED = Tier(named={"edges": (f"wide-long+causal+?{HALF}",)})
-
-TUNED = (
-    "?square-blocks",
-    "?square-long-1152x1152|wide-decode-long+?causal+?mha-one+?batch-of-one",
-)
+NAMED = {
+    "core": (
+        "scale-one",
+        "bias-3d",
+        "bias-1d",
+        "softcap+bias-full",
+        "sinks+residual",
+    ),
+    "masks": (
+        "mask-shared",
+        "mask-3d",
+        "mask-rows",
+        "window-right",
+        "bias-full+mask-full",
+        "causal+tall",
+        "causal+window-both|window-left",
+        "causal+?window-both|window-left+?q-lengths+kv-lengths",
+        EVERYTHING,
+        "bottom-right+tall",
+        "query-offset+window-both|window-left",
+        "segments+causal",
+        "softcap+causal",
+    ),
+    "transforms": (
+        "eager",
+        "vmap-axis-1",
+        "vmap-nested",
+        "vmap-options+bias-full",
+        "vmap-grad+bias-shared",
+        "sharded-batch+bias-shared",
+        "sharded-heads+bias-per-example|bias-2d",
+        "jvp",
+        f"jvp+{RESTRICTED}",
+        "sinks+gqa",
+        "dropout+remat",
+        *SPLIT_SEQUENCES,
+    ),
+    "edges": (
+        "wide-odd",
+        "tall-one-key",
+        "wide-under-block+?kv-lengths",
+        "wide-on-block+?causal+?gqa",
+        "tall-over-block|square-over-block+?causal",
+        "square-over-block|square-blocks+window-large",
+        "square-blocks+window-both|window-left",
+        "square-192|square-blocks+?mask-full+low-logits",
+        "square-192|square-blocks+mask-full|mask-2d+left-padding",
+        "square-blocks+float32+peaked-logits",
+        "square-blocks+bias-full+infinite-bias",
+        f"wide-long|square-long+{HALF}+same-sign",
+        f"tall-long|square-long+{HALF}+same-sign",
+        "low-logits",
+        "high-logits",
+        "high-logits+residual",
+        "bias-full+huge-bias",
+        f"bias-float32+{HALF}",
+        f"bias-float32+{HALF}+mask-full",
+        "scale-zero",
+        "scale-negative+?causal",
+        "window-zero",
+        "explicit-not-causal",
+        "mask-full|mask-2d+empty-row",
+        "mask-full|mask-2d+causal+emptied-row",
+        "kv-lengths+zero-length",
+        "q-lengths+zero-length",
+        "float32+weak-all",
+        "float32+weak-query",
+        f"bias-full+?{HALF}+weak-bias",
+        "memory",
+        "dropout-zero",
+        "softcap+high-logits",
+        "sinks+low-logits",
+        "sinks+high-logits",
+        "sinks+mask-full+empty-row",
+        "segments+square-blocks",
+        "bottom-right+wide-on-block",
+        "kv-lengths+nan-padding",
+        "q-lengths+nan-padding",
+        f"{HALF}+high-logits",
+        f"square-long+{HALF}+causal+?batch-of-one",
+        "low-logits-extreme+?mask-full+?causal",
+        "square-blocks+?q-lengths+kv-lengths+block-lengths",
+        "square-192|square-blocks+mask-full|mask-2d+?causal+tiled-mask",
+        "square-over-block+window-large-edge",
+        "tall-over-block+window-left-long+?causal",
+        "wide-decode+bottom-right+window-left|window-both+?kv-lengths+?gqa",
+        "sinks+low-logits+residual",
+        "square-blocks+dropout",
+        # Under jit, a chip's compiler may skip a rounding that an eager call makes.
+        f"bias-float32+{HALF}+eager",
+        # Sizes at which a kernel takes another path, and inputs that break a common assumption.
+        LONG_DECODE,
+        f"wide-decode-long|wide-long+{HALF}+high-logits",
+        "wide-few+causal+bottom-right",
+        "tall-one-key+sinks+?residual",
+        "wide-over-block|square-over-block+?head-dim-256|head-dim-128+?causal+?mqa",
+        "square-equal+?head-dim-128+?mask-per-example+?bias-3d|mask-3d"
+        "+?scale-negative+?peaked-logits",
+        "square-blocks+?opposed-bias+?window-right",
+        "wide-decode-long|wide-long+float16+overflow",
+        f"tall-long|square-long+{HALF}+bias-keys|bias-2d+same-sign+?gqa",
+        f"square+?{HALF}+segments+scattered-ids",
+        f"square+?{HALF}+segments+crossed-ids",
+        "query-offset-negative",
+        f"square-blocks+?{HALF}+dropout-rare",
+        f"wide-long+bottom-right+?{HALF}",  # A few queries over a cached prefix.
+        # Sizes that are too costly, or too degenerate, to be paired in the grid below.
+        *SWEPT,
+        f"tall-one-key-64x1+?{HALF}+?head-dim-160",
+        f"tall-long-33000x6+?{HALF}+mha-one",  # B x T is past 65,536.
+        f"square-long-1152x1152+?{HALF}+?head-dim-80+?causal+mha-one+?batch-of-one",
+        "softcap-large+?bfloat16",
+        "softcap-large+?float16",
+    ),
+}
+PREFIX_WHEN_ALWAYS_ALIGNED = f"wide-long+causal+?{HALF}"
 
 GRID = Grid(
     values={
@@ -426,7 +391,13 @@ NOT_UNDER_AUTOCAST = tuple(
 )
 
 SPACE = Space(
-    tiers=(BASE, EXTENSIONS, COMBINED, UNCOMPILED, PATHS, SIZES, RINGS, PREFIX),
+    axes=AXES,
+    named=NAMED,
+    large=(
+        "?square-blocks",
+        "?square-long-1152x1152|wide-decode-long+?causal+?mha-one+?batch-of-one",
+    ),
+    uncertain=("sharded", "dropout"),
     inputs=INPUTS,
     declined=NOT_UNDER_AUTOCAST,
     harder_than={"overflow": "low-logits-extreme", "lowest-bias": "infinite-bias"},

@@ -16,7 +16,7 @@ Three kinds of error add up:
 import ml_dtypes
 import numpy as np
 
-from ...core.operator import Arrays, Call, Expected
+from ...core.call import Arrays, Call, Expected
 from ...core.precision import FLOAT32, SAFETY, Precision
 from . import packing
 from .calls import batched, lacks_batch, sampled
@@ -34,13 +34,13 @@ def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
 def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
     if call.sample:
         # Outside the sample an output need only be finite, unless it may be a padded row's.
-        outside = {"output": np.nan if "padded-rows" in call.reading["loose"] else np.inf}
+        outside = {"output": np.nan if "padded-rows" in call.reading.loose else np.inf}
         parts = _bounded(sampled(call), precision).items()
         return {name: call.whole(name, part, outside.get(name, np.nan)) for name, part in parts}
 
     arrays, cotangent = batched(call)
-    options = {**call.reading, **call.options}
-    s = solve(arrays, options, cotangent)
+    reading = call.reading
+    s = solve(arrays, call.options, cotangent, reading)
     backward = bool(call.cotangents)
     want = answers(s, arrays, backward)
 
@@ -53,9 +53,9 @@ def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
     magnitude = np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
 
     growth: np.ndarray | float = 1.0
-    if "logits" in options["loose"] or precision.coarse_matmul:
+    if "logits" in reading.loose or precision.coarse_matmul:
         growth = 1 + _rounded_logit_error(s, arrays)
-    on_top = _may_be_highest(s, precision) if backward and "logits" in options["loose"] else False
+    on_top = _may_be_highest(s, precision) if backward and "logits" in reading.loose else False
     independent = _root_sum_square(s, arrays, growth, on_top, backward)
     accumulated = _absolute(s, arrays, 1 + magnitude, precision.underflow / FLOAT32, backward)
     terms = _terms_summed(s, arrays)
@@ -70,21 +70,21 @@ def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
 
     largest = float(ml_dtypes.finfo(arrays["query"].dtype).max)
     for name, x in want.items():
-        if options.get("only_finite"):
+        if reading.only_finite:
             bounds[name][...] = np.inf
         bounds[name][abs(x) > largest / 2] = np.nan  # The dtype may not hold the answer.
     empty, padded = ~s.seen.swapaxes(1, 2).any(-1), padded_rows(arrays)
-    if "empty-rows" not in options["strict"]:
+    if "empty-rows" not in reading.strict:
         bounds["output"] = np.where((empty & ~padded)[..., None], np.inf, bounds["output"])
     if "bias" in arrays:
         # Such a bias is no higher than what a kernel hides keys with, so the row is as if empty.
         highest = np.where(s.seen, arrays["bias"].astype(np.float64), -np.inf).max(-1)
         lowest = highest.swapaxes(1, 2) == float(ml_dtypes.finfo(arrays["bias"].dtype).min)
         bounds["output"] = np.where(lowest[..., None], np.inf, bounds["output"])
-    if "padded-rows" in options["loose"]:
+    if "padded-rows" in reading.loose:
         bounds["output"] = np.where(padded[..., None], np.nan, bounds["output"])
     bounds["residual"] = np.where(empty, np.nan, bounds["residual"])
-    if not options.get("return_residual"):
+    if not call.options.get("return_residual"):
         del want["residual"]
 
     first = {name: 0 if lacks_batch(call, name) else ... for name in want}

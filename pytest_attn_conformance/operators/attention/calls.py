@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.operator import Arrays, Call
+from ...core.call import Arrays, Call
 from ...core.sampling import take
 from .visibility import RESTRICTIONS, visible
 
@@ -35,7 +35,7 @@ def sampled(call: Call) -> Call:
     if not call.sample:
         return call
     rows = call.sample.get("T")
-    seen = visible(batched(call)[0], {**call.reading, **call.options}, rows)
+    seen = visible(batched(call)[0], call.reading.aligned(call.options), rows)
     part = with_only_mask(call.sampled(), take(seen, "BN", call.sample))
     if rows is None or "query_seq_lengths" not in part.arrays:
         return part

@@ -1,9 +1,9 @@
-"""What an attention function can declare."""
+"""The contract of attention, and what a function can declare of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
+from ...core.contract import Contract
 from ...core.declaration import Declaration, require_among, require_positive
 from ...errors import SetupError
 from ...planning.axes import Case
@@ -13,6 +13,59 @@ NOT_PACKED = (
     *("query_segment_ids", "key_value_segment_ids"),
 )
 ONLY_PACKED = ("max_query_length", "max_key_value_length")
+KEYWORDS = {
+    "bias": "bias",
+    "mask": "mask",
+    "scale": "scale",
+    "is_causal": "causal|explicit-not-causal",
+    "query_seq_lengths": "q-lengths",
+    "key_value_seq_lengths": "kv-lengths",
+    "local_window_size": "window",
+    "return_residual": "residual",
+    "causal_alignment": "bottom-right",
+    "query_offset": "query-offset",
+    "query_segment_ids": "segments",
+    "key_value_segment_ids": "segments",
+    "logit_softcap": "softcap",
+    "sinks": "sinks",
+    "dropout_rate": "dropout",
+    "dropout_rng": "dropout",
+    **dict.fromkeys(ONLY_PACKED, ""),
+}
+SPELLINGS = {
+    "bias": "attn_bias attention_bias",
+    "mask": "attn_mask attention_mask key_padding_mask",
+    "scale": "softmax_scale sm_scale scaling scale_factor attn_scale qk_scale logits_scale",
+    "is_causal": "causal use_causal_mask",
+    "query_seq_lengths": "q_seqlen q_lengths q_seq_lengths",
+    "key_value_seq_lengths": "kv_seqlen kv_lengths kv_seq_lengths",
+    "local_window_size": "window_size window sliding_window sliding_window_size "
+    "window_left window_size_left",
+    "return_residual": "return_lse return_softmax_lse return_logsumexp",
+    "query_offset": "q_offset",
+    "query_segment_ids": "q_segment_ids segment_ids",
+    "key_value_segment_ids": "kv_segment_ids",
+    "logit_softcap": "softcap soft_cap logit_cap logits_soft_cap attn_logits_soft_cap "
+    "attn_logit_softcapping",
+    "sinks": "sink s_aux attention_sink learnable_sink",
+    "dropout_rate": "dropout_p dropout",
+    "key_scale": "k_scale k_descale",
+    "value_scale": "v_scale v_descale",
+}
+CONTRACT = Contract(
+    "attention",
+    positional=("query", "key", "value"),
+    keywords=KEYWORDS,
+    differentiable=("query", "key", "value", "bias", "sinks"),
+    spellings=SPELLINGS,
+    forms=("gqa", "value-dim"),
+    may_require=ONLY_PACKED,
+    explicit=tuple(KEYWORDS)[7:],
+    seeds=("dropout_rng",),
+    strict=("jvp", "vmap", "empty-rows", "nan-padding", "huge-logits", "sharded-sequence"),
+    loose=("tf32", "padded-rows", "logits"),
+)
+_NO_SPLIT = 'it raises on a split sequence. For a ring, declare strict=["sharded-sequence"]'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,28 +75,6 @@ class HeadsDeclaration(Declaration):
     head_dims: Sequence[int] | None = None
     heads: Sequence[tuple[int, int]] | None = None
     decode_only: bool = False
-
-    FORMS = ("gqa", "value-dim")
-    SPELLINGS: ClassVar[Mapping[str, str]] = {
-        "bias": "attn_bias attention_bias",
-        "mask": "attn_mask attention_mask key_padding_mask",
-        "scale": "softmax_scale sm_scale scaling scale_factor attn_scale qk_scale logits_scale",
-        "is_causal": "causal use_causal_mask",
-        "query_seq_lengths": "q_seqlen q_lengths q_seq_lengths",
-        "key_value_seq_lengths": "kv_seqlen kv_lengths kv_seq_lengths",
-        "local_window_size": "window_size window sliding_window sliding_window_size "
-        "window_left window_size_left",
-        "return_residual": "return_lse return_softmax_lse return_logsumexp",
-        "query_offset": "q_offset",
-        "query_segment_ids": "q_segment_ids segment_ids",
-        "key_value_segment_ids": "kv_segment_ids",
-        "logit_softcap": "softcap soft_cap logit_cap logits_soft_cap attn_logits_soft_cap "
-        "attn_logit_softcapping",
-        "sinks": "sink s_aux attention_sink learnable_sink",
-        "dropout_rate": "dropout_p dropout",
-        "key_scale": "k_scale k_descale",
-        "value_scale": "v_scale v_descale",
-    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,32 +103,6 @@ class AttentionDeclaration(HeadsDeclaration):
     causal_alignment: str = "top-left"
     softcap_after_bias: bool = False
 
-    OPERATOR = "attention"
-    KEYWORDS: ClassVar[Mapping[str, str]] = {
-        "bias": "bias",
-        "mask": "mask",
-        "scale": "scale",
-        "is_causal": "causal|explicit-not-causal",
-        "query_seq_lengths": "q-lengths",
-        "key_value_seq_lengths": "kv-lengths",
-        "local_window_size": "window",
-        "return_residual": "residual",
-        "causal_alignment": "bottom-right",
-        "query_offset": "query-offset",
-        "query_segment_ids": "segments",
-        "key_value_segment_ids": "segments",
-        "logit_softcap": "softcap",
-        "sinks": "sinks",
-        "dropout_rate": "dropout",
-        "dropout_rng": "dropout",
-        **dict.fromkeys(ONLY_PACKED, ""),
-    }
-    MAY_REQUIRE = ONLY_PACKED
-    IMPLICIT = tuple(KEYWORDS)[:7]
-    DIFFERENTIABLE = ("query", "key", "value", "bias", "sinks")
-    STRICT = ("jvp", "vmap", "empty-rows", "nan-padding", "huge-logits", "sharded-sequence")
-    LOOSE = ("tf32", "padded-rows", "logits")
-
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive("seq_multiple", self.seq_multiple)
@@ -109,16 +114,33 @@ class AttentionDeclaration(HeadsDeclaration):
         return self.layout == "packed"
 
     @property
-    def options(self) -> dict[str, str]:
-        absent = [*(NOT_PACKED if self.packed else ONLY_PACKED)]
-        absent += ["dropout_rng"] * (self.framework == "torch")
-        return {word: pattern for word, pattern in self.KEYWORDS.items() if word not in absent}
+    def positional(self) -> tuple[str, ...]:
+        return (*super().positional, *["query_starts", "key_value_starts"] * self.packed)
 
-    def claimed_keywords(self, function: Callable[..., Any]) -> set[str]:
-        claimed = super().claimed_keywords(function)
-        if self.framework == "torch" and "dropout_rate" in claimed:
-            claimed.add("dropout_rng")  # PyTorch's own generator is seeded in its place.
-        return claimed - {*(NOT_PACKED if self.packed else ONLY_PACKED)}
+    @property
+    def absent(self) -> tuple[str, ...]:
+        return NOT_PACKED if self.packed else ONLY_PACKED
+
+    @property
+    def swapped(self) -> dict[str, int]:
+        heads_first = {**dict.fromkeys(("query", "key", "value", "output"), -3), "residual": -2}
+        return heads_first if self.layout == "BNTH" else {}
+
+    def promises(self, case: Case) -> bool:
+        return not self._split_unasked(case) and super().promises(case)
+
+    def declines(self, case: Case, raised: str) -> str | None:
+        """Most kernels need whole sequences, and may say so."""
+        if case.has("sharded+wide-decode") and "does not evenly divide 1\n" in raised:
+            return "its own mesh splits the sequence, which a single query does not allow"
+        if not self._split_unasked(case):
+            return None
+        if "incompatible devices" in raised:
+            return "its mesh lies on other devices. If it is built on import, pass --attn-devices=4"
+        return f"{_NO_SPLIT}: {raised.splitlines()[0][:200]}"
+
+    def _split_unasked(self, case: Case) -> bool:
+        return case.has("sharded-sequence") and "sharded-sequence" not in self.strict
 
     @property
     def takes_one_query(self) -> bool:

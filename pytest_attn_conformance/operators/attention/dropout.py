@@ -5,13 +5,12 @@ The oracle then uses that mask, so the gradients pass only if the backward pass 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ...core.call import Call, Rerun
 from ...core.findings import Finding
-from ...core.operator import Call, Run
 from .calls import batched, sampled
 from .inputs import BLOCK
 from .keys_seen import weights
@@ -35,25 +34,21 @@ NEIGHBOURS = {
 }
 
 
-def read_back(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding]]:
+def read_back(calls: Sequence[Call], run: Rerun) -> tuple[list[Call], list[Finding]]:
     rate = calls[0].options["dropout_rate"]
     keeps = _read_masks(calls, run)
     rekeyed = [
-        replace(c, arrays={**c.arrays, "dropout_rng": np.asarray(c.arrays["dropout_rng"] + 2**20)})
-        for c in calls
+        c.with_arrays(dropout_rng=np.asarray(c.arrays["dropout_rng"] + 2**20)) for c in calls
     ]
     part = sampled(calls[0])
     arrays, cotangent = batched(part)
-    readable = solve(arrays, {**part.reading, **part.options}, cotangent).probs > READABLE
+    readable = solve(arrays, part.options, cotangent, part.reading).probs > READABLE
     texts = _statistics(keeps[0], _read_masks(rekeyed, run)[0], readable, rate)
-    with_masks = [
-        replace(call, reading={**call.reading, "keep": keep})
-        for call, keep in zip(calls, keeps, strict=True)
-    ]
+    with_masks = [call.with_reading(keep=keep) for call, keep in zip(calls, keeps, strict=True)]
     return with_masks, [Finding("values", text) for text in texts]
 
 
-def _read_masks(calls: Sequence[Call], run: Run) -> list[np.ndarray]:
+def _read_masks(calls: Sequence[Call], run: Rerun) -> list[np.ndarray]:
     return [found != 0 for found in weights(calls, run)]
 
 

@@ -1,20 +1,22 @@
 """The arrays of an attention case. Each is built so that a wrong reading of it shows."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from ...core.call import Call
 from ...core.draws import Draws, rounded
-from ...core.operator import Call, Sizes
-from ...core.sampling import Sample, spread, take
+from ...core.sampling import spread, take
 from ...core.workload import mapped_shape
 from ...planning.axes import Case
 from . import packing
 from .axes import FORMS, SCALES, WINDOWS
 from .declaration import AttentionDeclaration
+from .reading import Reading
 from .visibility import padded_rows, visible
 
 LOGIT_SPREAD = 1.5  # Far from a uniform softmax and from a one-hot one, both of which hide faults.
@@ -67,10 +69,8 @@ WEAK = {"weak-all": ("query", "key", "value"), "weak-query": ("query",), "weak-b
 Mutable = dict[str, np.ndarray]
 
 
-def call(
-    case: Case, declaration: AttentionDeclaration, size: Sizes, draws: Draws, sample: Sample
-) -> Call:
-    axes = dict(AXES)
+def call(case: Case, declaration: AttentionDeclaration, draws: Draws) -> Call:
+    size, sample, axes = draws.sizes, draws.sample, dict(AXES)
     for name in ("bias", "mask"):
         if case.has(name):
             axes[name] = FORMS[case[name].partition("-")[2]]
@@ -80,27 +80,20 @@ def call(
     whole = {name: shapes[name] for name in repeated & shapes.keys()}
     shapes |= {n: tuple(1 if a in "NK" else size.get(a, 1) for a in axes[n]) for n in whole}
     options = options_of(case)
-    loose = declaration.loose_in(case)
-    reading: dict[str, Any] = {
-        "causal_alignment": declaration.causal_alignment,
-        "softcap_after_bias": declaration.softcap_after_bias,
-        "strict": declaration.strict,
-        "loose": loose,
-        "only_finite": case["data"] in HUGE,  # One rounding may change which key wins.
-    }
+    reading = Reading.of(declaration, declaration.loose_in(case))
+    reading = replace(reading, only_finite=case["data"] in HUGE)
 
     scale = options.get("scale", size["H"] ** -0.5)
-    arrays = operands(case, shapes, scale, draws, rounded_logits="logits" in loose)
+    arrays = operands(case, shapes, scale, draws, rounded_logits="logits" in reading.loose)
     arrays |= _restrictions(case, size, shapes, draws)
     if declaration.packed:
         arrays |= packing.starts(case, size, draws)
         options |= packing.longest(size)
-        reading["loose"] = (*loose, "padded-rows")
     _fill_padding(arrays, np.nan if case.has("nan-padding") else PADDING)
     if case.has("bias"):
         sharing = draws.sharing("bias", prod(mapped_shape(case)))
         seen = (
-            visible(arrays | _restrictions(case, size, shapes, other), reading | options)
+            visible(arrays | _restrictions(case, size, shapes, other), reading.aligned(options))
             for other in sharing
         )
         arrays["bias"] = _bias(case, shapes["bias"], seen, draws)
@@ -114,10 +107,12 @@ def call(
 
     # What a row holds is open if it sees no key, so nothing may flow back from it.
     rows = {"T": sample["T"]} if "T" in sample else {}
-    defined = np.asarray(visible(arrays, reading | options, rows.get("T")).swapaxes(1, 2).any(-1))
+    defined = np.asarray(
+        visible(arrays, reading.aligned(options), rows.get("T")).swapaxes(1, 2).any(-1)
+    )
     if case.has("lowest-bias") and "T" in axes["bias"] and size["T"] > ODD_ROW:
         defined[:, rows.get("T", np.arange(size["T"])) == ODD_ROW] = False
-    if "padded-rows" not in reading["loose"]:
+    if "padded-rows" not in reading.loose:
         defined = defined | take(padded_rows(arrays), "BT1", rows)
     defined = take(defined, "B-N", sample)[..., None]
     cotangent = draws.cotangent("output", (*defined.shape[:3], size["V"])) + case.has("same-sign")
@@ -136,8 +131,8 @@ def call(
     results: dict[str, Any] = {"output": (shape, (case["dtype"],))}
     if case.has("residual"):
         results["residual"] = (shape[:-1], tuple(dict.fromkeys([case["dtype"], "float32"])))
-    weak, seeds = WEAK.get(case["data"], ()), ("dropout_rng",) * case.has("dropout")
-    return Call(arrays, options, cotangents, results, axes, weak, reading, seeds, sample)
+    weak = WEAK.get(case["data"], ())
+    return Call(arrays, options, cotangents, results, axes, reading, weak, sample)
 
 
 def options_of(case: Case) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core.call import Arrays, Call, Rerun
 from ...core.findings import KeysSeen
-from ...core.operator import Arrays, Call, Run
 from ...core.precision import Precision
 from ...core.sampling import take
 from .bounds import bounded_answers
@@ -25,7 +25,7 @@ FAINT = 1e-3
 """Less than this share of a visible key's weight is none."""
 
 
-def read(calls: Sequence[Call], run: Run, wrong: Arrays, precision: Precision) -> KeysSeen | None:
+def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision) -> KeysSeen | None:
     """`wrong` holds those of the first call's results and gradients that are wrong."""
     call = calls[0]
     (T, N, H), (S, K, V) = call.arrays["query"].shape[-3:], call.arrays["value"].shape[-3:]
@@ -33,7 +33,7 @@ def read(calls: Sequence[Call], run: Run, wrong: Arrays, precision: Precision) -
         return None
     level = [_level(call) for call in calls]
     arrays, cotangent = batched(level[0])
-    right = solve(arrays, {**call.reading, **call.options}, cotangent)
+    right = solve(arrays, call.options, cotangent, call.reading)
     judged = np.asarray(right.seen.any(-1, keepdims=True))  # What an empty row holds is open.
 
     if "output" in wrong and S <= MOST_RUNS * V:
@@ -64,30 +64,30 @@ def read(calls: Sequence[Call], run: Run, wrong: Arrays, precision: Precision) -
     return _drawn(name, "in the backward pass, ", saw, right.seen)
 
 
-def weights(calls: Sequence[Call], run: Run) -> list[np.ndarray]:
+def weights(calls: Sequence[Call], run: Rerun) -> list[np.ndarray]:
     """Each call's probabilities [B,N,T,S], read as many keys at a time as the value dim holds."""
     return _through_one_hot(calls, run, "value", "output")
 
 
-def _weights_in_dquery(calls: Sequence[Call], run: Run) -> np.ndarray:
+def _weights_in_dquery(calls: Sequence[Call], run: Rerun) -> np.ndarray:
     """The gradient of each logit, times the scale."""
     return _through_one_hot(calls, run, "key", "dquery")[0]
 
 
-def _through_one_hot(calls: Sequence[Call], run: Run, given: str, name: str) -> list[np.ndarray]:
+def _through_one_hot(calls: Sequence[Call], run: Rerun, given: str, name: str) -> list[np.ndarray]:
     array, call = calls[0].arrays[given], calls[0]
     S, _, width = array.shape[-3:]
     blocks = []
     for start in range(0, S, width):
         one_hot = np.broadcast_to(np.eye(S, width, -start)[:, None], array.shape)
         changed = {given: one_hot.astype(array.dtype)}
-        results = run([replace(call, arrays={**call.arrays, **changed}) for call in calls])
+        results = run([call.with_arrays(**changed) for call in calls])
         blocks.append([take(found[name], call.axes["output"], call.sample) for found in results])
     found = np.concatenate(blocks, axis=-1)[..., :S].swapaxes(-3, -2).astype(np.float32)
     return list(found.reshape(len(calls), -1, *found.shape[-3:]))
 
 
-def _weights_in_dvalue(calls: Sequence[Call], run: Run, judged: np.ndarray) -> np.ndarray:
+def _weights_in_dvalue(calls: Sequence[Call], run: Rerun, judged: np.ndarray) -> np.ndarray:
     """The probabilities of the backward pass. Each query of a group gets a feature of its own."""
     (B, N, T), cotangent = judged.shape, calls[0].cotangents["output"]
     S, K, V = calls[0].arrays["value"].shape[-3:]
@@ -104,9 +104,7 @@ def _weights_in_dvalue(calls: Sequence[Call], run: Run, judged: np.ndarray) -> n
 
 def _level(call: Call) -> Call:
     zeroed = (name for name in ("query", "key", "bias", "sinks") if name in call.arrays)
-    return replace(
-        call, arrays={**call.arrays, **{n: np.zeros_like(call.arrays[n]) for n in zeroed}}
-    )
+    return call.with_arrays(**{name: np.zeros_like(call.arrays[name]) for name in zeroed})
 
 
 def _drawn(name: str, when: str, saw: np.ndarray, should: np.ndarray) -> KeysSeen | None:

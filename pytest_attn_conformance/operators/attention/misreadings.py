@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ...core.operator import Call
+from ...core.call import Call
+from . import packing
 from .calls import batched
 from .visibility import visible
 
 FAR = 10**6
+
+
+def factors(call: Call) -> dict[str, float]:
+    return {"scale": call.options.get("scale", call.arrays["query"].shape[-1] ** -0.5)}
 
 
 def of_the_scale(call: Call) -> Iterator[tuple[str, Call]]:
@@ -21,22 +26,17 @@ def of_the_scale(call: Call) -> Iterator[tuple[str, Call]]:
         wrong["scale multiplies the default scale"] = scale * default
         wrong |= {"the logits are divided by scale": 1 / scale} if scale else {}
     for text, value in wrong.items():
-        yield text, replace(call, options={**call.options, "scale": value})
+        yield text, call.with_options(scale=value)
 
 
 def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     """Each description completes "matches the oracle when ..."."""
     arrays, options = call.arrays, call.options
-    T, N, H = arrays["query"].shape[-3:]
+    T, N, _ = arrays["query"].shape[-3:]
     S, K, _ = arrays["key"].shape[-3:]
-    scale = options.get("scale", H**-0.5)
+    scale = factors(call)["scale"]
     masks_fit = "T" not in call.sample
-
-    def with_options(**changes: Any) -> Call:
-        return replace(call, options={**options, **changes})
-
-    def with_arrays(**changes: np.ndarray) -> Call:
-        return replace(call, arrays={**arrays, **changes})
+    with_options, with_arrays = call.with_options, call.with_arrays
 
     def with_mask_for(name: str, mask: np.ndarray) -> Call:
         """One restriction read in another way, and the others as they are."""
@@ -57,7 +57,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     yield from of_the_scale(call)
 
     offset = options.get("query_offset", 0)
-    alignment = {**call.reading, **options}["causal_alignment"]
+    alignment = call.reading.aligned(options)["causal_alignment"]
     packed = "query_starts" in arrays
     if options.get("is_causal"):
         if alignment == "top-left" and not packed:
@@ -99,9 +99,9 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         narrow = arrays["bias"].astype(arrays["query"].dtype)
         yield "the bias is rounded to the input dtype", with_arrays(bias=narrow)
     if "bias" in arrays and "logit_softcap" in options:
-        after = not call.reading["softcap_after_bias"]
+        after = not call.reading.softcap_after_bias
         order = "after" if after else "before"
-        yield f"the softcap comes {order} the bias", with_options(softcap_after_bias=after)
+        yield f"the softcap comes {order} the bias", call.with_reading(softcap_after_bias=after)
     if "mask" in arrays:
         yield "the mask is inverted", with_arrays(mask=~arrays["mask"])
 
@@ -120,3 +120,5 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         tiled = {name: arrays[name].take(np.arange(N) % K, axis=-2) for name in ("key", "value")}
         axes = {**call.axes, **{name: call.axes[name].replace("K", "N") for name in tiled}}
         yield "key heads are tiled (n % K), not repeated", replace(with_arrays(**tiled), axes=axes)
+    if packed:
+        yield from packing.misreadings(call)

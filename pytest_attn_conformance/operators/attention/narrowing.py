@@ -44,7 +44,7 @@ def narrow(declaration: AttentionDeclaration) -> Space:
     if declaration.packed:
         space = replace(space, like={**space.like, **packing.LIKE})
     if declaration.causal_alignment == "bottom-right":
-        space = replace(space, tiers=(*space.tiers, PREFIX_WHEN_ALWAYS_ALIGNED))
+        space = space.adding(edges=(PREFIX_WHEN_ALWAYS_ALIGNED,))
     if "sharded-sequence" in declaration.strict:
         space = _pairing_split_sequences(space)
     if declaration.seq_multiple >= 64:  # Rounded up, the other classes would repeat these.
@@ -81,7 +81,7 @@ def _with_heads(space: Space, counts: Mapping[str, tuple[int, int]]) -> Space:
 
 
 def _pairing_split_sequences(space: Space) -> Space:
-    paired = next(axis.values for axis in space.axes if axis.name == "transform")
+    paired = space.axis("transform").values
     space = space.with_axis("transform", values=(*paired, "sharded-sequence"), sized=())
     return replace(space, leading=(*SPLIT_SEQUENCES, *space.leading))
 

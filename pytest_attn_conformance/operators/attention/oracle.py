@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.operator import Arrays
+from ...core.call import Arrays
+from .reading import Reading
 from .visibility import padded_rows, visible
 
 
@@ -49,25 +50,27 @@ class Solution:
         return self.probs * (self.d_probs - self.delta)
 
 
-def solve(arrays: Arrays, options: Mapping[str, Any], cotangent: np.ndarray) -> Solution:
-    """A row that sees no key gives zero. `options["keep"]` is dropout's mask, if there is one."""
+def solve(
+    arrays: Arrays, options: Mapping[str, Any], cotangent: np.ndarray, reading: Reading
+) -> Solution:
+    """A row that sees no key gives zero."""
     group = arrays["query"].shape[2] // arrays["key"].shape[2]
     q, k, v, d_out = (
-        # NaN is only ever padding, which no row sees.
-        np.nan_to_num(x.astype(np.float64)).swapaxes(1, 2)
+        # What is not finite is only ever padding, which no row sees.
+        np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0).swapaxes(1, 2)
         for x in (arrays["query"], arrays["key"], arrays["value"], cotangent)
     )
     k, v = k.repeat(group, axis=1), v.repeat(group, axis=1)
     scale = options.get("scale", q.shape[-1] ** -0.5)
     bias = arrays["bias"].astype(np.float64) if "bias" in arrays else 0.0
     sinks = arrays["sinks"].astype(np.float64)[:, None, None] if "sinks" in arrays else -np.inf
-    keep = options["keep"] / (1 - options["dropout_rate"]) if "keep" in options else 1.0
-    seen = visible(arrays, options)
+    keep = 1.0 if reading.keep is None else reading.keep / (1 - options["dropout_rate"])
+    seen = visible(arrays, reading.aligned(options))
 
     logits = scale * q @ k.swapaxes(2, 3)
     softcap_slope = bias_slope = 1.0
     if cap := options.get("logit_softcap"):
-        after_bias = options.get("softcap_after_bias")
+        after_bias = reading.softcap_after_bias
         bent = np.tanh((logits + bias if after_bias else logits) / cap)
         logits = cap * bent if after_bias else cap * bent + bias
         softcap_slope = 1 - bent**2

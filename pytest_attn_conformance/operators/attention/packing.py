@@ -5,12 +5,11 @@ The longest sequence is the same in every input, so that they all fit one progra
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
+from ...core.call import Arrays, Call, Expected, Sizes
 from ...core.draws import Draws
-from ...core.operator import Arrays, Call, Expected, Sizes
 from ...planning.axes import Case
 from .axes import PACKINGS
 
@@ -106,6 +105,8 @@ def describe(call: Call, results: Arrays, wrong: Arrays) -> list[str]:
         values = call.arrays[name]
         return ", ".join(map(str, values[:SHOWN])) + ", ..." * (len(values) > SHOWN)
 
+    if "query_starts" not in call.arrays:
+        return []
     return [
         f"query_starts: {listed('query_starts')}; key_value_starts: {listed('key_value_starts')}"
     ]
@@ -114,7 +115,7 @@ def describe(call: Call, results: Arrays, wrong: Arrays) -> list[str]:
 def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     arrays = call.arrays
     one = {name: arrays[name][[0, -1]] for name in ("query_starts", "key_value_starts")}
-    yield "all rows are one sequence", replace(call, arrays={**arrays, **one})
-    if {**call.reading, **call.options}["causal_alignment"] == "top-left":
-        moved = {**call.options, "causal_alignment": "bottom-right"}
-        yield "each sequence is aligned bottom-right", replace(call, options=moved)
+    yield "all rows are one sequence", call.with_arrays(**one)
+    if call.reading.aligned(call.options)["causal_alignment"] == "top-left":
+        moved = call.with_options(causal_alignment="bottom-right")
+        yield "each sequence is aligned bottom-right", moved

@@ -1,18 +1,19 @@
 """The sizes of an attention case, what they cost, and those that a `paths` case tries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from math import lcm
 
 import numpy as np
 
-from ...core.operator import Sizes, Sweep
+from ...core.call import Sizes
+from ...core.operator import Sweep
 from ...core.sampling import Sample, some
-from ...core.workload import SHARDINGS
+from ...errors import SetupError
 from ...planning.axes import Case
 from . import packing
-from .axes import HEADS, SHAPES, SIZED_SHAPES, shape_name
+from .axes import HEADS, SHAPES, SHARDINGS, SIZED_SHAPES, shape_name
 from .declaration import AttentionDeclaration, HeadsDeclaration
 
 HUNDREDS = 320  # Of heads times examples: more than any GPU has multiprocessors.
@@ -55,6 +56,18 @@ def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[s
     return packing.packed(size, sequences, multiple)
 
 
+def derived(size: Sizes, declaration: AttentionDeclaration) -> dict[str, int]:
+    return {**size, **(packing.longest(size) if declaration.packed else {})}
+
+
+def shape_values(size: Sizes) -> list[str]:
+    T, S, N, K = (size[letter] for letter in "TSNK")
+    if N % K:
+        raise SetupError(f"N={N} is not a multiple of K={K}")
+    family = "square" if T == S else "wide" if T < S else "tall"
+    return [family, head_family(N, K), "batch-of-one" if size["B"] == 1 else "batched"]
+
+
 def _multiple(case: Case, declaration: AttentionDeclaration) -> int:
     if case.has(f"refused+{UNEVEN}"):
         return 1  # It is these lengths that the function is to refuse.
@@ -75,7 +88,7 @@ def head_family(N: int, K: int) -> str:
 
 
 def affordable(declaration: AttentionDeclaration, row: Mapping[str, str]) -> bool:
-    """For the grid of sizes. Its ids follow from these figures, so they must not change."""
+    """For the grid of sizes."""
     B, T, S, N, H = map(sizes(Case("", "", row), declaration, {}).__getitem__, "BTSNH")
     # A kernel that takes only whole blocks has no small call.
     limit = 6_000_000 if declaration.seq_multiple >= 64 else 2_200_000
@@ -147,17 +160,21 @@ def run_bytes(size: Sizes) -> int:
     return B * (64 * (T * N + S * K) * H + 16 * N * T * S)
 
 
-def sample(size: Sizes, limit: float) -> Sample:
+def oracle_bytes(size: Sizes) -> int:
+    B, T, S, N, H = (size[letter] for letter in "BTSNH")
+    return 8 * B * N * (14 * T * S + 24 * (T + S) * H)  # So many arrays are alive at once.
+
+
+def sample(size: Sizes, limit: float, gradients: Sequence[str] | None) -> Sample:
     """Fewer queries first, then fewer examples, then fewer key heads with their groups."""
-    count, S, G, H = dict(size), size["S"], size["N"] // size["K"], size["H"]
-
-    def oracle_bytes() -> int:
-        B, T, K = (count[letter] for letter in "BTK")
-        return 8 * B * K * G * (14 * T * S + 24 * (T + S) * H)  # So many arrays are alive at once.
-
-    for letter, least in (("T", LEAST_ROWS), ("B", 4), ("K", 2)):
-        while oracle_bytes() > limit and count[letter] > least:
-            count[letter] = max(count[letter] // 2, least)
+    count, G = dict(size), size["N"] // size["K"]
+    fewest = (LEAST_ROWS, 4, 2) if gradients is None else (LEAST_ROWS, 1, 1)
+    for letters, least in zip(("T", "B", "KN"), fewest, strict=True):
+        # A gradient that lacks the axis is a sum over all of it.
+        if all(set(letters) & set(axes) for axes in gradients or ()):
+            letter = letters[0]
+            while oracle_bytes(count | {"N": count["K"] * G}) > limit and count[letter] > least:
+                count[letter] = max(count[letter] // 2, least)
     chosen = {a: some(size[a], count[a]) for a in "TBK" if count[a] < size[a]}
     if "K" in chosen:
         chosen["N"] = (chosen["K"][:, None] * G + np.arange(G)).ravel()

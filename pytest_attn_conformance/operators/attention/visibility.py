@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.operator import Arrays
+from ...core.call import Arrays
 
 RESTRICTIONS = (
     *("is_causal", "local_window_size", "causal_alignment", "query_offset"),

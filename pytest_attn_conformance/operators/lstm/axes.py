@@ -1,6 +1,6 @@
-"""The LSTM suite's axes and named cases. docs/lstm.md explains each value."""
+"""The LSTM suite's axes and named cases."""
 
-from ...planning.axes import Axis, Grid, Space, Tier
+from ...planning.axes import Axis, Grid, Space
 
 # Steps T, input size I and hidden size H.
 SHAPES = {
@@ -39,93 +39,74 @@ LAYERS = {
     "stacked-both-three": (3, 2),
 }
 
-BASE = Tier(
-    axes=(
-        Axis("dtype", "core", ("float32", "bfloat16", "float16")),
-        Axis("shape", "core", tuple(SHAPES)[:3], rare=tuple(SHAPES)[3:], sized=tuple(SIZED_SHAPES)),
-        Axis("state", "core", ("random-state", "zero-state")),
-        Axis("layers", "core", tuple(LAYERS)[:4], rare=tuple(LAYERS)[4:]),
-        Axis(
-            "padding", "masks", ("no-padding", "lengths", "mask-right", "mask-left", "mask-holes")
-        ),
-        Axis("reverse", "masks", ("forward", "reverse"), rare=("explicit-forward",)),
-        Axis("batch", "transforms", ("batched", "batch-of-one"), sized=tuple(BATCHES)[2:]),
-        Axis(
-            "transform",
-            "transforms",
-            ("jit", "vmap-all", "vmap-data", "vmap-grad", "remat"),
-            rare=("eager", "jvp"),
-        ),
-        Axis(
-            "data",
-            "edges",
-            ("ordinary",),
-            rare=(
-                "zero-length",
-                "large-cell",
-                "saturated",
-                "slow-forget",
-                "counting",
-                "huge-padding",
-                "weak-state",
-                *SWEPT,
-            ),
-        ),
+AXES = (
+    Axis("dtype", "core", ("float32", "bfloat16", "float16")),
+    Axis("shape", "core", tuple(SHAPES)[:3], rare=tuple(SHAPES)[3:], sized=tuple(SIZED_SHAPES)),
+    Axis("state", "core", ("random-state", "zero-state")),
+    Axis("layers", "core", tuple(LAYERS)[:4], rare=tuple(LAYERS)[4:]),
+    Axis("padding", "masks", ("no-padding", "lengths", "mask-right", "mask-left", "mask-holes")),
+    Axis("reverse", "masks", ("forward", "reverse"), rare=("explicit-forward",)),
+    Axis("batch", "transforms", ("batched", "batch-of-one"), sized=tuple(BATCHES)[2:]),
+    Axis(
+        "transform",
+        "transforms",
+        ("jit", "vmap-all", "vmap-data", "vmap-grad", "remat"),
+        rare=("eager", "jvp"),
     ),
-    named={
-        "core": ("square", "large-hidden", "stacked-one", "stacked-three"),
-        "masks": (
-            "lengths+reverse",
-            "mask-right+reverse",
-            "mask-holes+reverse",
-            "lengths+stacked-both",
-        ),
-        "transforms": ("eager+?mask-right", "jvp"),
-        "edges": (
-            "lengths+zero-length",
-            "lengths+reverse+zero-length",
-            "mask-right+zero-length",
+    Axis(
+        "data",
+        "edges",
+        ("ordinary",),
+        rare=(
+            "zero-length",
             "large-cell",
             "saturated",
-            "long+slow-forget",
-            "long+lengths|mask-right+?reverse+slow-forget",
-            "explicit-forward",
-            "float32+weak-state",
-        ),
-    },
-)
-
-# Hard inputs that combine the values of the earlier tier.
-COMBINED = Tier(
-    named={
-        # With one step all lengths are 1, so a row of pairs may hold this pair and not test it.
-        "transforms": ("lengths+vmap-data|vmap-all",),
-        "edges": ("lengths+stacked-both|stacked-bidi+zero-length", "long+float16+counting"),
-    },
-)
-
-# Sizes at which a kernel takes another path, and inputs that break a common assumption.
-PATHS = Tier(
-    named={
-        "edges": (
-            "hidden-over-block",
-            "stacked-both-three",
-            "one-step+lengths|mask-right+zero-length",
-            "float16+lengths|mask-right+huge-padding",
-        ),
-    },
-)
-
-# Sizes that are too costly to be paired in the grid below.
-SIZES = Tier(
-    named={
-        "edges": (
+            "slow-forget",
+            "counting",
+            "huge-padding",
+            "weak-state",
             *SWEPT,
-            "long-128x3x8+batched-many+?bfloat16|float16",  # B x T is past 65,536.
-            "large-hidden-2x8x256+?float16|bfloat16",
         ),
-    },
+    ),
 )
+
+NAMED = {
+    "core": ("square", "large-hidden", "stacked-one", "stacked-three"),
+    "masks": (
+        "lengths+reverse",
+        "mask-right+reverse",
+        "mask-holes+reverse",
+        "lengths+stacked-both",
+    ),
+    "transforms": (
+        "eager+?mask-right",
+        "jvp",
+        # With one step all lengths are 1, so a row of pairs may hold this pair and not test it.
+        "lengths+vmap-data|vmap-all",
+    ),
+    "edges": (
+        "lengths+zero-length",
+        "lengths+reverse+zero-length",
+        "mask-right+zero-length",
+        "large-cell",
+        "saturated",
+        "long+slow-forget",
+        "long+lengths|mask-right+?reverse+slow-forget",
+        "explicit-forward",
+        "float32+weak-state",
+        "lengths+stacked-both|stacked-bidi+zero-length",
+        "long+float16+counting",
+        # Sizes at which a kernel takes another path, and inputs that break a common assumption.
+        "hidden-over-block",
+        "stacked-both-three",
+        "one-step+lengths|mask-right+zero-length",
+        "float16+lengths|mask-right+huge-padding",
+        # Sizes that are too costly to be paired in the grid below.
+        *SWEPT,
+        "long-128x3x8+batched-many+?bfloat16|float16",  # B x T is past 65,536.
+        "large-hidden-2x8x256+?float16|bfloat16",
+    ),
+}
 
 GRID = Grid(
     values={
@@ -155,7 +136,9 @@ INPUTS = {
 }
 
 SPACE = Space(
-    tiers=(BASE, COMBINED, PATHS, SIZES),
+    axes=AXES,
+    named=NAMED,
+    large=("?long+?lengths", "?large-hidden"),
     inputs=INPUTS,
     grid=GRID,
     forbidden=(

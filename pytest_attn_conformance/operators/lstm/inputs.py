@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ...core.call import Call
 from ...core.draws import Draws, rounded
-from ...core.operator import Call, Sizes
-from ...core.sampling import Sample, spread, take
+from ...core.sampling import spread, take
 from ...planning.axes import Case
 from .axes import LAYERS
 from .declaration import LstmDeclaration
@@ -14,10 +14,8 @@ PADDING = 30.0
 HUGE_PADDING = 6e4  # Finite in float16, where its projection is not.
 
 
-def call(
-    case: Case, declaration: LstmDeclaration, size: Sizes, draws: Draws, sample: Sample
-) -> Call:
-    B, T, I, H = (size[letter] for letter in "BTIH")
+def call(case: Case, declaration: LstmDeclaration, draws: Draws) -> Call:
+    (B, T, I, H), sample = (draws.sizes[letter] for letter in "BTIH"), draws.sample
     layers, directions = LAYERS[case["layers"]]
     stacked = case.has("stacked")
     state_shape, state_axes = ((layers * directions, B, H), "LBH") if stacked else ((B, H), "BH")

@@ -1,13 +1,12 @@
 """Known ways to misread the LSTM contract, each as the call that the code really answers."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import permutations
 
 import numpy as np
 
-from ...core.operator import Call
+from ...core.call import Call
 from .oracle import WEIGHTS, valid_steps
 
 GATES = "ifgo"
@@ -25,10 +24,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         changed = {
             n: change(a.astype(np.float64)) for n, a in arrays.items() if n.startswith(prefixes)
         }
-        return replace(call, arrays={**arrays, **changed})
-
-    def with_arrays(**changes: np.ndarray) -> Call:
-        return replace(call, arrays={**arrays, **changes})
+        return call.with_arrays(**changed)
 
     yield from call.ignoring(("seq_lengths", "mask", "reverse"))
     for order in map("".join, permutations(GATES)):
@@ -48,20 +44,23 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
             changing(names, lambda w: w.reshape(w.shape[::-1]).T),
         )
 
-    yield "h0 and c0 are swapped", with_arrays(h0=arrays["c0"], c0=arrays["h0"])
+    yield "h0 and c0 are swapped", call.with_arrays(h0=arrays["c0"], c0=arrays["h0"])
     for names in ("h0", "c0", ("h0", "c0")):
         which = names if isinstance(names, str) else "the initial state"
         yield f"{which} is ignored", changing(names, np.zeros_like)
 
     if "mask" in arrays:
         counted = np.arange(T) < valid_steps(arrays, B, T).sum(1, keepdims=True)
-        yield "the mask is read as right padding", with_arrays(mask=counted)
+        yield "the mask is read as right padding", call.with_arrays(mask=counted)
     if "seq_lengths" in arrays:
         for text, step in (("too long", 1), ("short", -1)):
             moved = np.clip(arrays["seq_lengths"] + step, 0, T)
-            yield f"seq_lengths is one {text}", with_arrays(seq_lengths=moved)
+            yield f"seq_lengths is one {text}", call.with_arrays(seq_lengths=moved)
     if call.options.get("bidirectional"):
         pairs = [
             (f"{name}_{i}", f"{name}_{i ^ 1}") for name in WEIGHTS for i in range(len(arrays["h0"]))
         ]
-        yield "the directions' weights are swapped", with_arrays(**{a: arrays[b] for a, b in pairs})
+        yield (
+            "the directions' weights are swapped",
+            call.with_arrays(**{a: arrays[b] for a, b in pairs}),
+        )

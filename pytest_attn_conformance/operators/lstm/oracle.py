@@ -4,62 +4,16 @@ Every array may have leading axes beyond the contract's; the bounds use them to 
 once, with `Rounding` disturbing each value that an implementation would round.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ...core.operator import Arrays
+from ...core.call import Arrays
+from ..rounding import EXACT, Rounding
 
 WEIGHTS = ("kernel", "recurrent_kernel", "bias")
 Backward = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
-
-
-@dataclass(frozen=True)
-class Rounding:
-    """Adds an error in proportion to `size`, which is the value's own unless it is given."""
-
-    disturb: Callable[[np.ndarray, Any], np.ndarray] | None = None
-    accumulator: float = 0.0
-    """A float32 rounding, as a share of the one that `disturb` makes."""
-
-    def __call__(self, x: np.ndarray, size: Any = None) -> np.ndarray:
-        return x if self.disturb is None else self.disturb(x, x if size is None else size)
-
-    def dot(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """A sum's error goes with its terms, even where they cancel."""
-        product = a @ b
-        if self.disturb is None:
-            return product
-        squares = a**2 @ b**2 + product**2
-        return self(product, np.sqrt(squares * (1 + self.drift(a.shape[-1]) ** 2)))
-
-    def drift(self, terms: int) -> float:
-        """Of a float32 sum in any order. Equal terms all round it the same way, by up to half a
-        roundoff of the total each, and a bound is over four times a disturbance's size."""
-        return terms * self.accumulator / 8
-
-    def summed(self, inputs: Sequence[np.ndarray], dzs: Sequence[np.ndarray]) -> np.ndarray:
-        """A weight's gradient: each step's `input.T @ dz`, added up with a rounding each time.
-
-        All examples and steps may be added one by one, in float32. The gradient is as large as the
-        weight in every trial, so all those roundings are made as one.
-        """
-        left, right = (np.concatenate(np.broadcast_arrays(*x), axis=-2) for x in (inputs, dzs))
-        total = left.swapaxes(-1, -2) @ right
-        if self.disturb is None:
-            return total
-        running = squares = terms = np.zeros(total.shape[-2:])
-        for step in zip(inputs, dzs, strict=True):
-            a, dz = (x.reshape(-1, *x.shape[-2:])[0] for x in step)  # Any trial gives the size.
-            running = running + (product := a.T @ dz)
-            terms, squares = terms + a.T**2 @ dz**2, squares + product**2 + running**2
-        drift = self.drift(left.shape[-2]) ** 2 * (terms + running**2)
-        return self(total, np.sqrt(terms + squares + drift))
-
-
-EXACT = Rounding()
 
 
 def valid_steps(arrays: Arrays, B: int, T: int) -> np.ndarray:
@@ -71,11 +25,11 @@ def valid_steps(arrays: Arrays, B: int, T: int) -> np.ndarray:
 def solve(
     arrays: Arrays, options: Mapping[str, Any], cotangents: Arrays, r: Rounding = EXACT
 ) -> dict[str, np.ndarray]:
-    """The three results, and the gradient of each float array. `y` is zero at padded steps."""
+    """The three results, and with cotangents the gradients. `y` is zero at padded steps."""
     a = {name: array.astype(np.float64) for name, array in {**arrays, **cotangents}.items()}
     valid = valid_steps(arrays, *a["x"].shape[:2])
     stacked = "kernel" not in a
-    h0, c0, dh_n, dc_n = (a[n] if stacked else a[n][None] for n in ("h0", "c0", "h_n", "c_n"))
+    h0, c0 = (a[name] if stacked else a[name][None] for name in ("h0", "c0"))
     names = [[f"{name}_{i}" if stacked else name for name in WEIGHTS] for i in range(len(h0))]
     directions = 2 if options.get("bidirectional") else 1
     layers = [range(i, i + directions) for i in range(0, len(h0), directions)]
@@ -88,17 +42,20 @@ def solve(
             passes[i] = _direction(y, h0[i], c0[i], W, U, b, valid, reverse, r)
         y = np.concatenate([passes[i][0] for i in layer], axis=-1)
 
-    dy, gradients = a["y"], {}
-    for layer in reversed(layers):
-        for i, share in zip(layer, np.split(dy, directions, axis=-1), strict=True):
-            gradients[i] = passes[i][3](share, dh_n[i], dc_n[i])
-        dy = r(np.sum([gradients[i][0] for i in layer], axis=0))
-
     def states(parts: dict[int, Any], position: int) -> np.ndarray:
         each = np.broadcast_arrays(*(parts[i][position] for i in range(len(h0))))
         return np.stack(each, axis=-3) if stacked else each[0]
 
     result = {"y": y, "h_n": states(passes, 1), "c_n": states(passes, 2)}
+    if not cotangents:
+        return result
+
+    dh_n, dc_n = (a[name] if stacked else a[name][None] for name in ("h_n", "c_n"))
+    dy, gradients = a["y"], {}
+    for layer in reversed(layers):
+        for i, share in zip(layer, np.split(dy, directions, axis=-1), strict=True):
+            gradients[i] = passes[i][3](share, dh_n[i], dc_n[i])
+        dy = r(np.sum([gradients[i][0] for i in layer], axis=0))
     result |= {"dx": dy, "dh0": states(gradients, 1), "dc0": states(gradients, 2)}
     for i, weights in enumerate(names):
         result |= {f"d{name}": g for name, g in zip(weights, gradients[i][3:], strict=True)}

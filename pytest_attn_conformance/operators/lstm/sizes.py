@@ -1,12 +1,13 @@
 """The sizes of an LSTM case, what they cost, and those that a `paths` case tries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from ...core.operator import Sizes, Sweep
+from ...core.call import Sizes
+from ...core.operator import Sweep
 from ...core.sampling import Sample, some
 from ...planning.axes import Case
+from ..rounding import TRIALS
 from .axes import BATCHES, SHAPES, SIZED_SHAPES
-from .bounds import TRIALS
 
 LARGEST = {"B": 2**16 + 2**10, "T": 2**16 + 2**10, "I": 5120, "H": 5120}
 LEAST_EXAMPLES = 8
@@ -19,7 +20,7 @@ def sizes(case: Case, declaration: object, given: Sizes) -> dict[str, int]:
 
 
 def affordable(row: Mapping[str, str]) -> bool:
-    """For the grid of sizes. Its ids follow from these figures, so they must not change."""
+    """For the grid of sizes."""
     B, T, I, H = map(sizes(Case("", "", row), None, {}).__getitem__, "BTIH")
     return T * H * (I + H) <= 130_000 and B * T * (I + H) <= 1_000_000
 
@@ -42,17 +43,19 @@ def sweeps(letter: str, declaration: object) -> list[Sweep]:
 def run_bytes(size: Sizes) -> int:
     """With the oracle's trials of the least sample, since all steps and weights count."""
     B, T, I, H = (size[letter] for letter in "BTIH")
-    oracle = _oracle_bytes({**size, "B": LEAST_EXAMPLES}) + T * STEP_BYTES
+    oracle = oracle_bytes({**size, "B": LEAST_EXAMPLES}) + T * STEP_BYTES
     return 64 * B * T * (I + 4 * H) + oracle
 
 
-def sample(size: Sizes, limit: float) -> Sample:
+def sample(size: Sizes, limit: float, gradients: Sequence[str] | None) -> Sample:
+    if not all("B" in axes for axes in gradients or ()):
+        return {}  # A weight's gradient is a sum over all examples.
     count = size["B"]
-    while count > LEAST_EXAMPLES and _oracle_bytes({**size, "B": count}) > limit:
+    while count > LEAST_EXAMPLES and oracle_bytes({**size, "B": count}) > limit:
         count = max(count // 2, LEAST_EXAMPLES)
     return {"B": some(size["B"], count)} if count < size["B"] else {}
 
 
-def _oracle_bytes(size: Sizes) -> int:
+def oracle_bytes(size: Sizes) -> int:
     B, T, I, H = (size[letter] for letter in "BTIH")
     return 8 * TRIALS * (B * T * (10 * H + 3 * I) + 16 * H * (I + H))

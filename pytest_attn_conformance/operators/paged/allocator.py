@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.operator import Sizes
+from ...core.call import Sizes
 from .scheduler import Batch
 
 

@@ -1,6 +1,6 @@
-"""The paged suite's axes, named cases and inputs. docs/paged-suite.md explains each value."""
+"""The paged suite's axes, named cases and inputs."""
 
-from ...planning.axes import Axis, Grid, Space, Tier
+from ...planning.axes import Axis, Grid, Space
 from ..attention import axes as dense
 
 HALF, FLOAT16 = dense.HALF, "float16|bfloat16"
@@ -109,59 +109,56 @@ SERVING = tuple(
 # Each cache dtype and form of scale may have a write of its own. The leading cases hold two more.
 QUANTISED_WRITES = ("int8", "int8+scales-token", "float8+scales-head", "float8+scales-token")
 
-BASE = Tier(
-    axes=(
-        Axis("dtype", "core", ("float32", "bfloat16", "float16")),
-        Axis("shape", "core", tuple(SHAPES), sized=tuple(SIZED_SHAPES)),
-        Axis(
-            "page",
-            "core",
-            ("page-16", "page-1", "page-7", "page-256"),
-            sized=("page-32", "page-64", "page-128", "page-400"),
-        ),
-        Axis(
-            "head_dim",
-            "core",
-            ("head-dim-32", "head-dim-24", "head-dim-128"),
-            sized=tuple(f"head-dim-{H}" for H in (64, 80, 192, 256, 512)),
-        ),
-        Axis("heads", "core", tuple(HEADS)[:3], sized=tuple(HEADS)[3:]),
-        Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(dense.SCALES)[1:]),
-        Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:2]), rare=tuple(WINDOWS)[2:]),
-        Axis("softcap", "core", ("no-softcap", "softcap"), rare=("softcap-large",)),
-        Axis("sinks", "core", ("no-sinks", "sinks")),
-        Axis("residual", "core", ("no-residual", "residual")),
-        Axis("cache", "core", ("plain-cache", "int8", "float8")),
-        Axis("scales", "core", SCALES),
-        Axis("write", "core", ("read-only", "write")),
-        Axis("transform", "transforms", ("jit",), rare=("eager",)),
-        Axis("data", "edges", ("ordinary",), rare=(*LAYOUTS, *NUMBERS, "generation", *SWEPT)),
+AXES = (
+    Axis("dtype", "core", ("float32", "bfloat16", "float16")),
+    Axis("shape", "core", tuple(SHAPES), sized=tuple(SIZED_SHAPES)),
+    Axis(
+        "page",
+        "core",
+        ("page-16", "page-1", "page-7", "page-256"),
+        sized=("page-32", "page-64", "page-128", "page-400"),
     ),
-    named={
-        "masks": ("window-zero", f"window-block+?{HALF}+?decode-long+?page-64"),
-        "transforms": ("eager+?write",),
-        "edges": (
-            f"?{HALF}+{EVERYTHING}+?{QUANTISED}+?scales-head+?write",
-            f"decode+?{HALF}+{EVERYTHING}+?float8|int8+?write",
-            "write+generation+?gqa",
-            *SERVING,
-            *(f"{cache}+write" for cache in QUANTISED_WRITES),
-            "scale-zero",
-            "scale-negative",
-            f"?scale-one+softcap-large+?{HALF}+?decode",
-            f"head-dim-512+?{HALF}+?mqa",
-            f"decode-long-2x2x33000+?{HALF}+?page-1+mha-one+?write",  # Over 65,536 pages.
-            f"decode-many-300x300x20+?{HALF}+?mha-one+?write",
-            f"ragged-1x130x300+?{HALF}+?head-dim-64+?gqa-many",
-            f"ragged-long-2x1100x1200+?{HALF}+mha-one+?write",
-            f"ragged-long-3x40x4200|decode-long+?{HALF}+window-far+?mha-one",
-            *SWEPT,
-        ),
-    },
+    Axis(
+        "head_dim",
+        "core",
+        ("head-dim-32", "head-dim-24", "head-dim-128"),
+        sized=tuple(f"head-dim-{H}" for H in (64, 80, 192, 256, 512)),
+    ),
+    Axis("heads", "core", tuple(HEADS)[:3], sized=tuple(HEADS)[3:]),
+    Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(dense.SCALES)[1:]),
+    Axis("window", "masks", ("no-window", *tuple(WINDOWS)[:2]), rare=tuple(WINDOWS)[2:]),
+    Axis("softcap", "core", ("no-softcap", "softcap"), rare=("softcap-large",)),
+    Axis("sinks", "core", ("no-sinks", "sinks")),
+    Axis("residual", "core", ("no-residual", "residual")),
+    Axis("cache", "core", ("plain-cache", "int8", "float8")),
+    Axis("scales", "core", SCALES),
+    Axis("write", "core", ("read-only", "write")),
+    Axis("transform", "transforms", ("jit",), rare=("eager",)),
+    Axis("data", "edges", ("ordinary",), rare=(*LAYOUTS, *NUMBERS, "generation", *SWEPT)),
 )
 
-# A slow interpreter runs only a case's own input, so this one has a case.
-UNUSED_SLOTS = Tier(named={"edges": ("nan-padding",)})
+NAMED = {
+    "masks": ("window-zero", f"window-block+?{HALF}+?decode-long+?page-64"),
+    "transforms": ("eager+?write",),
+    "edges": (
+        f"?{HALF}+{EVERYTHING}+?{QUANTISED}+?scales-head+?write",
+        f"decode+?{HALF}+{EVERYTHING}+?float8|int8+?write",
+        "write+generation+?gqa",
+        *SERVING,
+        *(f"{cache}+write" for cache in QUANTISED_WRITES),
+        "scale-zero",
+        "scale-negative",
+        f"?scale-one+softcap-large+?{HALF}+?decode",
+        f"head-dim-512+?{HALF}+?mqa",
+        f"decode-long-2x2x33000+?{HALF}+?page-1+mha-one+?write",  # Over 65,536 pages.
+        f"decode-many-300x300x20+?{HALF}+?mha-one+?write",
+        f"ragged-1x130x300+?{HALF}+?head-dim-64+?gqa-many",
+        f"ragged-long-2x1100x1200+?{HALF}+mha-one+?write",
+        f"ragged-long-3x40x4200|decode-long+?{HALF}+window-far+?mha-one",
+        *SWEPT,
+        "nan-padding",  # A slow interpreter runs only a case's own input.
+    ),
+}
 
 GRID = Grid(
     values={
@@ -181,8 +178,6 @@ GRID = Grid(
     costly=("shape", "page", "head_dim", "heads"),
 )
 
-TUNED = ("?ragged-long|decode-long", "?decode-long+?window-long+?gqa")
-
 # The programs in which a `paths` case looks. The last two are checked beside every threshold.
 VARIANTS = (
     *("", "bfloat16", "float16"),
@@ -197,8 +192,10 @@ VARIANTS = (
 )
 
 SPACE = Space(
-    tiers=(BASE, UNUSED_SLOTS),
-    always=UNUSED_SLOTS.named["edges"],
+    axes=AXES,
+    named=NAMED,
+    always=("nan-padding",),
+    large=("?ragged-long|decode-long", "?decode-long+?window-long+?gqa"),
     declined=dense.NOT_UNDER_AUTOCAST,
     inputs=LAYOUTS | NUMBERS,
     grid=GRID,

@@ -1,16 +1,39 @@
-"""What a paged attention function can declare."""
+"""The contract of paged attention, and what a function can declare of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
+from ...core.contract import Contract
 from ...core.declaration import DTYPES, dtype_name, require_among, require_positive
 from ...errors import SetupError
-from ..attention.declaration import HeadsDeclaration
+from ..attention.declaration import SPELLINGS, HeadsDeclaration
 
 QUANTISED = {"int8": "int8", "float8": "float8_e4m3fn"}
 """Each dtype of quantised pages, by its name in a case."""
 SCALES = ("tensor", "head", "token", "static")
+KEYWORDS = {
+    "scale": "scale",
+    "local_window_size": "window",
+    "logit_softcap": "softcap",
+    "sinks": "sinks",
+    "return_residual": "residual",
+    "key_scale": "int8|float8",
+    "value_scale": "int8|float8",
+    "new_key": "write",
+    "new_value": "write",
+}
+CONTRACT = Contract(
+    "paged",
+    positional=("query", "key_pages", "value_pages", "page_table", "query_starts", "key_lengths"),
+    keywords=KEYWORDS,
+    spellings=SPELLINGS,
+    forms=("gqa",),
+    may_require=("key_scale", "value_scale", "new_key", "new_value"),
+    explicit=tuple(KEYWORDS)[2:],
+    strict=("nan-padding", "huge-logits"),
+    loose=("tf32", "logits", "scratch-page", "finite-padding"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,24 +42,6 @@ class PagedDeclaration(HeadsDeclaration):
     page_sizes: Sequence[int] | None = None
     cache_dtypes: Sequence[Any] = tuple(QUANTISED.values())
     scales: Sequence[str] = SCALES[:2]
-
-    OPERATOR = "paged_attention"
-    KEYWORDS: ClassVar[Mapping[str, str]] = {
-        "scale": "scale",
-        "local_window_size": "window",
-        "logit_softcap": "softcap",
-        "sinks": "sinks",
-        "return_residual": "residual",
-        "key_scale": "int8|float8",
-        "value_scale": "int8|float8",
-        "new_key": "write",
-        "new_value": "write",
-    }
-    IMPLICIT = ("scale", "local_window_size")
-    MAY_REQUIRE = ("key_scale", "value_scale", "new_key", "new_value")
-    DIFFERENTIABLE = ()
-    STRICT = ("nan-padding", "huge-logits")
-    LOOSE = ("tf32", "logits", "scratch-page", "finite-padding")
 
     def __post_init__(self) -> None:
         if self.gradients is not False:

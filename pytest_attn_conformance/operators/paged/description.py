@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ...core.operator import Arrays, Call
+from ...core.call import Arrays, Call
 from . import layout
 
 SHOWN_SEQUENCES, SHOWN_PAGES = 8, 10
 
 
 def describe(call: Call, results: Arrays, wrong: Arrays) -> list[str]:
-    lines = [f"in step {call.reading['step']} of the generation"] if "step" in call.reading else []
+    lines = [f"in step {call.reading.step} of the generation"] if call.reading.step else []
     for name in ("key", "value"):
         if f"{name}_pages" in wrong:
             lines += _write(call.arrays, name, results[f"{name}_pages"], wrong[f"{name}_pages"])

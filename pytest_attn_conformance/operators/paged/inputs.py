@@ -1,18 +1,17 @@
 """The arrays of a paged case: tokens drawn as for dense attention, and laid into a cache."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ...core.call import Arrays, Call, Sizes
 from ...core.draws import Draws, rounded
-from ...core.operator import Arrays, Call, Sizes
-from ...core.sampling import Sample
 from ...planning.axes import Case
 from ..attention import inputs as dense
 from . import allocator, layout, quantising, scheduler
 from .axes import LAYOUTS, WINDOWS
 from .declaration import QUANTISED, PagedDeclaration
+from .reading import Reading
 
 LARGER_VALUES = 3.0  # So that their scale is not the keys'.
 
@@ -32,9 +31,8 @@ AXES = {
 SCALE_AXES = {"scales-head": "K", "scales-token": "PLK"}
 
 
-def call(
-    case: Case, declaration: PagedDeclaration, size: Sizes, draws: Draws, sample: Sample
-) -> Call:
+def call(case: Case, declaration: PagedDeclaration, draws: Draws) -> Call:
+    size = draws.sizes
     B, Q, M, L, N, K, H = (size[letter] for letter in "BQMLNKH")
     options = dense.options_of(case)
     if case.has("window"):
@@ -66,19 +64,18 @@ def call(
     for pages in ("key_pages", "value_pages") if case.has("write") else ():
         results[pages] = (arrays[pages].shape, (arrays[pages].dtype.name,))
     axes = AXES | dict.fromkeys(("key_scale", "value_scale"), SCALE_AXES.get(case["scales"], ""))
-    reading = {"loose": declaration.loose_in(case), "only_finite": case["data"] in dense.HUGE}
-    reading |= {"later": later, "step": 1} if later else {}
-    return Call(arrays, options, {}, results, axes, reading=reading, sample=sample)
+    huge, step = case["data"] in dense.HUGE, 1 if later else 0
+    reading = Reading(declaration.loose_in(case), huge, step=step, later=later)
+    return Call(arrays, options, {}, results, axes, reading, sample=draws.sample)
 
 
 def next_call(call: Call, results: Arrays) -> Call | None:
     """A generation's next step gets the cache that this one returned."""
-    if not call.reading.get("later"):
+    if not call.reading.later:
         return None
-    step, *later = call.reading["later"]
+    step, *later = call.reading.later
     cache = {name: results[name] for name in ("key_pages", "value_pages")}
-    reading = {**call.reading, "later": later, "step": call.reading["step"] + 1}
-    return replace(call, arrays={**call.arrays, **step, **cache}, reading=reading)
+    return call.with_arrays(**step, **cache).with_reading(later=later, step=call.reading.step + 1)
 
 
 def _layout_of(case: Case) -> str:

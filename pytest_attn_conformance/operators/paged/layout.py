@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.operator import Arrays
+from ...core.call import Arrays
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
 """Known ways to misread the paged contract, each as the call that the code really answers."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from ...core.operator import Call
+from ...core.call import Call
 from ..attention.misreadings import of_the_scale
 
 
@@ -19,24 +17,22 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         arrays["page_table"],
     )
     queries, lengths = np.diff(arrays["query_starts"]), arrays["key_lengths"]
-
-    def with_arrays(**changes: Any) -> Call:
-        return replace(call, arrays={**arrays, **changes})
-
-    def with_reading(name: str) -> Call:
-        return replace(call, reading={**call.reading, name: True})
+    with_arrays = call.with_arrays
 
     yield from call.ignoring(("scale", "local_window_size", "logit_softcap", "sinks"))
     yield from call.ignoring(("key_scale", "value_scale"))
     yield from of_the_scale(call)
     for text, step in (("short", -1), ("too long", 1)) if "local_window_size" in options else ():
-        window = {"local_window_size": options["local_window_size"] + step}
-        yield f"the window is one {text}", replace(call, options={**options, **window})
+        window = options["local_window_size"] + step
+        yield f"the window is one {text}", call.with_options(local_window_size=window)
 
-    yield "queries stand at the start of their sequence", with_reading("positions_from_zero")
-    yield "queries see their sequence's later tokens", with_reading("not_causal")
+    yield (
+        "queries stand at the start of their sequence",
+        call.with_reading(positions_from_zero=True),
+    )
+    yield "queries see their sequence's later tokens", call.with_reading(not_causal=True)
     if "new_key" in arrays:
-        yield "the cache is read before the write", with_reading("reads_before_writing")
+        yield "the cache is read before the write", call.with_reading(reads_before_writing=True)
     for text, more in (
         ("is one short", -1),
         ("is one too long", 1),

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ...core.operator import Arrays, Call, Expected
+from ...core.call import Arrays, Call, Expected
 from ...core.precision import Precision
 from ..attention.bounds import bounded_answers
+from ..attention.reading import Reading
 from . import layout, quantising
 
 EXACT = 1e-30
@@ -17,15 +18,15 @@ def answers(call: Call, precision: Precision) -> dict[str, Expected]:
         for name, (shape, _) in call.results.items()
         if name in ("output", "residual")
     }
-    read = arrays if call.reading.get("reads_before_writing") else cache
+    read = arrays if call.reading.reads_before_writing else cache
     window = call.options.get("local_window_size")
     for s in layout.of_call(arrays):
         expected["output"].bound[s.rows] = np.inf  # Outside the sample, it need only be finite.
         chosen = np.isin(s.rows, call.sample.get("Q", s.rows))
         chosen[:1] = chosen[-1:] = True
-        positions = s.positions - s.positions[:1] * call.reading.get("positions_from_zero", 0)
+        positions = s.positions - s.positions[:1] * call.reading.positions_from_zero
         seen = s.sees(positions[chosen], window)
-        if call.reading.get("not_causal"):
+        if call.reading.not_causal:
             seen[:, : s.length] |= np.arange(s.length) > positions[chosen, None]
         if (keys := seen.any(0)).any():
             rows = s.rows[chosen]
@@ -37,7 +38,7 @@ def answers(call: Call, precision: Precision) -> dict[str, Expected]:
     for name in ("key_pages", "value_pages") if "new_key" in arrays else ():
         want = cache[name].astype(np.float32)
         bound = np.where(np.isnan(want), np.nan, np.float32(EXACT))
-        if "scratch-page" in call.reading["loose"]:
+        if "scratch-page" in call.reading.loose:
             bound[0] = np.nan
         expected[name] = Expected(want, bound)
     return expected
@@ -51,7 +52,7 @@ def after_the_write(call: Call) -> Arrays:
         rows = arrays[f"new_{name}"][: len(slots)]
         if f"{name}_scale" in arrays:
             rows = quantising.nearest(quantising.quotients(arrays, name, slots), pages.dtype)
-        layout.by_slot(pages)[slots] = call.reading.get(f"stored_{name}", rows)
+        layout.by_slot(pages)[slots] = call.reading.stored.get(name, rows)
         arrays[f"{name}_pages"] = pages
     return arrays
 
@@ -72,6 +73,6 @@ def attend(
     arrays |= {"sinks": call.arrays["sinks"]} if "sinks" in call.arrays else {}
     options = {name: x for name, x in call.options.items() if name != "local_window_size"}
     # A key times its scale may be rounded, which moves a logit as rounding that would.
-    loose = (*call.reading["loose"], *["logits"] * ("key_scale" in cache))
-    reading = {"strict": (), "loose": loose, "only_finite": call.reading["only_finite"]}
-    return bounded_answers(Call(arrays, options, {}, {}, {}, reading=reading), precision)
+    loose = (*call.reading.loose, *["logits"] * ("key_scale" in cache))
+    reading = Reading(loose=loose, only_finite=call.reading.only_finite)
+    return bounded_answers(Call(arrays, options, {}, {}, {}, reading), precision)

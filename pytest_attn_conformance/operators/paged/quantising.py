@@ -1,14 +1,13 @@
 """Quantised pages: their scales, and which stored values count as rounded to nearest."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 
+from ...core.call import Arrays, Call, Rerun, Sizes
 from ...core.draws import Draws
 from ...core.findings import Finding
-from ...core.operator import Arrays, Call, Run, Sizes
 from ...planning.axes import Case
 from .layout import by_slot, scales_at, written_slots
 
@@ -52,9 +51,9 @@ def quotients(arrays: Arrays, name: str, slots: np.ndarray) -> np.ndarray:
     return arrays[f"new_{name}"][: len(slots)].astype(np.float64) / scales_at(arrays, name, slots)
 
 
-def read_back(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding]]:
+def read_back(calls: Sequence[Call], run: Rerun) -> tuple[list[Call], list[Finding]]:
     """The output follows from what was stored, and a tie may be stored either way."""
-    ((call,), (results,)), reading = (calls, run(calls)), {}
+    ((call,), (results,)), stored = (calls, run(calls)), {}
     slots = written_slots(call.arrays)
     for name in ("key", "value"):
         got = by_slot(results[f"{name}_pages"])[slots]
@@ -64,5 +63,5 @@ def read_back(calls: Sequence[Call], run: Run) -> tuple[list[Call], list[Finding
         fair = theirs <= ours + 2 * NEAR_A_TIE * abs(exact)
         if got.dtype.kind == "i":
             fair |= (best == -128) & (got == -127)  # Many keep the range symmetric.
-        reading[f"stored_{name}"] = np.where(fair, got, best)
-    return [replace(call, reading={**call.reading, **reading})], []
+        stored[name] = np.where(fair, got, best)
+    return [call.with_reading(stored=stored)], []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.operator import Sizes
+from ...core.call import Sizes
 from .axes import RANDOM
 
 # A letter for each sequence in turn: a fresh prompt, a chunk over a cached prefix, a decode step,

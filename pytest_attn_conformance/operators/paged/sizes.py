@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from ...core.operator import Sizes, Sweep
+from ...core.call import Sizes
+from ...core.operator import Sweep
 from ...core.sampling import Sample, some
 from ...errors import SetupError
 from ...planning.axes import Case
@@ -21,14 +22,14 @@ def sizes(case: Case, declaration: PagedDeclaration, given: Sizes) -> dict[str, 
     return {"B": B, "Q": Q, "S": max(S, least_pages * L), "L": L, "N": N, "K": K, "H": H, **given}
 
 
-def derived(size: Sizes) -> dict[str, int]:
+def derived(size: Sizes, declaration: object = None) -> dict[str, int]:
     """With the table's width M, the pages P and the starts C."""
     M = -(-size["S"] // size["L"])
     return {**size, "M": M, "P": size["B"] * M + SPARE_PAGES, "C": size["B"] + 1}
 
 
 def affordable(declaration: PagedDeclaration, row: Mapping[str, str]) -> bool:
-    """For the grid of sizes. Its ids follow from these figures, so they must not change."""
+    """For the grid of sizes."""
     B, Q, S, N, K, H = map(sizes(Case("", "", row), declaration, {}).__getitem__, "BQSNKH")
     return B * S * (K + N // 8) * H + Q * N * S <= 3_000_000
 
@@ -84,7 +85,11 @@ def run_bytes(size: Sizes) -> int:
     return 64 * (Q * N + B * S * K) * H + 16 * N * Q * S
 
 
-def sample(size: Sizes, limit: float) -> Sample:
-    """The oracle takes one sequence at a time, which may own nearly all rows."""
+def oracle_bytes(size: Sizes) -> int:
+    """It takes one sequence at a time, which may own nearly all rows."""
+    return size["N"] * size["S"] * (64 * max(size["Q"] - size["B"], 1) + 48 * size["H"])
+
+
+def sample(size: Sizes, limit: float, gradients: object = None) -> Sample:
     rows = max(int(min(limit / (64 * size["N"] * size["S"]), size["Q"])), LEAST_ROWS)
     return {"Q": some(size["Q"], rows)} if rows < size["Q"] - size["B"] else {}

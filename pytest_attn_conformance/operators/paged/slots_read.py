@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core.call import Arrays, Call, Rerun
 from ...core.findings import KeysSeen
-from ...core.operator import Arrays, Call, Run
 from ...core.precision import Precision
 from ..attention.keys_seen import FAINT, SHOWN
 from . import layout, oracle
@@ -20,7 +20,7 @@ MOST_ELEMENTS = 2e8
 """Of the value pages, over all the runs that it takes."""
 
 
-def read(calls: Sequence[Call], run: Run, wrong: Arrays, precision: Precision) -> KeysSeen | None:
+def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision) -> KeysSeen | None:
     (call,), arrays = calls, calls[0].arrays
     P, L, K, H = arrays["value_pages"].shape
     if "output" not in wrong or (P * L) ** 2 * K > MOST_ELEMENTS:

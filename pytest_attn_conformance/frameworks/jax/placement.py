@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.workload import SHARDINGS, Workload
+from ...core.workload import Workload
 from ...targets import Evidence
 from . import transforms
 from .devices import sharding_devices, showing
@@ -14,7 +14,7 @@ from .isolation import isolated, restoring_config
 
 
 @dataclass(frozen=True)
-class Setting:
+class Placement:
     evidence: Evidence
     all_devices: bool = False
     """Whether a sharded case spans every device of JAX's, and not only those that it needs."""
@@ -28,11 +28,10 @@ class Setting:
                 yield
 
     def devices(self, workload: Workload) -> list[Any] | None:
-        if workload.transform not in SHARDINGS:
-            return None
-        return sharding_devices(SHARDINGS[workload.transform][1], self.all_devices)
+        parts = workload.transformation.parts
+        return sharding_devices(parts, self.all_devices) if parts > 1 else None
 
     def arguments(self, workload: Workload) -> tuple[Any, ...]:
-        spec, devices = workload.transform_spec, self.devices(workload)
+        transform, devices = workload.transformation, self.devices(workload)
         groups = (workload.arrays, workload.cotangents)
-        return tuple(transforms.place(arrays, spec, devices) for arrays in groups)
+        return tuple(transforms.place(arrays, transform, devices) for arrays in groups)

@@ -1,0 +1,120 @@
+"""One function's suite, ready to run. `check`, the plugin and absltest all go through this."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .. import registry
+from ..core import decorating, outcome
+from ..core.checker import Checker
+from ..core.known import failures_file
+from ..core.known.entry import KnownFailure
+from ..core.operator import Operator
+from ..core.record import CaseResult, SuiteInfo
+from ..core.settings import Settings
+from ..core.suite import Suite, ever_planned
+from ..errors import SetupError
+from ..planning.axes import Case
+from ..planning.ids import name_in
+from . import loading, repro
+from .outputs import Finished
+from .start import checker_for, operator_named, suite_for
+
+
+@dataclass
+class Runner:
+    suite: Suite
+    settings: Settings
+    known: Sequence[KnownFailure]
+    """The user's entries for this suite."""
+    spec: str | None
+    """How a script can import the function, if it can."""
+    folders: Sequence[Path]
+    tests: list[str] = field(default_factory=list)
+    """The ids that its cases run under, where fixtures add their parameters."""
+
+    @classmethod
+    def of(
+        cls,
+        implementation: str | Callable[..., Any],
+        operator: str | None,
+        settings: Settings,
+        folders: Sequence[Path] = (),
+        name: str | None = None,
+    ) -> "Runner":
+        """`implementation` is a function, or a SPEC that is looked for in `folders`."""
+        folders, spec = folders or [Path.cwd()], None
+        if isinstance(implementation, str):
+            spec, named = implementation, operator or registry.DEFAULT_OPERATOR
+            function = loading.load(named, spec, folders)
+        elif callable(implementation):
+            function, spec = implementation, loading.spec_of(implementation)
+        else:
+            raise SetupError(
+                f"name a function, not a value of type {type(implementation).__name__}"
+            )
+        own_name = getattr(function, "__name__", type(function).__name__)
+        if name is None:
+            named_by_user = isinstance(implementation, str)
+            name = str(spec) if named_by_user else f"{function.__module__}:{own_name}"
+        suite = suite_for(_operator_of(function, operator), name, function, settings)
+        known = failures_file.for_suite(failures_file.of_run(settings), suite.label, suite.words)
+        return cls(suite, settings, known, spec, folders)
+
+    @cached_property
+    def checker(self) -> Checker:
+        """The first use starts the framework's devices."""
+        return checker_for(self.suite, self.settings)
+
+    @cached_property
+    def info(self) -> SuiteInfo:
+        return outcome.suite_info(self.checker, self.known, self.tests)
+
+    @cached_property
+    def retired(self) -> list[str]:
+        """For an update to drop: the listed cases that no plan holds any longer."""
+        listed = [entry.case for entry in self.known if entry.case and entry.always]
+        words = {word.lower() for word in self.suite.words}
+        # Any other word may be a fixture's parameter, or a slip that its author should see.
+        spelt = {id for id in listed if words.issuperset(name_in(id).split("+"))}
+        names = {case.name.lower() for case in self.suite.plan.cases}
+        unplanned = [id for id in spelt if name_in(id) not in names]
+        if not (self.settings.known_failures_update and unplanned):
+            return []
+        anywhere = ever_planned(self.suite.implementation)
+        return sorted(id for id in unplanned if name_in(id) not in anywhere)
+
+    def include(self, cases: Iterable[Case]) -> None:
+        """Add cases that were named by their ids. Call it before the first case runs."""
+        self.suite = self.suite.including(cases)
+
+    def selected(self, ids: Sequence[str] = ()) -> list[Case]:
+        """The cases of these ids, planned or not. With no id, those of the chosen groups."""
+        self.include(named := [self.suite.case(id) for id in ids])
+        groups, planned = self.settings.groups, self.suite.plan.cases
+        cases = list({c.id: c for c in named}.values()) or [c for c in planned if c.group in groups]
+        if not cases:
+            raise SetupError(f"{self.suite.label} has no case in the groups {list(groups)}")
+        return cases
+
+    def pending(self, case: Case, test: str = "") -> CaseResult:
+        return outcome.pending(self.suite.label, case, test or case.id)
+
+    def run(
+        self, case: Case, test: str = "", again: Callable[[str | None], str] | None = None
+    ) -> Finished:
+        """`again` words how to repeat the case, given the input that fails."""
+        result, smallest, entries = outcome.conclude(self.checker, case, self.known, test)
+        script = None
+        if self.settings.repro and self.spec and repro.can_reproduce(result):
+            script = repro.write(self.checker, smallest, self.spec, self.folders)
+        return Finished(replace(result, again=again and again(result.input)), entries, script)
+
+
+def _operator_of(function: Callable[..., Any], name: str | None) -> Operator:
+    """A declared function brings its operator, which then need not be installed."""
+    if name is None and (declared := decorating.find(function)):
+        return declared.operator
+    return operator_named(name or registry.DEFAULT_OPERATOR)

@@ -1,0 +1,126 @@
+"""`assert_attention_close`: the oracle and its bounds, on arrays that the user already has."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ...core.call import Call
+from ...errors import SetupError
+from ..arguments import Arguments, is_count, is_number
+from ..assertion import Assertion
+from .contract import OPERATOR
+from .declaration import AttentionDeclaration
+from .inputs import AXES
+from .reading import Reading
+
+
+def assert_attention_close(
+    output: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    *,
+    layout: str = "BTNH",
+    residual: Any = None,
+    cotangent: Any = None,
+    gradients: Mapping[str, Any] | None = None,
+    strict: Sequence[str] = (),
+    loose: Sequence[str] = (),
+    **options: Any,
+) -> None:
+    """Assert that `output` is the attention of these arrays, to within their dtype's rounding.
+
+        assert_attention_close(my_kernel(q, k, v, causal=True), q, k, v, is_causal=True)
+
+    Each element gets its own bound, which is derived from the inputs. So there is no tolerance to
+    choose: a fixed one is too tight for some elements and lets faults pass in others.
+
+    Args:
+        output, query, key, value: Arrays of JAX, PyTorch or NumPy, on any device.
+        layout: "BNTH" if heads come first. With "packed", give `query_starts` and
+            `key_value_starts`.
+        residual: The logsumexp of each query, if it is to be checked too.
+        cotangent: What flowed back into `output`.
+        gradients: What came of that, as in `{"query": dq, "key": dk}`.
+        strict, loose: Readings of the contract, as in a declaration.
+        **options: The contract's keywords, such as `is_causal`, `mask` and `scale`.
+
+    Raises:
+        AssertionError: A result is wrong. The message says where, and why if it can tell.
+        ValueError: The arguments do not fit together.
+    """
+    __tracebackhide__ = True
+    declared = {"layout": layout, "strict": strict, "loose": loose}
+    declared["softcap_after_bias"] = options.pop("softcap_after_bias", False)
+    keywords = {"query": query, "key": key, "value": value, **options}
+    if residual is not None:
+        output, keywords["return_residual"] = (output, residual), True
+    slips = [{"layout": other} for other in ("BTNH", "BNTH") if layout not in (other, "packed")]
+    Assertion(OPERATOR, _call, keywords, output, cotangent, gradients).check(declared, slips)
+
+
+def read_shared(arguments: Arguments) -> None:
+    """What dense and paged attention both take, once the heads are known."""
+    N, K = arguments.sizes["N"], arguments.sizes["K"]
+    if N % K:
+        raise SetupError(f"query has N={N} heads, want a multiple of the K={K} key heads")
+    arguments.array("sinks", "N")
+    arguments.option("scale", "a number", is_number)
+    arguments.option("logit_softcap", "a number, 0 or more", lambda x: is_number(x) and x >= 0)
+    arguments.flag("return_residual")
+
+
+def _call(arguments: Arguments) -> Call:
+    declared, sizes = arguments.declared, arguments.sizes
+    assert isinstance(declared, AttentionDeclaration)
+    query = arguments.read("query", arguments.given.get("query"))
+    batched = query.ndim != 3 and not declared.packed
+    axes = {
+        name: letters if batched else letters.removeprefix("B") for name, letters in AXES.items()
+    }
+    arguments.add("query", query, axes["query"])
+    for name in ("key", "value"):
+        arguments.array(name, axes[name])
+    arguments.same_dtype("key", "value")
+    read_shared(arguments)
+    sizes.setdefault("B", 1)
+    _read_restrictions(arguments, axes, batched)
+    arguments.broadcasting("bias", "BNTS"[not batched :])
+    arguments.broadcasting("mask", "BNTS"[not batched :], "booleans")
+    if not (arguments.arrays.get("bias", np.zeros(())).astype(np.float32) < np.inf).all():
+        raise SetupError("bias holds NaN or +inf, want finite numbers or -inf")
+    no_dropout = "0: only a suite, which calls the function, can read its dropout mask"
+    arguments.option("dropout_rate", no_dropout, lambda rate: is_number(rate) and rate == 0)
+    names = ("output", "residual")[: 1 + arguments.options.get("return_residual", False)]
+    return arguments.call(
+        {name: axes[name] for name in names}, Reading.of(declared, declared.loose)
+    )
+
+
+def _read_restrictions(arguments: Arguments, axes: Mapping[str, str], batched: bool) -> None:
+    for side, letter in (("query", "T"), ("key_value", "S")):
+        lengths, most = f"{side}_seq_lengths", arguments.sizes[letter]
+        if lengths in arguments.given and not batched:
+            raise SetupError(f"{lengths} needs arrays with a batch axis")
+        for name in (lengths, f"{side}_segment_ids", f"{side}_starts"):
+            arguments.array(name, axes[name], "integers")
+        arguments.within(lengths, 0, most, f"0 to {letter}={most}")
+        if f"{side}_starts" in arguments.arrays:
+            arguments.starts(f"{side}_starts", letter)
+    if len(arguments.arrays.keys() & {"query_segment_ids", "key_value_segment_ids"}) == 1:
+        raise SetupError("query_segment_ids and key_value_segment_ids go together")
+
+    def is_window(value: Any) -> bool:
+        pair = value if isinstance(value, tuple | list) else (value, value)
+        return len(pair) == 2 and all(map(is_count, pair))
+
+    wanted = "a whole number or a pair (left, right), 0 or more; an open side is a large number"
+    arguments.option("local_window_size", wanted, is_window)
+    arguments.option("query_offset", "a whole number", lambda x: isinstance(x, Integral))
+    alignments = ("top-left", "bottom-right")
+    arguments.option(
+        "causal_alignment", " or ".join(map(repr, alignments)), alignments.__contains__
+    )
+    arguments.flag("is_causal")
