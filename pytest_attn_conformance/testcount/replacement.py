@@ -10,12 +10,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-import pytest
-
+from .grouping.grid import ParameterSet
 from .grouping.labels import label
 from .reading import Function, marked_names, split_names
 from .structure import Absent, Axis
-from .syntax import argument_of, called, decorator_calls
+from .syntax import argument_of, called, decorators
 
 _RESERVED = frozenset({"strength", "constraints", "include", "indirect"})
 _SKIPPING = ("skip", "skipif", "xfail")
@@ -23,9 +22,6 @@ _LOSES_PAIRS = "a case that is skipped or expected to fail would take other pair
 _FREEZES = "its rows are computed, and printing them would freeze them"
 _PARAMETRIZE = ("argnames", "argvalues", "indirect", "ids", "scope")
 _MAX_SPELLED_VALUES = 50
-
-
-_ParameterSet: Any = type(pytest.param())
 
 
 class Unsafe(Exception):
@@ -39,7 +35,7 @@ def replacement(function: Function, axes: Sequence[Axis]) -> str:
     names = getattr(getattr(inspect.unwrap(function.code), "__code__", None), "co_names", ())
     if {*_SKIPPING, "skipTest", "importorskip", "SkipTest"} & set(names):
         raise Unsafe(_LOSES_PAIRS)
-    calls = decorator_calls(function.code)
+    calls = [node for node in decorators(function.code) if isinstance(node, ast.Call)]
     if function.source == "absl":
         if line := _from_absl_product(calls):
             return line
@@ -87,7 +83,7 @@ def _require_plain_marks(
             raise Unsafe(f"the values of {own[0]} are no list")
         if own in quoted:
             continue
-        if any(isinstance(row, _ParameterSet) and (row.marks or row.id) for row in rows):
+        if any(isinstance(row, ParameterSet) and (row.marks or row.id) for row in rows):
             raise Unsafe("its rows have marks or ids")
         if not _is_constant(argument_of(call, 1, "argvalues")):
             raise Unsafe(_FREEZES)
@@ -120,13 +116,11 @@ def _from_absl_product(calls: Iterable[ast.Call]) -> str | None:
 def _parametrize_values(calls: Iterable[ast.Call]) -> dict[tuple[str, ...], str]:
     quoted = {}
     for call in calls:
-        if called(call) != "parametrize":
+        if called(call) != "parametrize" or not (values := argument_of(call, 1, "argvalues")):
             continue
-        arguments = dict(zip(("argnames", "argvalues"), call.args, strict=False))
-        arguments.update({argument.arg or "": argument.value for argument in call.keywords})
         try:
-            written, values = ast.literal_eval(arguments["argnames"]), arguments["argvalues"]
-        except (KeyError, ValueError):
+            written = ast.literal_eval(argument_of(call, 0, "argnames"))
+        except ValueError:
             continue
         names = split_names(written)
         # With one name in a list or before a comma, each value is wrapped in a tuple.

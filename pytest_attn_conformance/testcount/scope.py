@@ -21,14 +21,13 @@ _NARROWING = {
 
 @dataclass(frozen=True)
 class Scope:
-    """`partial` lists why nothing may shrink. The two sets hold the file parts of node ids."""
+    """`partial` lists why nothing may shrink. `seen` has the files collected whole, or deleted."""
 
     partial: tuple[str, ...]
-    whole_files: frozenset[str]
-    deleted_files: frozenset[str]
+    seen: frozenset[str]
 
     def saw_all_of(self, key: str) -> bool:
-        return file_of(key) in self.whole_files or file_of(key) in self.deleted_files
+        return file_of(key) in self.seen
 
 
 def file_of(key: str) -> str:
@@ -72,7 +71,7 @@ def find_scope(
     deleted = {file for file, path in paths.items() if file not in foreign and not path.exists()}
     absent = _not_checked_out(root) if deleted else set()
     deleted = {file for file in deleted if absent.isdisjoint(_lineage(paths[file]))}
-    return Scope(tuple(partial), frozenset(whole), frozenset(deleted))
+    return Scope(tuple(partial), frozenset(whole | deleted))
 
 
 def _not_checked_out(root: Path) -> set[Path]:

@@ -9,10 +9,6 @@ from typing import Any
 _MAX_DECORATOR_LINES = 500
 
 
-def decorator_calls(test: Any) -> list[ast.Call]:
-    return [node for node in decorators(test) if isinstance(node, ast.Call)]
-
-
 def decorators(test: Any) -> list[ast.expr]:
     """Parses only the lines above the `def`: whole files would cost as much as collecting them."""
     file, first = _place(test)

@@ -13,7 +13,7 @@ from ...planning.covering import cover
 from ...planning.solver import Row, Solver, Unsatisfiable
 from .labels import distinct, label
 
-_ParameterSet: Any = type(pytest.param())
+ParameterSet: Any = type(pytest.param())
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _named_axis(key: str | Sequence[str], values: Any) -> GridAxis:
     bare = isinstance(key, str) and len(names) == 1
     choices = []
     for value in _listed(f"axis {key!r}", values):
-        if not isinstance(value, _ParameterSet):
+        if not isinstance(value, ParameterSet):
             spread = not bare and isinstance(value, Iterable)
             value = pytest.param(*value) if spread else pytest.param(value)
         if len(value.values) != len(names):
