@@ -16,7 +16,6 @@ from . import startup
 from .jaxprs import as_function, equations, map_params
 
 _SET_UP = "see docs/kernel-check.md for the set-up command"
-_TPU_TOPOLOGIES = {"tpu-v5e": "v5e", "tpu-v6e": "v6e"}
 _TPU_GRIDS = {4: "2x2", 8: "2x4", 16: "4x4"}
 
 _GPU_FIGURES = {
@@ -97,7 +96,7 @@ def _devices(chip: Target, count: int) -> list[Any]:
         )
     else:
         grid = next((grid for size, grid in _TPU_GRIDS.items() if size >= count), "16x16")
-        topology = topologies.get_topology_desc(f"{_TPU_TOPOLOGIES[chip.name]}:{grid}", "tpu")
+        topology = topologies.get_topology_desc(f"{chip.name.removeprefix('tpu-')}:{grid}", "tpu")
     return list(topology.devices[:count])
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import jax
@@ -52,15 +52,12 @@ def showing(devices: Sequence[Any]) -> Iterator[None]:
     def replacement(name: str, real: Any) -> Any:
         return lambda self: answers[name]() if self.platform == devices[0].platform else real(self)
 
-    originals = {name: vars(client)[name] for name in answers}
     forget = getattr(jax.local_devices, "cache_clear", lambda: None)
-    try:
-        for name, real in originals.items():
+    with ExitStack() as stack:
+        stack.callback(forget)
+        for name in answers:
+            stack.callback(setattr, client, name, real := vars(client)[name])
             setattr(client, name, replacement(name, real))
         forget()
         with jax.default_device(devices[0]):  # What was traced for other devices is not reused.
             yield
-    finally:
-        for name, real in originals.items():
-            setattr(client, name, real)
-        forget()

@@ -17,18 +17,15 @@ def moved(name: str) -> PluginError:
     )
 
 
-def private(module: str, *names: str) -> Any:
-    """The first of `names` that `module` has, or the module itself when no name is given."""
+def private(module: str, name: str | None = None) -> Any:
+    """That attribute of the module, or the module itself when no name is given."""
     try:
         home = import_module(module)
     except ImportError as error:
         raise moved(module) from error
-    for name in names:
-        if hasattr(home, name):
-            return getattr(home, name)
-    if names:
-        raise moved(f"{module}.{names[0]}")
-    return home
+    if name and not hasattr(home, name):
+        raise moved(f"{module}.{name}")
+    return getattr(home, name) if name else home
 
 
 def is_plumbing(module: str) -> bool:

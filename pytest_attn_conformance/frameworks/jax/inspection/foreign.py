@@ -9,6 +9,7 @@ import jax
 from jax.extend import core
 
 from ....targets import Target
+from ...holdings import is_a
 from ..jaxprs import map_nested, with_equations, within
 from ..simulation import interpreters, stand_ins
 from . import hlo, probes
@@ -16,13 +17,9 @@ from . import hlo, probes
 PALLAS = (*interpreters.PRIMITIVES, "core_map")
 
 
-def _is_primitive(value: Any) -> bool:
-    return issubclass(type(value), core.Primitive)  # isinstance would wake lazy modules.
-
-
 def _jax_primitives() -> set[Any]:
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax.")]
-    return {x for module in modules for x in vars(module).values() if _is_primitive(x)}
+    return {x for module in modules for x in vars(module).values() if is_a(x, core.Primitive)}
 
 
 class Foreign:

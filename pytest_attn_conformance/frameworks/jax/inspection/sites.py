@@ -124,7 +124,7 @@ def _enter(place: _Place, eqn: Any, number: int, branch: int) -> _Place:
     return replace(place, control_flow=(*place.control_flow, name))
 
 
-def instrument(jaxpr: Any, evidence: Evidence, dropout: bool = True) -> tuple[Any, list[Site]]:
+def instrument(jaxpr: Any, evidence: Evidence, dropout: bool) -> tuple[Any, list[Site]]:
     """The jaxpr with a probe behind each kernel call, and those calls.
 
     cuDNN draws a new dropout mask on every run, which would pass for a probe's doing. So turn

@@ -8,7 +8,6 @@ from jax import lax
 from jax.interpreters import mlir
 
 from ..jaxprs import equations
-from ..private import moved
 from .rules import override, rule_of
 
 # The bits of exponent and mantissa that an operand keeps. An algorithm that splits it keeps more.
@@ -48,9 +47,7 @@ def matmul_roundoff(jaxpr: Any) -> float:
 
 
 def register() -> None:
-    jax_rule = rule_of(lax.dot_general_p, "cpu") or rule_of(lax.dot_general_p, None)
-    if jax_rule is None:
-        raise moved("dot_general's lowering rule")
+    jax_rule = rule_of(lax.dot_general_p, "cpu")
 
     def lower(ctx: Any, *operands: Any, **params: Any) -> Any:
         if (bits := _bits(params["precision"])) is None:

@@ -18,7 +18,7 @@ from ....errors import CannotRun
 from ....frames import describe
 from .. import host_call
 from ..jaxprs import map_nested, with_equations, within
-from ..private import moved, private
+from ..private import private
 from .disguise import Patch
 from .rules import executions, override, rule_of
 from .state import simulated
@@ -58,9 +58,7 @@ def _count(spec: dict[str, Any], operands: list[np.ndarray], shapes: Any) -> Any
 
 
 def _interpret(primitive: Any) -> None:
-    jax_rule = rule_of(primitive, None)
-    if jax_rule is None:
-        raise moved(f"{primitive}'s lowering rule")
+    jax_rule = rule_of(primitive, "cpu")
 
     def lower(ctx: Any, *args: Any, interpret: Any, **params: Any) -> Any:
         if interpret and interpret is not _chips_own():

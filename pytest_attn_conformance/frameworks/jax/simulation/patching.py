@@ -4,7 +4,6 @@ import functools
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import jax
 
@@ -12,10 +11,9 @@ from ....targets import Target
 from . import disguise, dots, interpreters, rules
 from .state import simulating
 
-_ABSENT = object()
 _lock = threading.Lock()
 _users: list[Target] = []
-_originals: list[tuple[Any, str, Any]] = []
+_undo = ExitStack()
 
 
 @functools.cache
@@ -38,7 +36,7 @@ def _patched(chip: Target) -> Iterator[None]:
             _once_and_for_good()
             patches = [*disguise.patches(), rules.callback_patch(), interpreters.retrying_patch()]
             for owner, name, replacement in patches:
-                _originals.append((owner, name, vars(owner).get(name, _ABSENT)))
+                _undo.callback(setattr, owner, name, vars(owner)[name])
                 setattr(owner, name, replacement)
         _users.append(chip)
     try:
@@ -46,12 +44,8 @@ def _patched(chip: Target) -> Iterator[None]:
     finally:
         with _lock:
             _users.remove(chip)
-            while _originals and not _users:
-                owner, name, original = _originals.pop()
-                if original is _ABSENT:
-                    delattr(owner, name)
-                else:
-                    setattr(owner, name, original)
+            if not _users:
+                _undo.close()
 
 
 @contextmanager

@@ -42,13 +42,17 @@ _DESCRIPTOR = (
 )
 
 
-def rule_of(primitive: Any, platform: str | None) -> Rule | None:
+def _rule(primitive: Any, platform: str) -> Rule | None:
     home = "jax._src.interpreters.mlir"
-    if platform is None:
-        entry = private(home, "_lowerings").get(primitive)
-    else:
-        entry = private(home, "_platform_specific_lowerings")[platform].get(primitive)
+    own = private(home, "_platform_specific_lowerings")[platform].get(primitive)
+    entry = own or private(home, "_lowerings").get(primitive)
     return getattr(entry, "rule", entry)
+
+
+def rule_of(primitive: Any, platform: str) -> Rule:
+    if (rule := _rule(primitive, platform)) is None:
+        raise moved(f"{primitive}'s lowering rule for {platform}")
+    return rule
 
 
 def _in_partitioner() -> bool:
@@ -59,7 +63,7 @@ def _in_partitioner() -> bool:
 
 def override(primitive: Any, platform: str, rule: Rule, chips: tuple[str, ...]) -> None:
     """Use `rule` while one of `chips` is simulated, and otherwise behave as before."""
-    before = rule_of(primitive, platform) or rule_of(primitive, None)
+    before = _rule(primitive, platform)
 
     def lower(ctx: Any, *args: Any, **params: Any) -> Any:
         chip = simulated()
@@ -118,8 +122,6 @@ def _attention_model_for(call: CustomCall) -> ModuleType:
 
 def _model(primitive: Any, model_for: Callable[[CustomCall], ModuleType]) -> None:
     cuda_rule = rule_of(primitive, "cuda")
-    if cuda_rule is None:
-        raise moved(f"{primitive}'s CUDA lowering rule")
 
     def lower(ctx: Any, *args: Any, **params: Any) -> Any:
         results = cuda_rule(ctx, *args, **params)
