@@ -1,7 +1,5 @@
 """ONNX Runtime's `Attention`, `MultiHeadAttention` and `GroupQueryAttention`, on the CPU."""
 
-from typing import Any
-
 import numpy as np
 from numpy import ndarray
 
@@ -10,72 +8,11 @@ from pytest_attn_conformance import KnownFailure, attention_impl
 from .onnxruntime_node import MICROSOFT, run
 
 
-def _flat(*operands: ndarray) -> list[ndarray]:
-    """All three operators take [B,T,N*H]."""
-    return [x.reshape(*x.shape[:2], -1) for x in operands]
-
-
-def _with_all_axes(x: ndarray | None, query: ndarray, key: ndarray) -> ndarray | None:
-    """Only the axes B and N may broadcast."""
-    if x is None:
-        return None
-    return np.broadcast_to(x, np.broadcast_shapes(x.shape, (1, 1, query.shape[1], key.shape[1])))
-
-
-def _standard(query: ndarray, key: ndarray, value: ndarray, **options: Any) -> ndarray:
-    (output,) = run(
-        "Attention",
-        [*_flat(query, key, value), _with_all_axes(options["bias_or_mask"], query, key)],
-        1,
-        q_num_heads=query.shape[2],
-        kv_num_heads=key.shape[2],
-        is_causal=int(options["is_causal"]),
-        scale=options["scale"],
-        softcap=options["softcap"],
-    )
-    return output
-
-
-def _multi_head(query: ndarray, key: ndarray, value: ndarray, **options: Any) -> ndarray:
-    bias = _with_all_axes(options["bias_or_mask"], query, key)
-    (output,) = run(
-        "MultiHeadAttention",
-        [*_flat(query, key, value), None, options["lengths"], bias],
-        1,
-        MICROSOFT,
-        num_heads=query.shape[2],
-        unidirectional=int(options["is_causal"]),
-        scale=options["scale"],
-    )
-    return output
-
-
-def _group_query(query: ndarray, key: ndarray, value: ndarray, **options: Any) -> ndarray:
-    (B, S, K, _), window = key.shape, options["window"]
-    lengths = [np.full(B, S - 1, np.int32), np.array(S, np.int32)]  # The last key, and the total.
-    bias = _with_all_axes(options["bias_or_mask"], query, key)
-    output, _, _ = run(
-        "GroupQueryAttention",
-        [*_flat(query, key, value), None, None, *lengths, None, None, None, bias, options["sinks"]],
-        3,
-        MICROSOFT,
-        num_heads=query.shape[2],
-        kv_num_heads=K,
-        scale=options["scale"],
-        softcap=options["softcap"],
-        local_window_size=None if window is None else int(np.ravel(window)[0]) + 1,
-    )
-    return output
-
-
-OPERATORS = {"attention": _standard, "multihead": _multi_head, "groupquery": _group_query}
-
-
 @attention_impl(
     framework="numpy",
     dtypes=["float32", "float16"],
     value_dim=True,
-    axes={"op": list(OPERATORS)},
+    axes={"op": ["attention", "multihead", "groupquery"]},
     unsupported=[
         "unbatched|bias-float32",
         "bias+mask",
@@ -120,16 +57,47 @@ def attention(
     logit_softcap: float | None = None,
     sinks: ndarray | None = None,
 ) -> ndarray:
-    output = OPERATORS[op](
-        query,
-        key,
-        value,
-        bias_or_mask=mask if bias is None else bias,
-        scale=scale,
-        is_causal=is_causal,
-        lengths=key_value_seq_lengths,
-        window=local_window_size,
-        softcap=logit_softcap,
-        sinks=sinks,
-    )
-    return output.reshape(*query.shape[:3], -1)
+    (B, T, N, _), (_, S, K, _) = query.shape, key.shape
+    flat = [x.reshape(*x.shape[:2], -1) for x in (query, key, value)]  # All three take [B,T,N*H].
+    bias = mask if bias is None else bias
+    if bias is not None:  # Only the axes B and N may broadcast.
+        bias = np.broadcast_to(bias, np.broadcast_shapes(bias.shape, (1, 1, T, S)))
+
+    if op == "attention":
+        (output,) = run(
+            "Attention",
+            [*flat, bias],
+            1,
+            q_num_heads=N,
+            kv_num_heads=K,
+            is_causal=int(is_causal),
+            scale=scale,
+            softcap=logit_softcap,
+        )
+    elif op == "multihead":
+        (output,) = run(
+            "MultiHeadAttention",
+            [*flat, None, key_value_seq_lengths, bias],
+            1,
+            MICROSOFT,
+            num_heads=N,
+            unidirectional=int(is_causal),
+            scale=scale,
+        )
+    elif op == "groupquery":
+        last_key, total = np.full(B, S - 1, np.int32), np.array(S, np.int32)
+        window = None if local_window_size is None else int(np.ravel(local_window_size)[0]) + 1
+        output, _, _ = run(
+            "GroupQueryAttention",
+            [*flat, None, None, last_key, total, None, None, None, bias, sinks],
+            3,
+            MICROSOFT,
+            num_heads=N,
+            kv_num_heads=K,
+            scale=scale,
+            softcap=logit_softcap,
+            local_window_size=window,
+        )
+    else:
+        raise ValueError(f"unknown op {op!r}")
+    return output.reshape(B, T, N, -1)

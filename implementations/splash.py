@@ -16,7 +16,7 @@ _PADDING_SEGMENT = -(2**31)
 
 def block_size(length: int) -> int:
     """Larger blocks for long sequences: each step of the grid has a fixed cost."""
-    return 512 if length > 512 and length % (512) == 0 else BLOCK
+    return 512 if length > 512 and length % 512 == 0 else BLOCK
 
 
 def _static_mask(T: int, S: int, is_causal: bool, window: int | tuple[int, int] | None) -> Any:
