@@ -1,6 +1,5 @@
 """Flax linen: its attention function, and its `RNN` over an LSTM cell."""
 
-from importlib import import_module
 from typing import Any
 
 import jax.numpy as jnp
@@ -47,13 +46,6 @@ def linen_attention(
         dropout_rng=dropout_rng,
         dropout_rate=dropout_rate,
     )
-
-
-def __getattr__(name: str) -> Any:
-    """nnx's adapter loads only when asked for, since nnx may not import where linen does."""
-    if name != "nnx_attention":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module("pytest_attn_conformance.implementations.flax_nnx_adapter").nnx_attention
 
 
 @lstm_impl(

@@ -1,4 +1,6 @@
 import os
+import re
+from pathlib import Path
 
 import jax
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from pytest_attn_conformance.core import outcome
 from pytest_attn_conformance.core.record import SuiteResult
 from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.library.runner import Runner
 from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 from pytest_attn_conformance.report import summary
 
@@ -54,3 +57,21 @@ class Checked:
 @pytest.fixture
 def checked():
     return Checked
+
+
+@pytest.fixture
+def released_ids():
+    """Makes the case of each built-in's id in a file of tests/released, and counts them."""
+
+    def count(name, **settings):
+        runners, ids = {}, (Path(__file__).parent / "released" / name).read_text().split()
+        for id in ids:
+            operator, spec, case = re.fullmatch(r".*/(\w+)\[(.+)\]::(.+)", id).groups()
+            if (operator, spec) not in runners:
+                runners[operator, spec] = Runner.of(spec, operator, Settings("smoke", **settings))
+            suite = runners[operator, spec].suite
+            made = suite.case(id)
+            assert (made.id, suite.space.spell(made.values)) == (case, made.name)
+        return len(ids)
+
+    return count

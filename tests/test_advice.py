@@ -12,7 +12,7 @@ from pytest_attn_conformance.core import advice, outcome
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.errors import SetupError
 from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
-from pytest_attn_conformance.report import failure
+from pytest_attn_conformance.report.failure import text as failure_text
 
 pytestmark = pytest.mark.jax_version
 
@@ -28,7 +28,7 @@ def failure(function, name, **settings):
     case = next(case for case in checker.suite.plan.cases if case.name == name)
     result = outcome.conclude(checker, case, []).result
     assert result.outcome == "failed"
-    return failure.text(result, "")
+    return failure_text(result, "")
 
 
 def textbook(q, k, v):

@@ -1,6 +1,7 @@
 """The package's folders form layers, and the judging side needs no framework."""
 
 import ast
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -9,18 +10,21 @@ from pathlib import Path
 
 import pytest
 
+from pytest_attn_conformance.registry import installed
+
 NAME = "pytest_attn_conformance"
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "__init__ plugin absl_suite kernel_check",
-    "collection",
-    "reporting",
-    "paged",
-    "audit checking executors attention lstm",
-    "backends contract grouping",
-    "known settings",
-    "planning registry targets files findings markup",
+    "plugin",
+    "library testcount extending backends",
+    "report",
+    "conventions",
+    "operators",
+    "frameworks",
+    "core",
+    "planning registry targets files",
     "errors frames versions",
+    "__init__",  # It names everything, and loads nothing until it is asked.
 ]
 """A folder or file imports only from itself and from the lines below it."""
 DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}
@@ -49,8 +53,8 @@ def upward(sources):
 def test_imports_point_down():
     assert {module.split(".")[1] for module in SOURCES} == DEPTH.keys()
     assert upward(SOURCES) == set()
-    planted = {f"{NAME}.checking.new": "def f():\n    from ..executors.jax import cache"}
-    assert upward(SOURCES | planted) == {("checking", "executors")}
+    planted = {f"{NAME}.core.new": "def f():\n    from ..frameworks.jax import cache"}
+    assert upward(SOURCES | planted) == {("core", "frameworks")}
 
 
 def test_no_files_import_each_other_in_a_circle():
@@ -61,10 +65,10 @@ def test_no_files_import_each_other_in_a_circle():
 @pytest.mark.parametrize(
     ("absent", "folders"),
     [
-        ("jax jaxlib", "attention lstm paged checking contract known reporting audit"),
-        ("jax jaxlib numpy", "audit grouping known planning"),
+        ("jax jaxlib pytest", "library extending report conventions operators core"),
+        ("jax jaxlib numpy", "testcount planning"),
     ],
-    ids=["jax", "numpy"],
+    ids=["jax-and-pytest", "numpy"],
 )
 def test_folders_import_with_a_library_absent(absent, folders):
     modules = [m.removesuffix(".__init__") for m in SOURCES if m.split(".")[1] in folders.split()]
@@ -72,5 +76,31 @@ def test_folders_import_with_a_library_absent(absent, folders):
     subprocess.run([sys.executable, "-c", f"{script}; import {', '.join(modules)}"], check=True)
 
 
-def test_private_names_of_jax_stay_in_the_backends():
-    assert {m.split(".")[1] for m, text in SOURCES.items() if "jax._src" in text} == {"backends"}
+def holding(pattern):
+    """The folders, two deep, of the modules that have it."""
+    found = (module for module, text in SOURCES.items() if re.search(pattern, text, re.MULTILINE))
+    return {".".join(module.split(".")[1:-1][:2]) for module in found}
+
+
+def test_only_the_plugin_and_the_test_counts_import_pytest():
+    folders = {folder.split(".")[0] for folder in holding(r"^\s*(import|from) _?pytest\b")}
+    assert folders == {"plugin", "testcount"}
+
+
+def test_private_names_of_jax_stay_in_its_folder():
+    assert holding(r"jax\._src") == {"frameworks.jax"}
+
+
+def particulars(source):
+    """The operators, frameworks and axis letters that some code names. NumPy is the oracle's."""
+    words = {*installed("operator"), *installed("framework"), "triton"} - {"numpy"}
+    names = re.findall("|".join(words), source, re.IGNORECASE)
+    texts = [node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant)]
+    return names + [x for x in texts if isinstance(x, str) and re.fullmatch("[BTSNKHVQLPIG]+", x)]
+
+
+def test_the_core_names_no_operator_framework_or_axis_letter():
+    core = {m.split(".", 2)[2]: particulars(s) for m, s in SOURCES.items() if ".core." in m}
+    # This N stands for a number in a message.
+    assert {module: found for module, found in core.items() if found} == {"findings": ["N"]}
+    assert particulars('sizes["T"]  # As in an LSTM.') == ["LSTM", "T"]

@@ -36,7 +36,7 @@ EXTRA_INPUT_BYTES = 32e6
 SIZED_CASE_BYTES = 256e6
 SLOW_SHARE = 64  # Of the default limit, that is a call of about a minute.
 
-T = TypeVar("T")
+Found = TypeVar("Found")
 
 
 class Checker:
@@ -89,7 +89,7 @@ class Checker:
         self._verdicts[case.at, case.name] = verdict = encodable(verdict or stopped)
         return verdict
 
-    def guarded(self, work: Callable[[], T]) -> tuple[T | None, Verdict]:
+    def guarded(self, work: Callable[[], Found]) -> tuple[Found | None, Verdict]:
         """The work's result, or None and the verdict on what it raised."""
         try:
             # The oracle's matmuls are small and the compiler has the cores, so more only spin.

@@ -39,9 +39,10 @@ class Answered:
     gradients: Arrays
     """Of the call's cotangents, by the name of the array."""
 
-    def sampled(self, limit: float = SAMPLE_FROM) -> "Answered":
+    def sampled(self, limit: float | None = None) -> "Answered":
         call, sizing = self.call, self.operator.sizing
-        sample = sizing.sample(self.sizes, limit, [call.axes[name] for name in self.gradients])
+        axes = [call.axes[name] for name in self.gradients]
+        sample = sizing.sample(self.sizes, limit or SAMPLE_FROM, axes)
         needed = sizing.oracle_bytes({**self.sizes, **{a: len(x) for a, x in sample.items()}})
         if needed > MOST_BYTES:
             sums = ", and leave out each gradient that sums over a long axis" * bool(self.gradients)

@@ -140,11 +140,8 @@ def test_flex(checked):
         assert suite[suite.named("bias+mask+causal+kv-lengths+gqa")[0]].outcome == "passed"
 
 
-def test_the_ids_are_the_stored_ones(pytester):
-    """Users keep ids in known-failure files, so a change here is a change of format."""
-    flags = ("--attn-impl=torch", "--lstm-impl=torch", "--attn-target=cpu", "--co", "-q")
-    listed = sorted(x for x in pytester.runpytest_subprocess(*flags).stdout.lines if "::" in x)
-    assert listed == Path(__file__).with_name("case_ids.txt").read_text().split()
+def test_every_released_id_still_spells_a_case(released_ids):
+    assert released_ids("torch-ids.txt", target="cpu") > 400
 
 
 def test_the_manual_names_every_value():

@@ -49,21 +49,8 @@ def test_keras_on_another_backend_is_refused(backend, first, message, tmp_path):
     assert "set KERAS_BACKEND=jax" in result.stderr
 
 
-def test_the_linen_adapter_loads_without_nnx_and_still_has_the_name_of_nnxs():
+def test_the_linen_adapter_loads_without_nnx():
     pytest.importorskip("flax.linen")
     without_nnx = "import sys; sys.modules['flax.nnx'] = None"
     linen = f"from {BUILT_INS}.flax_adapters import linen_attention, lstm"
     subprocess.run([sys.executable, "-c", f"{without_nnx}; {linen}"], check=True)
-    pytest.importorskip("flax.nnx", exc_type=ImportError)
-    from pytest_attn_conformance.implementations import flax_adapters, flax_nnx_adapter
-
-    assert flax_adapters.nnx_attention is flax_nnx_adapter.nnx_attention
-
-
-def test_a_script_finds_nnxs_adapter_under_its_name_in_the_linen_module(pytester):
-    pytest.importorskip("flax.nnx", exc_type=ImportError)
-    spec = f"--attn-impl={BUILT_INS}.flax_adapters:nnx_attention"
-    flags = ("-k", "core and value-dim-smaller", "--runxfail", "--attn-repro=repro")
-    pytester.runpytest_subprocess(spec, *flags).assert_outcomes(failed=1)
-    (script,) = (pytester.path / "repro").iterdir()
-    pytester.run(sys.executable, script).stderr.fnmatch_lines(["*value shape should be*"])

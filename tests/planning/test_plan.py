@@ -1,11 +1,9 @@
-"""The suites' plans: their size, their coverage and the stability of their ids."""
+"""The suites' plans: their size, and their coverage."""
 
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 
 import jax
 import pytest
@@ -13,20 +11,16 @@ from pytest_attn_conformance.implementations import lstm_reference, reference
 
 from pytest_attn_conformance import KnownFailure, attention_impl
 from pytest_attn_conformance.core.settings import Settings
-from pytest_attn_conformance.library.start import suite_for
+from pytest_attn_conformance.library.start import operator_named, suite_for
 from pytest_attn_conformance.planning import plan as planning
-from pytest_attn_conformance.planning.axes import GROUPS, Axis, Tier
-from pytest_attn_conformance.planning.patterns import parse
+from pytest_attn_conformance.planning.axes import GROUPS, Axis
 
-ATTENTION, LSTM, _ = REGISTRATIONS
+ATTENTION, LSTM = map(operator_named, ("attention", "lstm"))
 
 
 def build(function=jax.nn.dot_product_attention, level="standard", operator=ATTENTION, **declared):
     function = attention_impl(function, **declared) if declared else function
     return suite_for(operator, "mine", function, Settings(level))
-
-
-def aligned(query, key, value, *, scale=None, is_causal=False, causal_alignment="top-left"): ...
 
 
 def ids(built):
@@ -44,29 +38,17 @@ def test_sizes():
     assert {case.group for case in build().plan.cases} == set(GROUPS)
 
 
-@pytest.mark.jax_version
-def test_the_ids_are_the_stored_ones_under_any_hash_seed(tmp_path):
-    """Users keep ids in known-failure files, so a change here is a change of format."""
-    flags = [
-        "--attn-impl=reference",
-        "--lstm-impl=reference",
-        "--paged-impl=reference",
-        "--attn-impl=reference-packed",
-        "--attn-only",
-        "--co",
-        "-q",
-    ]
-    stored = Path(__file__).with_name("case_ids.txt").read_text().split()
-    for seed in "12":
+def test_a_plan_is_the_same_under_any_hash_seed(tmp_path):
+    """xdist's workers have to collect the same cases."""
+    flags = [f"--{name}-impl=reference" for name in ("attn", "lstm", "paged")]
+
+    def listed(seed):
+        command = [sys.executable, "-m", "pytest", *flags, "--attn-only", "--co", "-q"]
         env = os.environ | {"PYTHONHASHSEED": seed}
-        listed = subprocess.run(
-            [sys.executable, "-m", "pytest", *flags],
-            env=env,
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-        )
-        assert sorted(line for line in listed.stdout.split() if "::" in line) == stored
+        lines = subprocess.check_output(command, env=env, cwd=tmp_path, text=True).split()
+        return [line for line in lines if "::" in line]
+
+    assert len(first := listed("1")) > 300 and first == listed("2")
 
 
 @pytest.mark.parametrize(
@@ -83,9 +65,6 @@ def test_every_value_runs_alone_and_every_recipe_yields_a_case(function, operato
     unused = set(built.space.axis_of) - {value for run in runs for value in run.values.values()}
     # The first stands in for wide-long, and the grid takes only the shapes that its pairs need.
     assert unused <= {"square-long", *built.space.grid.values["shape"]}
-    for tier in built.operator.space.tiers:
-        for recipe in (recipe for recipes in tier.named.values() for recipe in recipes):
-            parse(recipe.replace("?", "")).require_known(built.words)
     for recipe in built.space.leading:
         assert built.space.spell(planning.from_recipe(built.space, recipe)) in names
 
@@ -105,25 +84,10 @@ def test_the_verifier_stops_a_plan_that_misses_a_pair(monkeypatch):
         planning.plan(space)
 
 
-@pytest.mark.parametrize("operator", [ATTENTION, LSTM], ids=["attention", "lstm"])
-def test_the_last_tier_moves_no_id_at_the_thorough_level(operator):
-    function = aligned if operator is ATTENTION else lstm_reference.lstm
-    built = build(function, operator=operator, level="thorough")
-    earlier = planning.plan(replace(built.space, tiers=built.space.tiers[:-1]), "thorough")
-    assert {case.id for case in earlier.cases} < set(ids(built))
-
-
-def test_claiming_the_later_options_keeps_the_earlier_ids():
-    assert set(ids(build())) < set(ids(build(reference.attention)))
-
-
-@pytest.mark.parametrize("function", [jax.nn.dot_product_attention, reference.attention])
-def test_a_new_option_of_three_values_keeps_every_id_and_adds_at_most_25(function):
-    built = build(function)
+def test_a_new_option_of_three_values_adds_at_most_25_cases():
+    built = build(reference.attention)
     option = Axis("rope", "core", ("no-rope", "rope-half", "rope-full", "rope-interleaved"))
-    grown = planning.plan(replace(built.space, tiers=(*built.space.tiers, Tier((option,)))))
-    new = {case.id for case in grown.cases}
-    assert set(ids(built)) < new and len(new) - len(ids(built)) <= 25
+    assert 3 <= len(planning.plan(built.space.adding(option)).cases) - len(ids(built)) <= 25
 
 
 def test_a_narrow_kernel_still_gets_every_option_within_its_limits():

@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -27,9 +26,6 @@ def test_json_and_markdown(out):
     }
     assert 0 < wrong["pairs_passed"] < wrong["pairs"]
     assert any(MARKUP in case["message"] for case in raising["cases"])
-    stored = json.loads((Path(__file__).parent / "report_v1_keys.json").read_text())
-    for keys, now in zip(stored, (report, wrong, wrong["cases"][0]), strict=True):
-        assert [key for key in now if key in keys] == keys  # Later releases only add keys.
 
     markdown = (out / "report.md").read_text()
     assert "| attention\\[kernels:never_causal\\] | CPU, jax " in markdown

@@ -67,9 +67,15 @@ def read_shared(arguments: Arguments) -> None:
     if N % K:
         raise SetupError(f"query has N={N} heads, want a multiple of the K={K} key heads")
     arguments.array("sinks", "N")
+    _require_logits(arguments, "sinks")
     arguments.option("scale", "a number", is_number)
     arguments.option("logit_softcap", "a number, 0 or more", lambda x: is_number(x) and x >= 0)
     arguments.flag("return_residual")
+
+
+def _require_logits(arguments: Arguments, name: str) -> None:
+    if not (arguments.arrays.get(name, np.zeros(())).astype(np.float32) < np.inf).all():
+        raise SetupError(f"{name} holds NaN or +inf, want finite numbers or -inf")
 
 
 def _call(arguments: Arguments) -> Call:
@@ -89,8 +95,7 @@ def _call(arguments: Arguments) -> Call:
     _read_restrictions(arguments, axes, batched)
     arguments.broadcasting("bias", "BNTS"[not batched :])
     arguments.broadcasting("mask", "BNTS"[not batched :], "booleans")
-    if not (arguments.arrays.get("bias", np.zeros(())).astype(np.float32) < np.inf).all():
-        raise SetupError("bias holds NaN or +inf, want finite numbers or -inf")
+    _require_logits(arguments, "bias")
     no_dropout = "0: only a suite, which calls the function, can read its dropout mask"
     arguments.option("dropout_rate", no_dropout, lambda rate: is_number(rate) and rate == 0)
     names = ("output", "residual")[: 1 + arguments.options.get("return_residual", False)]

@@ -217,6 +217,9 @@ NAMED = {
         "query-offset+window-both|window-left",
         "segments+causal",
         "softcap+causal",
+        # Rows of pairs hold these pairs too, but often beside an option that hides one value.
+        f"wide-few+{HALF}+window-left",
+        f"tall-over-block+?{HALF}+causal+q-lengths",
     ),
     "transforms": (
         "eager",

@@ -140,7 +140,7 @@ class AttentionDeclaration(HeadsDeclaration):
         return f"{_NO_SPLIT}: {raised.splitlines()[0][:200]}"
 
     def _split_unasked(self, case: Case) -> bool:
-        return case.has("sharded-sequence") and "sharded-sequence" not in self.strict
+        return case["transform"] == "sharded-sequence" and "sharded-sequence" not in self.strict
 
     @property
     def takes_one_query(self) -> bool:
