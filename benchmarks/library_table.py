@@ -1,4 +1,4 @@
-"""Write the tables of library by feature into docs/libraries.md, from real runs.
+"""Write the tables of library by feature into benchmarks/libraries.md, from real runs.
 
     python benchmarks/library_table.py                 # runs every adapter: needs all the extras
     python benchmarks/library_table.py REPORT.json ... # reads --attn-report files instead
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from report_tables import FAILING, Suite, cell, feature_name, markdown, with_feature, written_parts
 
-PAGE = Path(__file__).parent.parent / "docs" / "libraries.md"
+PAGE = Path(__file__).with_name("libraries.md")
 
 RUNS = [
     "--attn-impl=keras",

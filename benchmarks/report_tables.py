@@ -1,4 +1,4 @@
-"""What the generators of the manual's tables share: reading a report's cases, and Markdown."""
+"""What the generators of this folder's tables share: reading a report's cases, and Markdown."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

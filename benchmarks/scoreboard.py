@@ -1,4 +1,4 @@
-"""Write the tables of docs/scoreboard.md from reports of the kernels in examples/kernels.
+"""Write the tables of benchmarks/scoreboard.md from reports of the kernels in examples/kernels.
 
     .ci/scoreboard                                   # installs the libraries, then does the next
     python benchmarks/scoreboard.py --run VENVS DIR  # runs each kernel, with its reports in DIR
@@ -302,7 +302,7 @@ def main(argv: list[str] | None = None) -> int:
         metavar="ROW",
         help="run only these rows; the others keep their reports",
     )
-    parser.add_argument("--page", type=Path, default=ROOT / "docs" / "scoreboard.md")
+    parser.add_argument("--page", type=Path, default=ROOT / "benchmarks" / "scoreboard.md")
     arguments = parser.parse_args(argv)
 
     before, after = written_parts(arguments.page, "scoreboard.py")

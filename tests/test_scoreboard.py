@@ -60,7 +60,7 @@ def test_each_adapter_has_at_most_40_lines_and_a_row(scoreboard):
 
 
 def test_each_row_has_pinned_packages_and_is_on_the_page(scoreboard):
-    page = (ROOT / "docs" / "scoreboard.md").read_text()
+    page = (ROOT / "benchmarks" / "scoreboard.md").read_text()
     for row in scoreboard.ROWS:
         pins = (KERNELS / "requirements" / f"jax-{row.jax}.txt").read_text().replace("_", "-")
         (version,) = re.findall(rf"^{row.package}==(.*)", pins, re.MULTILINE)
