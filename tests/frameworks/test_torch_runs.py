@@ -153,9 +153,10 @@ def test_the_manual_names_every_value():
     assert [value for value in values if f"`{value}`" not in page] == []
 
 
-def test_the_readmes_kernel_fails_as_the_readme_shows(checked):
-    (_, source), (_, console) = (
-        re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def test_the_manuals_kernel_fails_as_the_manual_shows(checked):
+    page = (ROOT / "docs" / "pytorch.md").read_text()
+    source, console = (
+        re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)[0]
         for language in ("python", "console")
     )
     exec(source, names := {})
