@@ -1,10 +1,11 @@
 """The settings of a run. Each is a keyword of `check`, and a flag of the plugin."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from math import isfinite
 from pathlib import Path
+from typing import Any
 
 from ..errors import SetupError, unknown
 from ..planning.axes import GROUPS, LEVELS
@@ -58,7 +59,7 @@ class Settings:
         for name, kind in (("seed", int), ("devices", int), ("memory_limit", float)):
             require_number(name, getattr(self, name), kind)
         if self.devices % 4:
-            raise SetupError(f"--attn-devices takes a multiple of 4, not {self.devices}")
+            raise SetupError(f"the number of devices has to be a multiple of 4, not {self.devices}")
 
         reports = self.report if isinstance(self.report, list | tuple) else [self.report]
         paths = dict.fromkeys(_path("report", path) for path in reports if path is not None)
@@ -66,6 +67,15 @@ class Settings:
         for name in ("known_failures", "repro", "cache"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, _path(name, getattr(self, name)))
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Settings":
+        names = [field.name for field in fields(cls)]
+        for name in (name for name in keywords if name not in names):
+            raise SetupError(
+                f"{unknown('setting', name, names)} A declaration goes in a decorator."
+            )
+        return cls(**keywords)
 
     def changed(self) -> dict[str, object]:
         """Those that are not at their default, with paths as text."""

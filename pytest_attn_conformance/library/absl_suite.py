@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from absl.testing import absltest
@@ -15,14 +15,15 @@ from ..report import failure
 from . import early_exit
 from .runner import Runner
 
-_SETTINGS = (
-    *("level", "groups", "seed", "framework", "convention", "backend", "target", "require"),
-    "known_failures",
-)
+_FILES = ("report", "repro", "known_failures_update")
 
 
 def conformance_test_case(
-    implementation: str | Callable[..., Any], *, operator: str | None = None, **settings: Any
+    implementation: str | Callable[..., Any],
+    *,
+    operator: str | None = None,
+    cases: Sequence[str] = (),
+    **settings: Any,
 ) -> type[absltest.TestCase]:
     """A TestCase with one method per case; assign it to a module-level name.
 
@@ -31,11 +32,11 @@ def conformance_test_case(
     The arguments are those of `check`, but for the ones that write files. `absltest.main()` splits
     the methods by Bazel's sharding variables.
     """
-    for name in settings.keys() - _SETTINGS:
-        raise SetupError(f"it takes the settings {', '.join(_SETTINGS)}, and not {name}")
+    for name in settings.keys() & _FILES:
+        raise SetupError(f"a TestCase writes no file, so it takes no {name}; check() does")
     # The devices start with the first case, and not at import, when absl has yet to parse flags.
-    runner = Runner.of(implementation, operator, Settings(**settings))
-    label, cases = runner.suite.label, runner.selected()
+    runner = Runner.of(implementation, operator, Settings.of(settings))
+    label, selected = runner.suite.label, runner.selected(cases)
     results: list[CaseResult] = []
 
     def method(case: Case) -> Callable[[absltest.TestCase], None]:
@@ -56,13 +57,13 @@ def conformance_test_case(
         suite = SuiteResult(runner.info, results)
         print(f"\n{label}: evidence: {suite.evidence_description}", file=sys.stderr)
         # One shard may rightly hold only unsupported cases; the whole class may not.
-        if suite.checked_nothing and (len(results) == len(cases) or suite.left_to_a_chip):
+        if suite.checked_nothing and (len(results) == len(selected) or suite.left_to_a_chip):
             remedy = '; require="lowered" accepts that' if suite.left_to_a_chip else ""
             raise AssertionError(f"{label} {suite.checked_nothing}{remedy}")
 
     members: dict[str, Any] = {
         "test_" + re.sub(r"\W", "_", f"{case.group}_{case.name}".replace("+", "__")): method(case)
-        for case in cases
+        for case in selected
     }
     members |= {
         "tearDownClass": classmethod(tear_down),

@@ -1,17 +1,15 @@
 """`check`: a whole suite, run from plain Python."""
 
-import os
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..core.declaration import Declaration
 from ..core.record import CaseResult, Run, SuiteResult
 from ..core.settings import Settings
-from ..errors import SetupError, unknown
+from ..errors import SetupError
 from ..planning.axes import Case
 from . import early_exit
 from .outputs import Outputs
@@ -46,11 +44,7 @@ def check(
     Raises:
         ValueError: For a bad setting, declaration or file. A failing kernel raises nothing.
     """
-    chosen = _settings(settings)
-    if not isinstance(cases, list | tuple) or not all(isinstance(id, str) for id in cases):
-        raise SetupError(f"cases takes a list such as ['core[default]'], not {cases!r}")
-    if chosen.devices:
-        os.environ["JAX_NUM_CPU_DEVICES"] = str(chosen.devices)
+    chosen = Settings.of(settings)
     outputs, runner = Outputs(chosen), Runner.of(function, operator, chosen)
     if chosen.repro and not runner.spec:
         raise SetupError("a script has to import the function, so name it as 'file.py:attr'")
@@ -75,15 +69,6 @@ def check(
         run = Run(chosen.level, chosen.seed, complete, [SuiteResult(info, results)])
         outputs.finish(run)
     return Result(run, list(dict.fromkeys(outputs.notes)), outputs.written)
-
-
-def _settings(given: dict[str, Any]) -> Settings:
-    names = [field.name for field in fields(Settings)]
-    for name in (name for name in given if name not in names):
-        if name in (field.name for field in fields(Declaration)):
-            raise SetupError(f"{name} is a declaration, as in attention_impl(function, {name}=...)")
-        raise SetupError(f"{unknown('setting', name, names)} A declaration goes in the decorator.")
-    return Settings(**given)
 
 
 def _again(

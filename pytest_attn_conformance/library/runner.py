@@ -1,5 +1,6 @@
 """One function's suite, ready to run. `check`, the plugin and absltest all go through this."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -46,6 +47,8 @@ class Runner:
     ) -> "Runner":
         """`implementation` is a function, or a SPEC that is looked for in `folders`."""
         folders, spec = folders or [Path.cwd()], None
+        if settings.devices:
+            os.environ["JAX_NUM_CPU_DEVICES"] = str(settings.devices)
         if isinstance(implementation, str):
             spec, named = implementation, operator or registry.DEFAULT_OPERATOR
             function = loading.load(named, spec, folders)
@@ -92,6 +95,8 @@ class Runner:
 
     def selected(self, ids: Sequence[str] = ()) -> list[Case]:
         """The cases of these ids, planned or not. With no id, those of the chosen groups."""
+        if not isinstance(ids, list | tuple) or not all(isinstance(id, str) for id in ids):
+            raise SetupError(f"cases takes a list such as ['core[default]'], not {ids!r}")
         self.include(named := [self.suite.case(id) for id in ids])
         groups, planned = self.settings.groups, self.suite.plan.cases
         cases = list({c.id: c for c in named}.values()) or [c for c in planned if c.group in groups]

@@ -21,7 +21,8 @@ def text(case: CaseResult, evidence: str, drawn: bool = True) -> str:
 
 
 def _other_inputs(case: CaseResult) -> str | None:
-    if not case.failed_inputs or case.inputs_checked == 1:
+    # The kernel is checked on one input for them all.
+    if not case.failed_inputs or case.inputs_checked == 1 or case.kinds == ["fell-back"]:
         return None
     names = [failed["input"] for failed in case.failed_inputs]
     if len(names) == case.inputs_checked:

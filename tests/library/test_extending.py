@@ -5,10 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+from pytest_attn_conformance import check
 from pytest_attn_conformance.extending import Axis, Contract, Operator, Space
 
 GRU = Path(__file__).parents[2] / "examples" / "gru"
@@ -113,3 +116,14 @@ def test_a_broken_entry_point_stops_only_the_runs_that_ask_for_it(pytester, monk
 def test_a_slip_in_an_operators_table_is_named(keywords, axes, said):
     with pytest.raises(ValueError, match=said):
         Operator(Contract("mine", ("x",), keywords), Space(tuple(axes)), print, print)
+
+
+def test_an_oracle_that_leaves_a_gradient_out_fails_the_case(monkeypatch):
+    monkeypatch.syspath_prepend(GRU)
+    example, reference = import_module("attn_gru"), import_module("attn_gru.reference")
+
+    def forgetful(call, precision):
+        return {name: x for name, x in example.oracle(call, precision).items() if name != "dh0"}
+
+    function = replace(example.GRU, oracle=forgetful).declare(reference.gru)
+    assert "the oracle of gru gives no dh0" in str(check(function, cases=["core[one-step]"]))
