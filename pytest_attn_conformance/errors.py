@@ -44,7 +44,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> SetupError:
     names = list(known)
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    choices = f" Choose from: {', '.join(names)}." if len(names) <= 24 or not nearest else ""
+    shown = names and (len(names) <= 24 or not nearest)
+    choices = f" Choose from: {', '.join(names)}." if shown else ""
     return SetupError(f"unknown {what} {name!r}.{hint}{choices}")
 
 

@@ -51,6 +51,10 @@ def installed(kind: str) -> dict[str, str]:
     return found
 
 
+def is_ours(kind: str, name: str) -> bool:
+    return installed(kind).get(name, "").startswith(f"{__package__}.")
+
+
 def load(kind: str, name: str) -> Any:
     if name not in installed(kind):
         raise unknown(kind, name, installed(kind))
@@ -65,7 +69,7 @@ def flags() -> dict[str, Flag]:
     """For each operator. One of ours states its `FLAG` in a file that imports nothing else."""
     found: dict[str, Flag] = {}
     for name, target in installed("operator").items():
-        if target.startswith(f"{__package__}.operators."):
+        if is_ours("operator", name):
             flag = import_module(target.rpartition(".")[0]).FLAG
         else:
             flag = Flag(re.sub(r"\W", "_", f"{name}_impl"), {})

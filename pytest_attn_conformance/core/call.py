@@ -1,5 +1,6 @@
 """One call in the contract's terms, and what the oracle expects of it."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +11,11 @@ from .sampling import Sample, spread, take
 
 Arrays = Mapping[str, np.ndarray]
 Sizes = Mapping[str, int]
+
+
+def unnumbered(name: str) -> str:
+    """The argument that an array belongs to. Those of a list are numbered, as in `weight_0`."""
+    return re.sub(r"_\d+$", "", name)
 
 
 @dataclass(frozen=True)

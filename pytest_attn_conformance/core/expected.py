@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ..errors import SetupError
 from .call import Expected
 from .precision import Precision
 from .workload import Workload
@@ -13,9 +12,6 @@ def expected_of(workload: Workload, precision: Precision) -> dict[str, Expected]
     each = [workload.operator.oracle(call, precision) for call in workload.calls]
     axes: dict[str, int | None] = dict.fromkeys(workload.calls[0].results, 0)
     axes |= {f"d{name}": workload.gradient_axis(name) for name in workload.differentiable}
-    for name in axes:  # What an oracle left out would pass unjudged.
-        if name not in each[0]:
-            raise SetupError(f"the oracle of {workload.operator.name} gives no {name}")
 
     def combined(parts: list[np.ndarray], axis: int | None) -> np.ndarray:
         if axis is None:  # An array that every mapped call shares gets the sum of their gradients.

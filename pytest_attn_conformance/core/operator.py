@@ -92,6 +92,8 @@ class Explaining:
 
 @dataclass(frozen=True)
 class Operator:
+    """What is computed, and how to check it. docs/extending.md walks through the parts."""
+
     contract: Contract
     space: Space
     """Every value that the contract knows. It gets the axes `dtype`, `transform` and `data`, the
@@ -118,7 +120,20 @@ class Operator:
     """Of an NVIDIA GPU that has this operator's fused kernels."""
 
     def __post_init__(self) -> None:
-        space = _with_shared_axes(self.space)
+        contract, space = self.contract, self.space
+        lists = {"positional": contract.positional, "differentiable": contract.differentiable}
+        lists |= {
+            "forbidden": space.forbidden,
+            **space.named,
+            **{a.name: a.values for a in space.axes},
+        }
+        for name, texts in lists.items():
+            if not isinstance(texts, tuple) or not all(isinstance(text, str) for text in texts):
+                raise SetupError(f'{name} takes a tuple of strings, such as ("a",), not {texts!r}')
+        require_among(
+            "argument", contract.differentiable, [*contract.positional, *contract.keywords]
+        )
+        space = _with_shared_axes(space)
         object.__setattr__(self, "space", space)
         require_among("group", [*(axis.group for axis in space.axes), *space.named], GROUPS)
         for value, count in Counter(v for axis in space.axes for v in axis.every).items():
@@ -127,7 +142,7 @@ class Operator:
         # A slip here would leave a keyword or a case out in silence.
         recipes = (r.replace("?", "") for recipes in space.named.values() for r in recipes)
         for text in filter(
-            None, (*self.contract.keywords.values(), *space.inputs.values(), *recipes)
+            None, (*contract.keywords.values(), *space.forbidden, *space.inputs.values(), *recipes)
         ):
             parse(text).require_known(space.axis_of)
 

@@ -117,7 +117,9 @@ class Parameters:
             raise SetupError(f"axes names a keyword that the function lacks: {error}") from None
         if refusal := self._binding_error(self.required):
             wanted = f"{declared.contract.name}({', '.join(declared.positional)})"
-            raise SetupError(f"it cannot be called as {wanted}: {refusal}")
+            raise SetupError(
+                f"it cannot be called as {wanted}: {refusal}. Is it for another operator?"
+            )
 
     def require_real_call(self, refused: Case) -> None:
         """Python's own `TypeError` would pass for the function's refusal."""

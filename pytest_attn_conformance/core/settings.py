@@ -72,9 +72,7 @@ class Settings:
     def of(cls, keywords: Mapping[str, Any]) -> "Settings":
         names = [field.name for field in fields(cls)]
         for name in (name for name in keywords if name not in names):
-            raise SetupError(
-                f"{unknown('setting', name, names)} A declaration goes in a decorator."
-            )
+            raise SetupError(f"{unknown('setting', name, names)} Declarations go in a decorator.")
         return cls(**keywords)
 
     def changed(self) -> dict[str, object]:

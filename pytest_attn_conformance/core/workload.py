@@ -1,6 +1,5 @@
 """A case made concrete: its calls, stacked as its transform wants them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from math import inf, prod
 import numpy as np
 
 from ..planning.axes import Case
-from .call import Arrays, Call, Sizes
+from .call import Arrays, Call, Sizes, unnumbered
 from .calling import Calling, Transformation
 from .declaration import Declaration
 from .draws import Draws
@@ -63,9 +62,9 @@ class Workload:
         }
         own = {keyword: values[case[keyword]] for keyword, values in declared.tunings.items()}
         calling = replace(calling, own=own, results=tuple(calls[0].results))
-        # The arrays of a list are numbered.
-        unnumbered = {name: re.sub(r"_\d+$", "", name) for name in calls[0].differentiable}
-        wanted = tuple(n for n in unnumbered if unnumbered[n] in declared.with_gradients)
+        wanted = tuple(
+            n for n in calls[0].differentiable if unnumbered(n) in declared.with_gradients
+        )
         other = replace(draws, index=1)
         decoy = operator.inputs(case, declared, other).arrays if transform in STATEFUL else {}
         return cls(

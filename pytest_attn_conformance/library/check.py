@@ -9,7 +9,6 @@ from typing import Any
 
 from ..core.record import CaseResult, Run, SuiteResult
 from ..core.settings import Settings
-from ..errors import SetupError
 from ..planning.axes import Case
 from . import early_exit
 from .outputs import Outputs
@@ -46,8 +45,6 @@ def check(
     """
     chosen = Settings.of(settings)
     outputs, runner = Outputs(chosen), Runner.of(function, operator, chosen)
-    if chosen.repro and not runner.spec:
-        raise SetupError("a script has to import the function, so name it as 'file.py:attr'")
     selected, info = runner.selected(cases), runner.info
     again = partial(_again, function, operator, chosen)
     results: list[CaseResult] = []

@@ -31,7 +31,7 @@ class Runner:
     known: Sequence[KnownFailure]
     """The user's entries for this suite."""
     spec: str | None
-    """How a script can import the function, if it can."""
+    """How a script can import the function, if there can be a script."""
     folders: Sequence[Path]
     tests: list[str] = field(default_factory=list)
     """The ids that its cases run under, where fixtures add their parameters."""
@@ -64,6 +64,13 @@ class Runner:
             name = str(spec) if named_by_user else f"{function.__module__}:{own_name}"
         suite = suite_for(_operator_of(function, operator), name, function, settings)
         known = failures_file.for_suite(failures_file.of_run(settings), suite.label, suite.words)
+        framework = suite.declaration.framework or registry.DEFAULT_FRAMEWORK
+        spec = spec if registry.is_ours("framework", framework) else None
+        if settings.repro and not spec:
+            raise SetupError(
+                "a standalone script needs a function of a built-in framework, and one that it "
+                "can import, such as 'file.py:attr'"
+            )
         return cls(suite, settings, known, spec, folders)
 
     @cached_property

@@ -13,6 +13,7 @@ from ..core.framework import Framework, Request
 from ..core.operator import Operator
 from ..core.settings import Settings
 from ..core.suite import Implementation, Suite, build
+from ..core.vetting import vet
 from ..errors import SetupError
 from ..frameworks.jax import startup
 from .loading import is_built_in
@@ -31,6 +32,8 @@ def operator_named(name: str) -> Operator:
 def suite_for(
     operator: Operator, name: str, function: Callable[..., Any], settings: Settings
 ) -> Suite:
+    if not registry.is_ours("operator", operator.name):  # Ours are vetted by their tests.
+        vet(operator)
     built_in, fields = is_built_in(operator.name, name), operator.declared_on(function)
     flags = Settings() if built_in else settings
     if convention := fields.get("convention") or flags.convention:

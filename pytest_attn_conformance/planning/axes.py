@@ -198,4 +198,5 @@ class Case:
         return self.values[axis]
 
     def has(self, pattern: str) -> bool:
+        """Whether its values match. A word also stands for the values that begin `word-`."""
         return parse(pattern).matches(self.values.values())

@@ -6,18 +6,25 @@ the value of that name and for its family, so `vmap` is also `vmap-grad` and `vm
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from itertools import accumulate
 
 from ..errors import SetupError, unknown
 
 
-def in_family(value: str, word: str) -> bool:
-    return f"{value.lower()}-".startswith(f"{word}-")
-
-
 @cache
-def _in_any_family(value: str, words: tuple[str, ...]) -> bool:
-    return any(in_family(value, word) for word in words)
+def _families(value: str) -> frozenset[str]:
+    """The words that stand for a value: `a`, `a-b` and `a-b-c` for `a-b-c`."""
+    return frozenset(accumulate(value.lower().split("-"), "{}-{}".format))
+
+
+@lru_cache(maxsize=4096)  # A row meets many patterns in turn.
+def _words_for(values: tuple[str, ...]) -> frozenset[str]:
+    return frozenset().union(*map(_families, values))
+
+
+def in_family(value: str, word: str) -> bool:
+    return word in _families(value)
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,7 @@ class Term:
     negated: bool
 
     def names(self, value: str) -> bool:
-        return _in_any_family(value, self.words)
+        return not _families(value).isdisjoint(self.words)
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,8 @@ class Pattern:
     terms: tuple[Term, ...]
 
     def matches(self, values: Collection[str]) -> bool:
-        return all(any(map(term.names, values)) != term.negated for term in self.terms)
+        words = _words_for(tuple(values))
+        return all(words.isdisjoint(term.words) == term.negated for term in self.terms)
 
     def mentions(self, value: str) -> bool:
         return any(term.names(value) for term in self.terms)
@@ -43,7 +51,7 @@ class Pattern:
         """Refuse a misspelt word, which would otherwise match nothing in silence."""
         known = dict.fromkeys(name for value in values for name in (value.split("-")[0], value))
         for word in (word for term in self.terms for word in term.words):
-            if not any(in_family(value, word) for value in known):
+            if word not in _words_for(tuple(known)):
                 raise unknown("case value", word, known)
 
 

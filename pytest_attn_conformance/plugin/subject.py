@@ -53,6 +53,6 @@ class Subject:
             raise pytest.xfail.Exception(result.reason, pytrace=False)
         if result.outcome == "failed":
             text = failure.text(result, runner.info.evidence_of(result))
-            if repro.can_reproduce(result) and not finished.script:
+            if runner.spec and repro.can_reproduce(result) and not finished.script:
                 text += "\nfor a standalone script, add --attn-repro=DIR"
             pytest.fail(text, pytrace=False)

@@ -89,7 +89,7 @@ def test_a_known_failure_follows_its_case_into_another_group():
     ("keywords", "said"),
     [
         ({"levle": "smoke"}, "Did you mean 'level'"),
-        ({"dtypes": ["float32"]}, "A declaration goes in a decorator"),
+        ({"dtypes": ["float32"]}, "Declarations go in a decorator"),
         ({"level": "all"}, "unknown level"),
         ({"seed": "1"}, "seed takes a whole number"),
         ({"groups": "core"}, "groups takes a list"),

@@ -9,10 +9,14 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pytest_attn_conformance import check
+from pytest_attn_conformance.core.vetting import vet
 from pytest_attn_conformance.extending import Axis, Contract, Operator, Space
+from pytest_attn_conformance.library.start import operator_named
+from pytest_attn_conformance.registry import installed
 
 GRU = Path(__file__).parents[2] / "examples" / "gru"
 
@@ -110,20 +114,64 @@ def test_a_broken_entry_point_stops_only_the_runs_that_ask_for_it(pytester, monk
         ({"flip": "fliped"}, [Axis("a", "core", ("plain", "flipped"))], "Did you mean 'flipped'"),
         ({}, [Axis("a", "core", ("off", "on")), Axis("b", "core", ("off",))], "the value 'off'"),
         ({}, [Axis("a", "mine", ("off", "on"))], "unknown group 'mine'"),
+        ({}, [Axis("a", "core", (False, True))], "a takes a tuple of strings"),
     ],
-    ids=["pattern", "twice", "group"],
+    ids=["pattern", "twice", "group", "no-string"],
 )
 def test_a_slip_in_an_operators_table_is_named(keywords, axes, said):
     with pytest.raises(ValueError, match=said):
         Operator(Contract("mine", ("x",), keywords), Space(tuple(axes)), print, print)
 
 
-def test_an_oracle_that_leaves_a_gradient_out_fails_the_case(monkeypatch):
+def without(found, name):
+    return {key: value for key, value in found.items() if key != name}
+
+
+SLIPS = {
+    "gives no Expected for dh0": ("oracle", lambda found, *_: without(found, "dh0")),
+    "would let faults pass": (
+        "oracle",
+        lambda found, *_: {n: replace(x, bound=x.bound * np.nan) for n, x in found.items()},
+    ),
+    "want and bound of the shape": (
+        "oracle",
+        lambda found, *_: {n: replace(x, bound=1e-6) for n, x in found.items()},
+    ),
+    "does not pass reverse": ("inputs", lambda call, *_: replace(call, options={})),
+    "2 letters for h0": ("inputs", lambda call, *_: replace(call, axes=without(call.axes, "h0"))),
+    "a cotangent for dy": ("inputs", lambda call, *_: replace(call, cotangents={"dy": 0})),
+    r"inputs\(\) raised KeyError: 'shapes'": ("inputs", lambda call, case, *_: case["shapes"]),
+}
+
+
+@pytest.fixture
+def gru(monkeypatch):
     monkeypatch.syspath_prepend(GRU)
-    example, reference = import_module("attn_gru"), import_module("attn_gru.reference")
+    return import_module("attn_gru").GRU
 
-    def forgetful(call, precision):
-        return {name: x for name, x in example.oracle(call, precision).items() if name != "dh0"}
 
-    function = replace(example.GRU, oracle=forgetful).declare(reference.gru)
-    assert "the oracle of gru gives no dh0" in str(check(function, cases=["core[one-step]"]))
+def refusal(operator):
+    with pytest.raises(ValueError, match="the operator gru is at fault") as error:
+        check(operator.declare(import_module("attn_gru.reference").gru))
+    return error
+
+
+@pytest.mark.parametrize("said", SLIPS)
+def test_a_slip_in_an_operators_code_is_blamed_on_the_operator(gru, said):
+    part, spoil = SLIPS[said]
+    spoilt = {part: lambda *arguments: spoil(getattr(gru, part)(*arguments), *arguments)}
+    refusal(replace(gru, **spoilt)).match(said)
+
+
+def test_what_an_operator_lists_and_never_checks_is_refused(gru):
+    idle = gru.space.adding(Axis("gate", "core", ("soft", "hard")))
+    refusal(replace(gru, space=idle)).match("for hard, inputs.. makes the same call")
+    fewer = replace(gru.contract, differentiable=("x",))
+    refusal(replace(gru, contract=fewer)).match("gives dh0, but the contract does not")
+    with pytest.raises(ValueError, match="unknown argument 'weight'"):
+        replace(gru, contract=replace(gru.contract, differentiable=("weight",)))
+
+
+@pytest.mark.parametrize("name", installed("operator"))
+def test_the_installed_operators_are_sound(name):
+    vet(operator_named(name))

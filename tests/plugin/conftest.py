@@ -4,23 +4,31 @@ import json
 
 import pytest
 
+# Importing jax and compiling would be most of a test's time, so few use it.
+IN_NUMPY = """
+import numpy as xp
+FRAMEWORK, TRANSFORMS = "numpy", "refilled|interleaved"
+"""
+IN_JAX = """
+import jax, jax.numpy as xp
+FRAMEWORK, TRANSFORMS = None, "vmap|remat|sharded|eager|weak"
+"""
 KERNELS = """
 import os, time
-import jax, jax.numpy as jnp
 from pytest_attn_conformance import Unsupported, attention_impl
 
-tiny = attention_impl(dtypes=["float32"], head_dims=[8], unsupported=[
+tiny = attention_impl(framework=FRAMEWORK, dtypes=["float32"], head_dims=[8], unsupported=[
     "tall", "square", "wide-decode|wide-odd|wide-under-block|wide-on-block|wide-long",
-    "wide-few|wide-over-block", "paths",
-    "gqa", "mqa", "batch-of-one", "unbatched", "vmap", "remat", "sharded", "eager", "weak",
+    "wide-few|wide-over-block", "paths", "gqa", "mqa", "batch-of-one", "unbatched", TRANSFORMS,
     "low-logits", "explicit-not-causal", "scale-one|scale-zero|scale-negative",
 ])
 
 def attend(q, k, v, is_causal=False, scale=None):
-    logits = jnp.einsum("btnh,bsnh->bnts", q, k) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    logits = xp.einsum("btnh,bsnh->bnts", q, k) * (q.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
-        logits = jnp.where(jnp.tri(*logits.shape[-2:], dtype=bool), logits, -jnp.inf)
-    return jnp.einsum("bnts,bsnh->btnh", jax.nn.softmax(logits), v)
+        logits = xp.where(xp.tri(*logits.shape[-2:], dtype=bool), logits, -xp.inf)
+    weights = xp.exp(logits - logits.max(-1, keepdims=True))
+    return xp.einsum("bnts,bsnh->btnh", weights / weights.sum(-1, keepdims=True), v)
 
 @tiny
 def right(q, k, v, *, is_causal=False):
@@ -64,7 +72,8 @@ class Host:
     def __init__(self, pytester):
         self.pytester = pytester
         self.path = pytester.path
-        pytester.makepyfile(kernels=KERNELS, test_host="def test_own(): pass")
+        self.framework = IN_NUMPY
+        pytester.makepyfile(kernels=IN_NUMPY + KERNELS, test_host="def test_own(): pass")
         pytester.makeini("[pytest]")
 
     def run(self, *args):
@@ -80,7 +89,11 @@ class Host:
         return {c["case"]: c["outcome"] for s in self.report(name)["suites"] for c in s["cases"]}
 
     def add_kernels(self, source):
-        self.pytester.makepyfile(kernels=KERNELS + source)
+        self.pytester.makepyfile(kernels=self.framework + KERNELS + source)
+
+    def use_jax(self):
+        self.framework = IN_JAX
+        self.add_kernels("")
 
 
 @pytest.fixture

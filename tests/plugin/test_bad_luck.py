@@ -101,6 +101,7 @@ def test_a_file_that_is_damaged_during_the_run(host):
     ids=["ctrl-c", "timeout"],
 )
 def test_an_interruption_inside_a_compiled_program_is_not_the_kernels_failure(host, action, status):
+    host.use_jax()
     pytest.importorskip("tomlkit")
     host.add_kernels(
         f"import pytest\nf = when_causal(lambda: jax.debug.callback(lambda: {action}))"
@@ -111,6 +112,7 @@ def test_an_interruption_inside_a_compiled_program_is_not_the_kernels_failure(ho
 
 @pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["serial", "xdist"])
 def test_a_lost_device_fails_no_later_case(host, workers):
+    host.use_jax()
     host.add_kernels(
         """
 def illegal_address(*args, **kwargs):

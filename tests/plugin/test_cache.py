@@ -106,6 +106,7 @@ def test_pruning_keeps_the_folder_under_its_limit(tmp_path, monkeypatch):
 
 
 def test_the_cache_is_in_pytests_folder_unless_turned_off(host):
+    host.use_jax()
     folder = host.path / ".pytest_cache/d/attn-conformance"
     host.suite("right", "-k", "default", "--attn-no-cache")
     assert not folder.exists()

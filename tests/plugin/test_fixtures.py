@@ -44,6 +44,7 @@ def test_a_fixture_of_any_scope_with_parameters(host, scope):
 
 
 def test_each_parameter_is_traced_reported_listed_and_run_again_by_itself(host):
+    host.use_jax()
     host.pytester.makeconftest(SETS_MODE.format(scope="function", params=["right", "wrong"]))
     result = host.suite("needs_mode", "--attn-report=report.json")
     assert host.outcomes() == {
@@ -124,6 +125,7 @@ def test_last_failed_keeps_our_failures_when_the_hosts_lie_in_another_folder(hos
 
 
 def test_a_test_module_can_still_set_jax_up_when_it_is_imported(host):
+    host.use_jax()
     host.pytester.makepyfile(
         test_host="""
         import os

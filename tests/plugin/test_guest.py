@@ -6,6 +6,7 @@ pytestmark = pytest.mark.jax_version
 
 
 def test_a_strict_host_passes_and_finds_jax_as_it_left_it(host):
+    host.use_jax()
     pytest.importorskip("pytest_randomly")
     host.pytester.makeini(
         """
@@ -59,6 +60,7 @@ def test_a_strict_host_passes_and_finds_jax_as_it_left_it(host):
 
 
 def test_an_implementation_that_changes_the_configuration_spoils_nothing(host):
+    host.use_jax()
     host.add_kernels(
         """
 @tiny
@@ -82,6 +84,7 @@ def meddles(q, k, v, *, is_causal=False):
 
 
 def test_an_implementation_that_donates_its_inputs_spoils_nothing(host):
+    host.use_jax()
     host.add_kernels("donates = jax.jit(lambda q, k, v: attend(q, k, v), donate_argnums=(0, 1, 2))")
     result = host.suite("donates", "-k", "default or eager or edges[high-logits]")
     # JAX cannot take its gradient without jit, since the backward pass needs what was donated.
@@ -100,6 +103,7 @@ def test_a_warning_from_the_implementation_is_no_failure(host):
 
 
 def test_a_debug_print_beside_the_kernel_is_no_failure(host):
+    host.use_jax()
     host.add_kernels(
         """
 @attention_impl(backend="cudnn", dtypes=["bfloat16"])

@@ -11,7 +11,7 @@ FRAGILE = """
 @tiny
 def fragile(q, k, v, *, is_causal=False):
     out = attend(q, k, v, is_causal)
-    return jnp.where(is_causal & (v.mean() > 1) & (v.mean() < 5), 2 * out, out)
+    return xp.where(is_causal & (v.mean() > 1) & (v.mean() < 5), 2 * out, out)
 """
 
 

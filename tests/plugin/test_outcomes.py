@@ -8,7 +8,7 @@ def test_a_green_run_says_what_it_rests_on(host):
     assert result.ret == 0
     result.stdout.fnmatch_lines(
         [
-            "attention[[]kernels:right]: 3 cases planned; evidence: CPU, jax *",
+            "attention[[]kernels:right]: 3 cases planned; evidence: CPU, numpy *",
             "attention[[]kernels:right]: 3 passed",
             "  kernel: none promised, so none checked",
             "  ran 3 of 3 planned cases (the full product has 2); no pairs",
@@ -26,7 +26,7 @@ def test_a_failure_says_what_where_why_and_how_to_run_it_again(host):
             "dquery differs: *",
             "matches the oracle when is_causal is ignored",
             "smallest failing case: causal: matches the oracle when is_causal is ignored",
-            "evidence: CPU, jax *",
+            "evidence: CPU, numpy *",
             "again: pytest --attn-impl=kernels:never_causal --attn-only '*::masks*'",
             "  ran 5 of 5 planned cases (*); passing cases cover 50% of 4 pairs",
             "  2 failed: causal: matches the oracle when is_causal is ignored",

@@ -28,7 +28,7 @@ def test_json_and_markdown(out):
     assert any(MARKUP in case["message"] for case in raising["cases"])
 
     markdown = (out / "report.md").read_text()
-    assert "| attention\\[kernels:never_causal\\] | CPU, jax " in markdown
+    assert "| attention\\[kernels:never_causal\\] | CPU, numpy " in markdown
     assert " | 2 passed | 2 failed |" in markdown
     prose = "".join(markdown.split("````")[::2])
     assert MARKUP in markdown and "<script>" not in prose

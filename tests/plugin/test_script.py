@@ -16,6 +16,7 @@ def run_script(host):
 
 
 def test_it_fails_without_the_plugin_until_the_fault_is_fixed(host):
+    host.use_jax()
     host.suite("never_causal", "--attn-repro=repro").assert_outcomes(passed=3, failed=2)
     result = run_script(host)
     assert result.ret == 1
@@ -36,6 +37,7 @@ def test_it_fails_without_the_plugin_until_the_fault_is_fixed(host):
     ids=["sharded-attention", "lstm"],
 )
 def test_it_carries_the_transform_and_the_operator(host, source, case):
+    host.use_jax()
     host.pytester.makepyfile(
         lstm="""
         import jax, jax.numpy as jnp
@@ -74,6 +76,7 @@ def test_a_built_ins_script_holds_its_source_and_says_when_it_simulates(host):
 
 
 def test_it_keeps_segment_ids_that_float32_would_merge_and_pastes_no_import_of_ours(host):
+    host.use_jax()
     source = """
         import jax
 

@@ -54,7 +54,7 @@ def test_serial_local_and_socket_workers_give_the_same_report(host):
     ("name", "message"), [("crashes", "crashed: "), ("hangs", "hung: stopped")]
 )
 def test_a_crash_or_a_hang_costs_one_named_case(host, name, message):
-    result = host.suite(name, "-n", "1", "--attn-timeout=20", "--attn-report=report.json")
+    result = host.suite(name, "-n", "1", "--attn-timeout=6", "--attn-report=report.json")
     result.assert_outcomes(passed=2, failed=1)
     report = host.report()
     assert report["complete"]
@@ -75,16 +75,16 @@ def hangs_too(q, k, v, *, is_causal=False, scale=None):
     )
     if way == "marker":
         host.pytester.makeconftest(
-            "import pytest\n"
-            "def pytest_itemcollected(item): item.add_marker(pytest.mark.timeout(10))"
+            "import pytest\ndef pytest_itemcollected(item): item.add_marker(pytest.mark.timeout(5))"
         )
-    flags = ["--timeout=10"] * (way == "flag")
+    flags = ["--timeout=5"] * (way == "flag")
     host.suite(
         "hangs_too", "--attn-level=smoke", "-k", "default or custom", *flags
     ).assert_outcomes(passed=2, failed=1)
 
 
 def test_workers_do_not_preallocate_a_shared_gpu(host, monkeypatch):
+    host.use_jax()
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
     host.add_kernels(
         "jax.devices()  # Starts the backend on import.\n"

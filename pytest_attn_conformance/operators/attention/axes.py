@@ -219,7 +219,7 @@ NAMED = {
         "softcap+causal",
         # Rows of pairs hold these pairs too, but often beside an option that hides one value.
         f"wide-few+{HALF}+window-left",
-        f"tall-over-block+?{HALF}+causal+q-lengths",
+        "tall-over-block+?float16|bfloat16+causal+?q-lengths",
     ),
     "transforms": (
         "eager",
