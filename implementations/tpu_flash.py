@@ -40,8 +40,10 @@ def attention(
     (B, N, T, H), S = query.shape, key.shape[2]
     scale = H**-0.5 if scale is None else scale
     if bias is not None:
-        # The kernel adds the bias before it scales.
-        bias = jnp.broadcast_to(bias.astype(jnp.float32) / scale, (B, N, T, S))
+        # The kernel adds the bias before it scales. A finite bias has to stay finite.
+        bias, largest = bias.astype(jnp.float32), jnp.finfo(jnp.float32).max
+        unscaled = jnp.where(jnp.isinf(bias), bias / scale, (bias / scale).clip(-largest, largest))
+        bias = jnp.broadcast_to(unscaled, (B, N, T, S))
     segments = None
     if query_segment_ids is not None and key_value_segment_ids is not None:
         segments = SegmentIds(q=query_segment_ids, kv=key_value_segment_ids)

@@ -1,7 +1,6 @@
 """Judges one call that the user made, with the arrays that it gave. No function is run."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,18 +11,19 @@ from . import diagnosis, judge
 from .call import Arrays, Call, Expected, Sizes
 from .calling import Calling
 from .declaration import Declaration
+from .diagnosis import Diagnosis
 from .executor import Observation
 from .expected import expected_of
 from .findings import Finding
 from .operator import Operator
 from .precision import Precision
-from .sampling import spread
+from .sampling import Sample, spread, take
 from .workload import Workload
 
-SAMPLE_FROM, MOST_BYTES = 1e9, 4e9
-"""For the oracle: past the first it gets a sample, and past the second it is not started."""
 EXPLAINING_BYTES = 128e6
 """Each misreading costs one more oracle."""
+NEGLIGIBLE = 1e-6
+"""Of its bound. An answer this small is zero but for the oracle's own rounding."""
 
 
 @dataclass(frozen=True)
@@ -39,28 +39,21 @@ class Answered:
     gradients: Arrays
     """Of the call's cotangents, by the name of the array."""
 
-    def sampled(self, limit: float | None = None) -> "Answered":
-        call, sizing = self.call, self.operator.sizing
-        axes = [call.axes[name] for name in self.gradients]
-        sample = sizing.sample(self.sizes, limit or SAMPLE_FROM, axes)
-        needed = sizing.oracle_bytes({**self.sizes, **{a: len(x) for a, x in sample.items()}})
-        if needed > MOST_BYTES:
-            sums = ", and leave out each gradient that sums over a long axis" * bool(self.gradients)
-            raise SetupError(
-                f"the oracle would need about {needed / 1e9:,.1f} GB even for a sample of this "
-                f"call, and its limit is {MOST_BYTES / 1e9:g} GB. Make the call smaller{sums}"
-            )
-        return replace(self, call=replace(call, sample=sample))
+    def on(self, sample: Sample) -> "Answered":
+        """To be judged only there."""
+        return replace(self, call=replace(self.call, sample=sample))
 
-    @property
-    def sample_note(self) -> str:
-        nouns = self.operator.explaining.nouns
-        parts = (
-            f"{len(rows):,} of {self.sizes[letter]:,} along the {nouns.get(letter, letter)} axis"
-            for letter, rows in self.call.sample.items()
-            if len(rows) < self.sizes[letter]
+    def cut(self, part: Sample) -> "Answered":
+        """The smaller call of these indices, along axes whose entries do not meet."""
+        axes = self.call.axes
+        results, gradients = (
+            {name: take(x, axes[name], part) for name, x in arrays.items()}
+            for arrays in (self.results, self.gradients)
         )
-        return f"the call is large, so its values are checked on a sample: {', '.join(parts)}"
+        shapes = {name: (x.shape, ()) for name, x in results.items()}
+        call = replace(replace(self.call, sample=part).sampled(), results=shapes)
+        sizes = {**self.sizes, **{letter: len(indices) for letter, indices in part.items()}}
+        return replace(self, call=call, sizes=sizes, results=results, gradients=gradients)
 
 
 @dataclass(frozen=True)
@@ -71,25 +64,31 @@ class Comparison:
     expected: Mapping[str, Expected]
     findings: list[Finding]
 
-    def explanation(self) -> tuple[str | None, list[str]]:
-        """The misreading that fits, if one does, and what else can be said."""
-        answered, explained, caveats = self.answered, self, []
-        if any(finding.about in answered.results for finding in self.findings):
-            small = replace(answered, gradients={}).sampled(EXPLAINING_BYTES)
-            with suppress(SetupError):  # The contract leaves all of the smaller sample open.
-                explained = compare(small) if small.call.sample else self
-        elif not answered.call.sample:
-            caveats = [
-                f"the cotangent is not zero where the contract leaves {name} open, so the "
-                "gradients are open too; set it to zero there"
-                for name, x in answered.call.cotangents.items()
-                if x[~np.isfinite(self.expected[name].bound)].any()
-            ]
-        with np.errstate(all="ignore"):
-            found = diagnosis.explain(
-                explained.workload, explained.observation, explained.expected, answered.precision
-            )
-        return found.misreading, [*found.statements, *caveats]
+    def tells(self, name: str) -> bool:
+        """Whether a pass says anything of this result or gradient. It does not if zeros would."""
+        wanted = self.expected[name]
+        judged = np.isfinite(wanted.bound)
+        largest = (abs(wanted.want[judged]) / wanted.bound[judged]).max(initial=0)
+        return bool(judged.any()) and not NEGLIGIBLE < largest <= 1
+
+    @np.errstate(all="ignore")
+    def explanation(self) -> Diagnosis:
+        answered, explained = self.answered, self
+        in_results = any(finding.about in answered.results for finding in self.findings)
+        sample = answered.operator.sizing.sample(answered.sizes, EXPLAINING_BYTES)
+        if in_results and sample and not answered.call.sample:
+            explained = compare(replace(answered, gradients={}).on(sample))
+        found = diagnosis.explain(
+            explained.workload, explained.observation, explained.expected, answered.precision
+        )
+        caveats = [
+            f"the cotangent is not zero where the contract leaves {name} open, so the gradients "
+            "are open too; set it to zero there"
+            for name, x in answered.call.cotangents.items()
+            if not (in_results or answered.call.sample)
+            if x[~np.isfinite(self.expected[name].bound)].any()
+        ]
+        return replace(found, statements=[*found.statements, *caveats])
 
 
 @np.errstate(all="ignore")
@@ -110,21 +109,13 @@ def compare(answered: Answered) -> Comparison:
         dict.fromkeys(call.arrays, 0),
     )
     expected = expected_of(workload, answered.precision)
-    for name in answered.gradients if call.sample else ():
+    for name, x in answered.gradients.items() if call.sample else ():
         # The user's cotangent is not zero outside the sample, so neither is a gradient.
-        letters, wanted = call.axes[name], expected[f"d{name}"]
-        shape = [
-            len(call.sample.get(a, range(n)))
-            for a, n in zip(letters, wanted.want.shape, strict=True)
-        ]
-        inside = spread(np.ones(shape, bool), letters, call.sample, wanted.want.shape, False)
-        wanted.bound[~inside] = np.inf
+        letters, part = call.axes[name], take(np.ones(x.shape, bool), call.axes[name], call.sample)
+        expected[f"d{name}"].bound[~spread(part, letters, call.sample, x.shape, False)] = np.inf
     for name, wanted in expected.items():
         if name not in call.arrays and np.isnan(wanted.want).any():
             raise SetupError(f"the right {name} holds NaN, since an argument is not finite")
-    first = next(iter(answered.results))
-    if not np.isfinite(expected[first].bound).any():
-        raise SetupError(f"the contract leaves all of {first} open here, so nothing can be checked")
     gradients = {f"d{name}": x for name, x in answered.gradients.items()}
     observation = Observation(answered.results, {}, gradients)
     findings = judge.judge(workload, observation, expected).findings

@@ -50,10 +50,8 @@ class Sizing:
     """The sizes with those that follow from them. One with an option's name is that option."""
     run_bytes: Callable[[Sizes], int] = lambda sizes: 0
     """About the memory that a call takes, apart from the oracle."""
-    oracle_bytes: Callable[[Sizes], int] = lambda sizes: 0
-    sample: Callable[[Sizes, float, Sequence[str] | None], Sample] = lambda sizes, limit, of: {}
-    """The rows to check, so that the oracle takes about so many bytes. Empty if all fit. If the
-    cotangents are the user's, the last has the axes of each gradient, which must come out whole."""
+    sample: Callable[[Sizes, float], Sample] = lambda sizes, limit: {}
+    """The rows to check, so that the oracle takes about so many bytes. Empty if all fit."""
     sequences: str = ""
     """The letters of the axes that grow with a sequence."""
     shape_letters: str = ""

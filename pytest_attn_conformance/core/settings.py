@@ -58,6 +58,11 @@ class Settings:
             find_target(self.target)
         for name, kind in (("seed", int), ("devices", int), ("memory_limit", float)):
             require_number(name, getattr(self, name), kind)
+        for name in (field.name for field in fields(self) if field.type is bool):
+            if not isinstance(getattr(self, name), bool):
+                raise SetupError(f"{name} takes True or False, not {getattr(self, name)!r}")
+        if not isinstance(self.input, str | None):
+            raise SetupError(f"input takes a name such as 'ordinary', not {self.input!r}")
         if self.devices % 4:
             raise SetupError(f"the number of devices has to be a multiple of 4, not {self.devices}")
 

@@ -159,14 +159,14 @@ def build(implementation: Implementation, settings: Settings) -> Suite:
 
 
 def ever_planned(implementation: Implementation) -> set[str]:
-    """In lower case, the name of each case that some platform, level or flag gives a function."""
+    """The `name_in` each case that some platform, level or flag gives a function."""
     names: set[str] = set()
     declared = implementation.declaration
     for platform, forward_only in product(PLATFORMS if declared.on else ["cpu"], (False, True)):
         with suppress(SetupError):  # It gives no case there.
             there = declared.for_platform(platform)
             suite = _planned(implementation, there, "any", "thorough", forward_only)
-            names |= {case.name.lower() for case in (*suite.plan.cases, *_refused(suite))}
+            names |= {ids.name_in(case.id) for case in (*suite.plan.cases, *_refused(suite))}
     return names
 
 

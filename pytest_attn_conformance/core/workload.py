@@ -48,7 +48,7 @@ class Workload:
     ) -> "Workload":
         transform, shape = case["transform"], mapped_shape(case)
         mapped = operator.mapped.get(transform) if shape else ()
-        sample = operator.sizing.sample(draws.sizes, oracle_bytes / prod(shape), None)
+        sample = operator.sizing.sample(draws.sizes, oracle_bytes / prod(shape))
         draws = replace(draws, sample=sample)
         calls = [
             operator.inputs(case, declared, replace(draws, index=index, mapped=mapped))

@@ -91,10 +91,14 @@ class Outputs:
         """A run that was never to hold a case leaves the last report as it found it."""
         self._finishing, ran = True, any(suite.cases for suite in run.suites)
         if self._settings.known_failures_update and ran and (path := self._settings.known_failures):
-            listed = dict.fromkeys(self._retired, ()) | dict(sorted(self._listed.items()))
+            # A job that runs part of a suite is no place to tidy it.
+            whole = {suite.info.label for suite in run.suites if suite.whole}
+            gone = sorted(test for test in self._retired - self._listed.keys() if test[0] in whole)
+            listed = dict.fromkeys(gone, ()) | dict(sorted(self._listed.items()))
             with self._writing(path):
                 added, dropped = failures_file.update(path, listed)
                 self.notes.append(f"known failures: {added} added and {dropped} dropped in {path}")
+                self.notes += [f"  dropped, since no plan holds it: {id}" for _, id in gone]
         for report in self._reports:
             with self._writing(report.path):
                 if report.is_earlier and not (ran or run.audit) and (run.complete or dry):

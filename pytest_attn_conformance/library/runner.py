@@ -1,6 +1,7 @@
 """One function's suite, ready to run. `check`, the plugin and absltest all go through this."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -62,6 +63,12 @@ class Runner:
         if name is None:
             named_by_user = isinstance(implementation, str)
             name = str(spec) if named_by_user else f"{function.__module__}:{own_name}"
+            found = getattr(sys.modules.get(function.__module__), own_name, None) is function
+            if settings.known_failures_update and not (named_by_user or found):
+                raise SetupError(
+                    f"other functions may go by the name {name} too, and an update would drop "
+                    "their known failures. Name this one as 'module:attr' or 'file.py:attr'"
+                )
         suite = suite_for(_operator_of(function, operator), name, function, settings)
         known = failures_file.for_suite(failures_file.of_run(settings), suite.label, suite.words)
         framework = suite.declaration.framework or registry.DEFAULT_FRAMEWORK
@@ -89,7 +96,7 @@ class Runner:
         words = {word.lower() for word in self.suite.words}
         # Any other word may be a fixture's parameter, or a slip that its author should see.
         spelt = {id for id in listed if words.issuperset(name_in(id).split("+"))}
-        names = {case.name.lower() for case in self.suite.plan.cases}
+        names = {name_in(case.id) for case in self.suite.plan.cases}
         unplanned = [id for id in spelt if name_in(id) not in names]
         if not (self.settings.known_failures_update and unplanned):
             return []

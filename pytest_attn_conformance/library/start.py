@@ -36,11 +36,12 @@ def suite_for(
         vet(operator)
     built_in, fields = is_built_in(operator.name, name), operator.declared_on(function)
     flags = Settings() if built_in else settings
+    if flags.framework and not fields.get("framework"):
+        fields["framework"] = flags.framework
     if convention := fields.get("convention") or flags.convention:
         function = registry.load("convention", convention)(function)
         fields = _together(operator.declared_on(function), fields) | {"convention": convention}
-    fields["framework"] = fields.get("framework") or flags.framework
-    framework, declaration = _framework(fields["framework"]), operator.declaring(fields)
+    framework, declaration = _framework(fields.get("framework")), operator.declaring(fields)
     return build(
         Implementation(name, function, operator, framework, declaration, built_in), settings
     )

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core import pieces
 from ..core.call import Arrays, Call
 from ..core.calling import by_name
-from ..core.closeness import Answered, compare
+from ..core.closeness import Answered
 from ..core.declaration import DTYPES
 from ..core.operator import Operator
 from ..core.precision import Precision
@@ -25,6 +26,7 @@ class Assertion:
     operator: Operator
     to_call: Callable[[Arguments], Call]
     """Reads the operator's arrays and options."""
+    cutting: pieces.Cutting
     keywords: Mapping[str, Any]
     """The call's arguments, by the contract's names."""
     returned: Any
@@ -35,32 +37,32 @@ class Assertion:
     def check(self, declared: dict[str, Any], slips: Sequence[dict[str, Any]] = ()) -> None:
         """`slips` are other declarations, of which a failure names one that would pass."""
         __tracebackhide__ = True
-        answered, said = None, []
         try:
-            answered = self._answered(declared).sampled()
+            answered = self._answered(declared)
+            judgement = pieces.judge(answered, self.cutting)
         except WrongResult as error:
-            said = [error.args[1]]
+            raise AssertionError(
+                "\n".join([error.args[1], *self._passing(declared, slips)])
+            ) from None
         except SetupError as error:
             raise SetupError("; ".join([str(error), *self._passing(declared, slips)])) from None
-        if answered:
-            comparison = compare(answered)
-            said = [finding.text for finding in comparison.findings]
-            if not said:
-                if answered.call.sample:
-                    warnings.warn(answered.sample_note, stacklevel=3)
-                return
-            misreading, statements = comparison.explanation()
-            said += [*filter(None, [misreading]), *statements]
-            said += [answered.sample_note] * bool(answered.call.sample)
-            loose = answered.declaration.loose
-            others = (name for name in self.operator.contract.loose if name not in loose)
-            slips = [] if misreading else [*slips, *({"loose": [*loose, n]} for n in others)]
-        raise AssertionError("\n".join([*said, *self._passing(declared, slips)]))
+        shares = ", ".join(f"{share:.1%} of {name}" for name, share in judgement.sampled.items())
+        notes = [f"the call is large, so it is checked on a sample: {shares}"] * bool(shares)
+        if not judgement.faults:
+            _require_telling(answered, judgement.told)
+            for note in notes:
+                warnings.warn(note, stacklevel=3)
+            return
+        found, loose = judgement.explain(), answered.declaration.loose
+        others = ({"loose": [*loose, n]} for n in self.operator.contract.loose if n not in loose)
+        passing = () if found.misreading else self._passing(declared, [*slips, *others])
+        said = [*judgement.faults, found.misreading, *found.statements, *notes, *passing]
+        raise AssertionError("\n".join(filter(None, said)))
 
     def _passing(self, declared: dict[str, Any], slips: Sequence[dict[str, Any]]) -> Iterator[str]:
         for change in slips:
             with suppress(SetupError, WrongResult):
-                if not compare(self._answered(declared | change).sampled()).findings:
+                if not pieces.judge(self._answered(declared | change), self.cutting).faults:
                     keywords = ", ".join(f"{name}={value!r}" for name, value in change.items())
                     yield f"it would pass with {keywords}"
                     return
@@ -117,7 +119,22 @@ class Assertion:
                 found[name] = arguments.fit(
                     label, arguments.read(label, value), call.axes[name], name
                 )
+                if not np.isfinite(found[name].astype(np.float32)).all():
+                    raise SetupError(f"{label} is not finite")
         return found
+
+
+def _require_telling(answered: Answered, told: set[str]) -> None:
+    """A pass has to mean something for each array that was given."""
+    for name in (*answered.results, *(f"d{name}" for name in answered.gradients)):
+        before = answered.call.arrays.get(name)
+        if before is not None and before.tobytes() == answered.results[name].tobytes():
+            raise SetupError(f"{name} is the same after the call; pass a copy from before it")
+        if name not in told:
+            raise SetupError(
+                f"nothing can be checked of {name}, since zeros would pass too: the contract "
+                "leaves it open for these arguments, or their rounding errors outgrow it"
+            )
 
 
 def _result(arguments: Arguments, call: Call, name: str, label: str, value: Any) -> Any:

@@ -4,14 +4,15 @@ import re
 
 from ..errors import SetupError, unknown
 from .axes import GROUPS, INPUT, Case, Space
+from .plan import nearest
 
 _ID = re.compile(r"(\w+)\[(.+)\]")
 
 
 def name_in(id: str) -> str:
-    """What stands in the brackets, in lower case. A later plan may put it in another group."""
+    """What stands in the brackets, in one spelling. A later plan may put it in another group."""
     bare = id.rpartition("::")[2].strip().lower()
-    return found[2] if (found := _ID.fullmatch(bare)) else bare
+    return "+".join(sorted(found[2].split("+"))) if (found := _ID.fullmatch(bare)) else bare
 
 
 def spelt(id: str, space: Space, planned: dict[str, Case]) -> Case:
@@ -32,4 +33,7 @@ def spelt(id: str, space: Space, planned: dict[str, Case]) -> Case:
     row = space.defaults | chosen
     if not space.can_run(row) or (row[INPUT] in space.inputs and not space.takes_input(row)):
         raise SetupError("the contract or the declaration rules that combination out")
-    return Case(group, name, row)
+    case = Case(group, name, row)
+    if case.has("paths") and row != nearest(space, {INPUT: row[INPUT]}):
+        raise SetupError("a paths case chooses its own values, so it takes no others")
+    return case

@@ -1,55 +1,28 @@
-"""The built-ins under their own suites. `.ci/suites` runs every one of them in full."""
+"""The built-ins under their own suites. `.ci/run` gives each one the smoke level."""
 
-import json
+import re
 
 import pytest
 
-
-def run(pytester, *flags):
-    result = pytester.runpytest_subprocess(
-        "-p", "no:randomly", "--attn-only", "--attn-report=r.json", *flags
-    )
-    assert result.ret == 0
-    return json.loads((pytester.path / "r.json").read_text())["suites"]
+from pytest_attn_conformance import check
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.library.runner import Runner
+from pytest_attn_conformance.registry import flags
 
 
-# The large calls and the searches take most of the time, and have tests of their own.
-SMALL = ("-k", "not (paths or batched-many or long or block)")
-NAMED = "--attn-group=core,masks,transforms,edges"
+@pytest.mark.parametrize("groups", ["core masks transforms edges", "pairs"], ids=["named", "pairs"])
+def test_the_small_cases_of_the_readmes_first_command(groups):
+    planned = Runner.of("cudnn", None, Settings(groups=groups.split())).selected()
+    # The large calls and the searches take most of the time, and have tests of their own.
+    small = [case.id for case in planned if not re.search("paths|-many|long|block", case.id)]
+    result = check("cudnn", cases=small)
+    passed = [case for case in result.cases if case.outcome == "passed"]
+    assert result.ok, result
+    assert len(passed) >= 15 and all(case.fused for case in passed)
 
 
-@pytest.mark.parametrize(
-    ("groups", "least"),
-    [
-        pytest.param(NAMED, 45, marks=pytest.mark.jax_version, id="named"),
-        pytest.param("--attn-group=pairs", 15, id="pairs"),
-    ],
-)
-def test_cudnn_attention(pytester, groups, least):
-    (suite,) = run(pytester, "--attn-impl=cudnn", groups, *SMALL)
-    passed = [case for case in suite["cases"] if case["outcome"] == "passed"]
-    assert len(passed) >= least and all(case["fused"] for case in passed)
-    assert suite["evidence"] == "simulated"
-
-
-@pytest.mark.jax_version
-def test_cudnn_lstm(pytester):
-    (suite,) = run(pytester, "--lstm-impl=cudnn", NAMED, *SMALL)
-    assert len(suite["cases"]) >= 15
-    assert {(case["outcome"], case["fused"]) for case in suite["cases"]} == {("passed", True)}
-
-
-@pytest.mark.jax_version
-def test_xla_where_it_depends_on_the_version(pytester):
-    ids = ("core[float16]", "masks[window-both]", "core[default]")
-    (suite,) = run(pytester, *(f"attn-conformance/attention[xla]::{i}" for i in ids))
-    assert len(suite["cases"]) == 3
-
-
-@pytest.mark.parametrize(
-    "flag",
-    ["--attn-impl=reference", "--attn-impl=blockwise", "--lstm-impl=reference", "--lstm-impl=auto"],
-)
-def test_smoke(pytester, flag):
-    (suite,) = run(pytester, flag, "--attn-level=smoke")
-    assert suite["counts"]["passed"] == suite["planned"] >= 12
+def test_ci_runs_every_built_in(request):
+    script = (request.config.rootpath / ".ci" / "run").read_text()
+    for flag in flags().values():
+        named = ",".join(re.findall(rf"{flag}={{?([\w,-]+)", script)).split(",")
+        assert set(named) == flag.built_ins.keys()

@@ -1,6 +1,8 @@
 """`assert_attention_close` and its siblings, on the references' results."""
 
 import re
+import sys
+import warnings
 from functools import partial
 
 import jax
@@ -19,7 +21,7 @@ from pytest_attn_conformance import (
     assert_lstm_close,
     assert_paged_attention_close,
 )
-from pytest_attn_conformance.core import closeness
+from pytest_attn_conformance.core import pieces
 
 
 def normal(*shapes, dtype="float32"):
@@ -146,6 +148,8 @@ def test_a_cotangent_on_a_row_with_no_key_is_pointed_out():
         ({"bias": BIAS[:3]}, "does not broadcast to [B=2,N=4,T=9,S=11]"),
         ({"bias": BIAS * np.nan}, "bias holds NaN"),
         ({"sinks": np.full(4, np.nan)}, "sinks holds NaN"),
+        ({"key": K * np.nan}, "key is not finite in a row that is no padding"),
+        ({"cotangent": G * np.nan, "gradients": {"query": Q}}, "cotangent is not finite"),
         ({"mask": np.zeros(11, bool)}, "nothing can be checked"),
         ({"key_value_seq_lengths": [3, 12]}, "key_value_seq_lengths[1] is 12, want 0 to S=11"),
         ({"query_segment_ids": np.zeros((2, 9), int)}, "go together"),
@@ -175,22 +179,63 @@ def test_a_missing_gradient_and_a_traced_result_fail(causal):
         jax.jit(lambda x: assert_attention_close(x, Q, K, V))(G)
 
 
-def test_a_large_call_is_sampled_only_where_that_is_sound(causal, monkeypatch):
+def test_a_large_call_is_judged_whole_in_pieces(causal, monkeypatch):
+    monkeypatch.setattr(pieces, "WHOLE_UP_TO", 1)
     output, gradients = causal
-    close = partial(assert_attention_close, output, Q, K, V, is_causal=True, cotangent=G)
-    monkeypatch.setattr(closeness, "SAMPLE_FROM", 1)
-    with pytest.warns(UserWarning, match="on a sample: 1 of 2 along the example axis"):
-        close(gradients=gradients)
+    close = partial(assert_attention_close, query=Q, key=K, value=V, is_causal=True, cotangent=G)
+    with warnings.catch_warnings(action="error"):
+        close(output, gradients=gradients)
+    with raises(AssertionError, "worst at [b=1, s=3, k=1, h=2]"):
+        close(output, gradients={"key": gradients["key"].at[1, 3, 1, 2].add(0.01)})
     with raises(AssertionError, "dkey is 2 times too large"):
-        close(gradients={"key": 2 * gradients["key"]})
-
+        close(output, gradients={"key": 2 * gradients["key"]})
     function, floats = partial(reference.attention, is_causal=True), {**OPERANDS, "bias": 0 * BIAS}
-    summed = both_ways(function, floats, G)[1]
-    with pytest.warns(UserWarning, match="on a sample: 1 of 2 along the key head axis"):
-        close(gradients=summed, bias=floats["bias"])
-    monkeypatch.setattr(closeness, "MOST_BYTES", 1)
-    with raises(ValueError, "even for a sample of this call"):
-        close(gradients=gradients)
+    close(output, gradients=both_ways(function, floats, G)[1], bias=floats["bias"])
+
+
+def test_a_sample_holds_each_example_each_head_and_the_ends_of_sequences(monkeypatch):
+    q, g = normal(*[(3, 100, 3, 8)] * 2)
+    lengths = {"query_seq_lengths": np.array([100, 77, 100])}
+    function = partial(reference.attention, **lengths)
+    output, gradients = both_ways(function, {"query": q, "key": g, "value": q}, g)
+    close = partial(assert_attention_close, query=q, key=g, value=q, **lengths)
+    monkeypatch.setattr(pieces, "WHOLE_UP_TO", 1)
+    monkeypatch.setattr(pieces, "BUDGET", 2e6)
+    with pytest.warns(UserWarning, match="on a sample: .* of output, .*33.3% of dkey"):
+        close(output, cotangent=g, gradients=gradients)
+    for wrong in (np.s_[0], np.s_[:, :, 0], np.s_[1, 76]):
+        with raises(AssertionError, "output differs"):
+            close(output.at[wrong].add(0.01))
+    monkeypatch.setattr(pieces, "BUDGET", 1e6)
+    with raises(ValueError, "even for a sample of dkey"):
+        close(output, cotangent=g, gradients=gradients)
+
+
+def test_a_window_of_any_size_leaves_the_check_on(causal):
+    for far in (sys.maxsize, 10**30):
+        assert_attention_close(causal[0], Q, K, V, local_window_size=(far, 0))
+        with raises(AssertionError, "output differs"):
+            assert_attention_close(causal[0], Q, K, V, local_window_size=(100, far))
+
+
+def test_a_row_whose_bias_is_all_minus_infinity_is_open():
+    bias = np.where(np.arange(9)[:, None] < 3, -np.inf, np.zeros(11, "f4"))
+    output, residual = jax.jit(partial(reference.attention, return_residual=True))(Q, K, V)
+    output, residual = output.at[:, :3].set(5), residual.at[:, :3].set(-np.inf)
+    assert_attention_close(output, Q, K, V, bias=bias, residual=residual)
+    with raises(AssertionError, "output differs"):
+        assert_attention_close(output, Q, K, V, bias=bias, strict=["empty-rows"])
+
+
+def test_gradients_that_rounding_outgrows_are_refused():
+    names = ("x", "h0", "c0", "kernel", "recurrent_kernel", "bias")
+    shapes = (2, 60, 48), (2, 48), (2, 48), (48, 192), (48, 192), (192,)
+    floats = dict(zip(names, normal(*shapes, dtype="bfloat16"), strict=True))
+    floats["kernel"] *= 0
+    results = jax.jit(lstm_reference.lstm)(**floats)
+    zeros = {"bias": 0 * floats["bias"]}
+    with raises(ValueError, "zeros would pass too"):
+        assert_lstm_close(results, **floats, cotangent=floats["x"], gradients=zeros)
 
 
 @pytest.mark.parametrize("stacked", [False, True])
@@ -210,6 +255,7 @@ def test_lstm(stacked):
 
     close = partial(assert_lstm_close, results, **floats, **options)
     close(cotangent=(dy, dh, None), gradients=gradients)
+    assert_lstm_close((results[0], results[1:]), **floats, **options)
     with raises(AssertionError, "dx differs"):
         close(cotangent=dy, gradients=gradients)
     with raises(AssertionError, "h0 and c0 are swapped"):
@@ -235,11 +281,15 @@ def test_paged():
     assert_paged_attention_close(output, **PAGED, local_window_size=3)
     with raises(AssertionError, "the window is one short"):
         assert_paged_attention_close(output, **PAGED, local_window_size=4)
+    freed = PAGED | {"page_table": np.array([[3, 0, -1], [-1, 4, 2]])}
+    output = jax.jit(partial(paged_reference.paged_attention, local_window_size=1))(**PAGED)
+    assert_paged_attention_close(output, **freed, local_window_size=1)
     for changes, said in (
         ({"key_lengths": [9, 10]}, "page_table[0,2] is -1, want one of the P=5 pages"),
         ({"key_lengths": [7, 3]}, "key_lengths[1] is 3, want at least its sequence's queries"),
         ({"query_starts": [0, 1]}, "query_starts is int64[2], want [C=3]"),
         ({"key_pages": PAGED["key_pages"].astype("int8")}, "key_pages is int8, want float32"),
+        ({"key_pages": PAGED["key_pages"] * np.inf}, "is not finite where sequence 0 reads"),
         ({"key_scale": 1.0}, "key_scale and value_scale go together"),
     ):
         with raises(ValueError, said):
@@ -255,3 +305,15 @@ def test_a_write_into_a_quantised_cache():
     assert_paged_attention_close((output, *cache), **arguments, residual=residual)
     with raises(AssertionError, "which was not written"):
         assert_paged_attention_close((output, pages["key_pages"], cache[1]), **arguments)
+
+
+def test_a_float64_write_beside_rubbish_and_pages_that_were_not_copied():
+    new = dict(zip(("new_key", "new_value"), normal((6, 2, 8), (6, 2, 8)), strict=True))
+    arguments = {**PAGED, **new, "key_pages": PAGED["key_pages"].copy()}
+    results = [np.array(x, float) for x in jax.jit(paged_reference.paged_attention)(**arguments)]
+    arguments = {n: x.astype(float) if x.dtype.kind == "f" else x for n, x in arguments.items()}
+    for pages in (arguments["key_pages"], results[1]):
+        pages[0, 3], pages[2, 3] = np.inf, 0.1  # No sequence uses these slots.
+    assert_paged_attention_close(results, **arguments)
+    with raises(ValueError, "key_pages is the same after the call"):
+        assert_paged_attention_close(results, **arguments | {"key_pages": results[1]})

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -79,9 +80,14 @@ def test_an_id_that_no_plan_holds_runs_under_the_group_that_names_it():
     assert [case.case for case in check(right, cases=["pairs[causal]"]).cases] == ["pairs[causal]"]
 
 
+def test_a_paths_case_takes_no_value_that_it_would_not_judge():
+    with pytest.raises(ValueError, match="chooses its own values"):
+        check(attention_impl(right, unsupported=[]), cases=["edges[mqa+paths-H]"])
+
+
 def test_a_known_failure_follows_its_case_into_another_group():
-    known = [KnownFailure(case="pairs[causal]", reason="moved")]
-    result = check(attention_impl(never_causal, known_failures=known), cases=["masks[causal]"])
+    known = [KnownFailure(case="pairs[gqa+causal]", reason="moved")]
+    result = check(attention_impl(never_causal, known_failures=known), cases=["masks[causal+gqa]"])
     assert result.cases[0].outcome == "known-failure"
 
 
@@ -101,6 +107,7 @@ def test_a_known_failure_follows_its_case_into_another_group():
         ({"cases": ["masks[bfloat16]"]}, "Is it claimed?"),
         ({"cases": ["core[tall+square]"]}, "values of one axis"),
         ({"cases": ["edges[empty-row]"]}, "rules that combination out"),
+        ({"forward_only": "no"}, "forward_only takes True or False"),
         ({"operator": "lstm"}, "declared as attention, not as lstm"),
         ({"operator": "gru"}, "unknown operator"),
         ({"report": "report.txt"}, ".json, .md or .html"),
@@ -123,8 +130,11 @@ def test_an_update_keeps_the_entries_that_another_level_or_a_fixture_may_need(tm
         for id in (*kept, "pairs[wide-odd+causal+mqa]")
     )
     path.write_text("version = 1\n" + "".join(entries))
-    result = check(right, cases=["core[default]"], known_failures=path, known_failures_update=True)
-    assert "0 added and 1 dropped" in str(result)
+    update = {"level": "smoke", "known_failures": path, "known_failures_update": True}
+    assert "0 added and 0 dropped" in str(check(right, groups=["core"], **update))
+    with pytest.raises(ValueError, match="other functions may go by the name functools:partial"):
+        check(partial(right), **update)
+    assert "no plan holds it: pairs[wide-odd+causal+mqa]" in str(check(right, **update))
     assert re.findall('case = "(.*)"', path.read_text()) == kept
 
 

@@ -48,9 +48,8 @@ def test_the_known_failures_open_and_an_update_tidies_them(repository):
     gone = {id for id in stored if f"known failure matches no case: {id}" in str(before)}
     assert before.ok and gone and listed(path) == stored
 
-    assert check(KERNEL, groups=["masks"], known_failures=path, known_failures_update=True).ok
-    assert "masks[causal+softcap]" in listed(path) and listed(path) < stored
-    assert stored - listed(path) <= gone
+    assert check(KERNEL, level="smoke", known_failures=path, known_failures_update=True).ok
+    assert "masks[causal+softcap]" in listed(path) and set() < stored - listed(path) <= gone
 
 
 def test_the_reports_cases_end_as_they_did_and_keep_their_keys(repository):

@@ -10,10 +10,15 @@ from ...core.call import Call
 from ...errors import SetupError
 from ..arguments import Arguments, is_count, is_number
 from ..assertion import Assertion
+from .calls import batched
 from .contract import OPERATOR
-from .declaration import AttentionDeclaration
+from .declaration import ONLY_PACKED, AttentionDeclaration
 from .inputs import AXES
+from .pieces import CUTTING
 from .reading import Reading
+from .visibility import visible
+
+_FAR = 2**40  # Past any sequence, and far from an overflow.
 
 
 def assert_attention_close(
@@ -58,7 +63,9 @@ def assert_attention_close(
     if residual is not None:
         output, keywords["return_residual"] = (output, residual), True
     slips = [{"layout": other} for other in ("BTNH", "BNTH") if layout not in (other, "packed")]
-    Assertion(OPERATOR, _call, keywords, output, cotangent, gradients).check(declared, slips)
+    Assertion(OPERATOR, _call, CUTTING, keywords, output, cotangent, gradients).check(
+        declared, slips
+    )
 
 
 def read_shared(arguments: Arguments) -> None:
@@ -82,9 +89,9 @@ def _call(arguments: Arguments) -> Call:
     declared, sizes = arguments.declared, arguments.sizes
     assert isinstance(declared, AttentionDeclaration)
     query = arguments.read("query", arguments.given.get("query"))
-    batched = query.ndim != 3 and not declared.packed
+    has_batch = query.ndim != 3 and not declared.packed
     axes = {
-        name: letters if batched else letters.removeprefix("B") for name, letters in AXES.items()
+        name: letters if has_batch else letters.removeprefix("B") for name, letters in AXES.items()
     }
     arguments.add("query", query, axes["query"])
     for name in ("key", "value"):
@@ -92,22 +99,34 @@ def _call(arguments: Arguments) -> Call:
     arguments.same_dtype("key", "value")
     read_shared(arguments)
     sizes.setdefault("B", 1)
-    _read_restrictions(arguments, axes, batched)
-    arguments.broadcasting("bias", "BNTS"[not batched :])
-    arguments.broadcasting("mask", "BNTS"[not batched :], "booleans")
+    _read_restrictions(arguments, axes, has_batch)
+    arguments.broadcasting("bias", "BNTS"[not has_batch :])
+    arguments.broadcasting("mask", "BNTS"[not has_batch :], "booleans")
     _require_logits(arguments, "bias")
     no_dropout = "0: only a suite, which calls the function, can read its dropout mask"
     arguments.option("dropout_rate", no_dropout, lambda rate: is_number(rate) and rate == 0)
     names = ("output", "residual")[: 1 + arguments.options.get("return_residual", False)]
-    return arguments.call(
+    call = arguments.call(
         {name: axes[name] for name in names}, Reading.of(declared, declared.loose)
     )
+    _require_finite(call)
+    return call
 
 
-def _read_restrictions(arguments: Arguments, axes: Mapping[str, str], batched: bool) -> None:
+def _require_finite(call: Call) -> None:
+    """Padding may hold anything."""
+    arrays = batched(call)[0]
+    for name in ("query", "key", "value"):
+        if (odd := ~np.isfinite(arrays[name].astype(np.float32)).all((2, 3))).any():
+            seen = visible(arrays, call.reading.aligned(call.options))
+            if (odd & seen.any((1, 3 if name == "query" else 2))).any():
+                raise SetupError(f"{name} is not finite in a row that is no padding")
+
+
+def _read_restrictions(arguments: Arguments, axes: Mapping[str, str], has_batch: bool) -> None:
     for side, letter in (("query", "T"), ("key_value", "S")):
         lengths, most = f"{side}_seq_lengths", arguments.sizes[letter]
-        if lengths in arguments.given and not batched:
+        if lengths in arguments.given and not has_batch:
             raise SetupError(f"{lengths} needs arrays with a batch axis")
         for name in (lengths, f"{side}_segment_ids", f"{side}_starts"):
             arguments.array(name, axes[name], "integers")
@@ -124,8 +143,13 @@ def _read_restrictions(arguments: Arguments, axes: Mapping[str, str], batched: b
     wanted = "a whole number or a pair (left, right), 0 or more; an open side is a large number"
     arguments.option("local_window_size", wanted, is_window)
     arguments.option("query_offset", "a whole number", lambda x: isinstance(x, Integral))
+    for name in arguments.options.keys() & {"local_window_size", "query_offset"}:
+        value = np.clip(np.array(arguments.options[name], float), -_FAR, _FAR).astype(int).tolist()
+        arguments.options[name] = tuple(value) if isinstance(value, list) else value
+    for name in ONLY_PACKED:
+        arguments.option(name, "a whole number", is_count)
     alignments = ("top-left", "bottom-right")
     arguments.option(
-        "causal_alignment", " or ".join(map(repr, alignments)), alignments.__contains__
+        "causal_alignment", " or ".join(map(repr, alignments)), lambda x: str(x) in alignments
     )
     arguments.flag("is_causal")

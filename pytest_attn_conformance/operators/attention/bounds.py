@@ -80,6 +80,8 @@ def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
         # Such a bias is no higher than what a kernel hides keys with, so the row is as if empty.
         highest = np.where(s.seen, arrays["bias"].astype(np.float64), -np.inf).max(-1)
         lowest = highest.swapaxes(1, 2) == float(ml_dtypes.finfo(arrays["bias"].dtype).min)
+        hidden = np.isneginf(highest.swapaxes(1, 2)) & ~empty
+        lowest, empty = lowest | (hidden & ("empty-rows" not in reading.strict)), empty | hidden
         bounds["output"] = np.where(lowest[..., None], np.inf, bounds["output"])
     if "padded-rows" in reading.loose:
         bounds["output"] = np.where(padded[..., None], np.nan, bounds["output"])

@@ -28,7 +28,6 @@ OPERATOR = Operator(
         of_case=sizes.sizes,
         derived=sizes.derived,
         run_bytes=sizes.run_bytes,
-        oracle_bytes=sizes.oracle_bytes,
         sample=sizes.sample,
         sequences="TS",
         shape_letters="BTSNKH",

@@ -1,6 +1,6 @@
 """The sizes of an attention case, what they cost, and those that a `paths` case tries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from math import lcm
@@ -165,16 +165,12 @@ def oracle_bytes(size: Sizes) -> int:
     return 8 * B * N * (14 * T * S + 24 * (T + S) * H)  # So many arrays are alive at once.
 
 
-def sample(size: Sizes, limit: float, gradients: Sequence[str] | None) -> Sample:
+def sample(size: Sizes, limit: float) -> Sample:
     """Fewer queries first, then fewer examples, then fewer key heads with their groups."""
     count, G = dict(size), size["N"] // size["K"]
-    fewest = (LEAST_ROWS, 4, 2) if gradients is None else (LEAST_ROWS, 1, 1)
-    for letters, least in zip(("T", "B", "KN"), fewest, strict=True):
-        # A gradient that lacks the axis is a sum over all of it.
-        if all(set(letters) & set(axes) for axes in gradients or ()):
-            letter = letters[0]
-            while oracle_bytes(count | {"N": count["K"] * G}) > limit and count[letter] > least:
-                count[letter] = max(count[letter] // 2, least)
+    for letter, least in (("T", LEAST_ROWS), ("B", 4), ("K", 2)):
+        while oracle_bytes(count | {"N": count["K"] * G}) > limit and count[letter] > least:
+            count[letter] = max(count[letter] // 2, least)
     chosen = {a: some(size[a], count[a]) for a in "TBK" if count[a] < size[a]}
     if "K" in chosen:
         chosen["N"] = (chosen["K"][:, None] * G + np.arange(G)).ravel()

@@ -4,12 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...core.call import Call
+from ...core.pieces import Cutting
 from ...errors import SetupError
 from ..arguments import Arguments
 from ..assertion import Assertion
 from .contract import OPERATOR
 from .declaration import CONTRACT
 from .oracle import WEIGHTS
+from .sizes import oracle_bytes, sample
+
+# A weight's gradient is a sum over all examples.
+_CUTTING = Cutting(
+    oracle_bytes, lambda call, size, budget, axes: [sample(size, budget / 4) if "B" in axes else {}]
+)
 
 
 def assert_lstm_close(
@@ -29,13 +36,16 @@ def assert_lstm_close(
 ) -> None:
     """As `assert_attention_close`, for an LSTM. `options` are that contract's keywords.
 
-    `results` is `(y, h_n, c_n)`. `cotangent` has the same form, with None for zeros, or is that of
-    `y` alone. In the stacked form the weights, and their gradients, are lists.
+    `results` is `(y, h_n, c_n)` or `(y, (h_n, c_n))`. `cotangent` has the first form, with None for
+    zeros, or is that of `y` alone.
+    In the stacked form the weights, and their gradients, are lists.
     """
     __tracebackhide__ = True
+    if isinstance(results, tuple | list) and results and isinstance(results[-1], tuple | list):
+        results = (*results[:-1], *results[-1])
     arrays = x, h0, c0, kernel, recurrent_kernel, bias
     keywords = dict(zip(CONTRACT.positional, arrays, strict=True)) | options
-    assertion = Assertion(OPERATOR, _call, keywords, results, cotangent, gradients)
+    assertion = Assertion(OPERATOR, _call, _CUTTING, keywords, results, cotangent, gradients)
     assertion.check({"strict": strict, "loose": loose})
 
 

@@ -29,7 +29,6 @@ OPERATOR = Operator(
     Sizing(
         of_case=sizes.sizes,
         run_bytes=sizes.run_bytes,
-        oracle_bytes=sizes.oracle_bytes,
         sample=sizes.sample,
         sequences="T",
         shape_letters="BTIH",

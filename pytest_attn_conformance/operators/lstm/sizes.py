@@ -1,6 +1,6 @@
 """The sizes of an LSTM case, what they cost, and those that a `paths` case tries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ...core.call import Sizes
 from ...core.operator import Sweep
@@ -47,9 +47,7 @@ def run_bytes(size: Sizes) -> int:
     return 64 * B * T * (I + 4 * H) + oracle
 
 
-def sample(size: Sizes, limit: float, gradients: Sequence[str] | None) -> Sample:
-    if not all("B" in axes for axes in gradients or ()):
-        return {}  # A weight's gradient is a sum over all examples.
+def sample(size: Sizes, limit: float) -> Sample:
     count = size["B"]
     while count > LEAST_EXAMPLES and oracle_bytes({**size, "B": count}) > limit:
         count = max(count // 2, LEAST_EXAMPLES)

@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 
 from ...core.call import Call
+from ...core.pieces import Cutting
 from ...errors import SetupError
 from ..arguments import Arguments, is_count
 from ..assertion import Assertion
 from ..attention.assertion import read_shared
+from . import layout
 from .contract import OPERATOR
 from .declaration import CONTRACT
 from .inputs import AXES
+from .oracle import after_the_write
 from .reading import Reading
+from .sizes import oracle_bytes, sample
 
 _SCALES = {0: "", 1: "K", 3: "PLK"}
+_CUTTING = Cutting(oracle_bytes, lambda call, size, budget, letters: [sample(size, budget / 4)])
 
 
 def assert_paged_attention_close(
@@ -43,16 +48,16 @@ def assert_paged_attention_close(
     if residual is not None:
         first, *pages = output if isinstance(output, tuple | list) else [output]
         output, keywords["return_residual"] = (first, residual, *pages), True
-    Assertion(OPERATOR, _call, keywords, output).check({"strict": strict, "loose": loose})
+    Assertion(OPERATOR, _call, _CUTTING, keywords, output).check({"strict": strict, "loose": loose})
 
 
 def _call(arguments: Arguments) -> Call:
     arguments.array("query", AXES["query"])
     for name in ("key_pages", "value_pages"):
         arguments.array(name, AXES[name], "numbers")
+    arguments.option("local_window_size", "a whole number, 0 or more", is_count)
     _read_layout(arguments)
     read_shared(arguments)
-    arguments.option("local_window_size", "a whole number, 0 or more", is_count)
     for pair in (("key_scale", "value_scale"), ("new_key", "new_value")):
         if len(arguments.given.keys() & set(pair)) == 1:
             raise SetupError(f"{' and '.join(pair)} go together")
@@ -67,7 +72,20 @@ def _call(arguments: Arguments) -> Call:
 
     names = ["output", *["residual"] * arguments.options.get("return_residual", False)]
     names += ["key_pages", "value_pages"] * ("new_key" in arguments.arrays)
-    return arguments.call({name: AXES[name] for name in names}, Reading(arguments.declared.loose))
+    call = arguments.call({name: AXES[name] for name in names}, Reading(arguments.declared.loose))
+    _require_finite(call)
+    return call
+
+
+def _require_finite(call: Call) -> None:
+    """Padding rows and unused slots may hold anything."""
+    cache, window = after_the_write(call), call.options.get("local_window_size")
+    for s in layout.of_call(call.arrays):
+        slots = s.slots[s.sees(s.positions, window).any(0)]
+        read = {name: layout.by_slot(cache[name])[slots] for name in ("key_pages", "value_pages")}
+        for name, x in {"query": cache["query"][s.rows], **read}.items():
+            if not np.isfinite(x.astype(np.float32)).all():
+                raise SetupError(f"{name} is not finite where sequence {s.index} reads it")
 
 
 def _read_layout(arguments: Arguments) -> None:
@@ -80,7 +98,9 @@ def _read_layout(arguments: Arguments) -> None:
     queries, room = np.diff(arrays["query_starts"]), sizes["M"] * sizes["L"]
     meaning = f"at least its sequence's queries, and at most the {room} keys that its pages hold"
     arguments.within("key_lengths", queries, room, meaning)
-    used = np.arange(sizes["M"]) * sizes["L"] < arrays["key_lengths"][:, None]
+    window = min(arguments.options.get("local_window_size", room), room)
+    first, pages = (arrays["key_lengths"] - queries - window) // sizes["L"], np.arange(sizes["M"])
+    used = (first[:, None] <= pages) & (pages * sizes["L"] < arrays["key_lengths"][:, None])
     arrays["page_table"] = np.where(used, arrays["page_table"], 0)  # Other entries may be anything.
     arguments.within("page_table", 0, sizes["P"] - 1, f"one of the P={sizes['P']} pages")
     sizes["S"] = max(int(arrays["key_lengths"].max()), 1)

@@ -33,7 +33,6 @@ OPERATOR = Operator(
         of_case=sizes.sizes,
         derived=sizes.derived,
         run_bytes=sizes.run_bytes,
-        oracle_bytes=sizes.oracle_bytes,
         sample=sizes.sample,
         sequences="QS",
         shape_letters="BQSLNKH",

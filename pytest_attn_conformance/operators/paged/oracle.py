@@ -36,8 +36,8 @@ def answers(call: Call, precision: Precision) -> dict[str, Expected]:
                 expected[name].want[rows], expected[name].bound[rows] = part.want, part.bound
 
     for name in ("key_pages", "value_pages") if "new_key" in arrays else ():
-        want = cache[name].astype(np.float32)
-        bound = np.where(np.isnan(want), np.nan, np.float32(EXACT))
+        want = cache[name].astype("f8" if cache[name].dtype == np.float64 else "f4")
+        bound = np.where(np.isfinite(want), np.float32(EXACT), np.nan)
         if "scratch-page" in call.reading.loose:
             bound[0] = np.nan
         expected[name] = Expected(want, bound)

@@ -90,6 +90,6 @@ def oracle_bytes(size: Sizes) -> int:
     return size["N"] * size["S"] * (64 * max(size["Q"] - size["B"], 1) + 48 * size["H"])
 
 
-def sample(size: Sizes, limit: float, gradients: object = None) -> Sample:
+def sample(size: Sizes, limit: float) -> Sample:
     rows = max(int(min(limit / (64 * size["N"] * size["S"]), size["Q"])), LEAST_ROWS)
     return {"Q": some(size["Q"], rows)} if rows < size["Q"] - size["B"] else {}
