@@ -47,28 +47,16 @@ class Runner:
         name: str | None = None,
     ) -> "Runner":
         """`implementation` is a function, or a SPEC that is looked for in `folders`."""
-        folders, spec = folders or [Path.cwd()], None
+        folders = folders or [Path.cwd()]
         if settings.devices:
             os.environ["JAX_NUM_CPU_DEVICES"] = str(settings.devices)
+        spec: str | None
         if isinstance(implementation, str):
-            spec, named = implementation, operator or registry.DEFAULT_OPERATOR
-            function = loading.load(named, spec, folders)
-        elif callable(implementation):
-            function, spec = implementation, loading.spec_of(implementation)
+            function = loading.load(operator or registry.DEFAULT_OPERATOR, implementation, folders)
+            name, spec = name or implementation, implementation
         else:
-            raise SetupError(
-                f"name a function, not a value of type {type(implementation).__name__}"
-            )
-        own_name = getattr(function, "__name__", type(function).__name__)
-        if name is None:
-            named_by_user = isinstance(implementation, str)
-            name = str(spec) if named_by_user else f"{function.__module__}:{own_name}"
-            found = getattr(sys.modules.get(function.__module__), own_name, None) is function
-            if settings.known_failures_update and not (named_by_user or found):
-                raise SetupError(
-                    f"other functions may go by the name {name} too, and an update would drop "
-                    "their known failures. Name this one as 'module:attr' or 'file.py:attr'"
-                )
+            function = implementation
+            name, spec = _name_of(function, settings), loading.spec_of(function)
         suite = suite_for(_operator_of(function, operator), name, function, settings)
         known = failures_file.for_suite(failures_file.of_run(settings), suite.label, suite.words)
         framework = suite.declaration.framework or registry.DEFAULT_FRAMEWORK
@@ -130,6 +118,19 @@ class Runner:
         if self.settings.repro and self.spec and repro.can_reproduce(result):
             script = repro.write(self.checker, smallest, self.spec, self.folders)
         return Finished(replace(result, again=again and again(result.input)), entries, script)
+
+
+def _name_of(function: Any, settings: Settings) -> str:
+    if not callable(function):
+        raise SetupError(f"name a function, not a value of type {type(function).__name__}")
+    module, own = function.__module__, getattr(function, "__name__", type(function).__name__)
+    is_its_own = getattr(sys.modules.get(module), own, None) is function
+    if settings.known_failures_update and not is_its_own:
+        raise SetupError(
+            f"other functions may go by the name {module}:{own} too, and an update would drop "
+            "their known failures. Name this one as 'module:attr' or 'file.py:attr'"
+        )
+    return f"{module}:{own}"
 
 
 def _operator_of(function: Callable[..., Any], name: str | None) -> Operator:
