@@ -168,15 +168,14 @@ def test_failures_with_one_misreading_are_one_cause_under_its_smallest_case():
 
 
 @pytest.mark.parametrize(
-    ("pack", "text"),
-    [(lambda y, h, c: (y, (h, c)), "h_n is a tuple"), (lambda y, h, c: (y, h), "c_n is missing")],
-    ids=["nested", "two"],
+    "pack", [lambda y, h, c: (y, (h, c)), lambda y, h, c: (y, h)], ids=["nested", "two"]
 )
-def test_an_lstm_that_packs_its_results_otherwise_is_told_which(pack, text):
+def test_an_lstm_that_packs_its_results_otherwise_is_told_how(pack):
     def function(x, h0, c0, *weights):
         return pack(jnp.zeros((*x.shape[:2], h0.shape[1])), h0, c0)
 
     checker = checker_for(
         suite_for(operator_named("lstm"), "mine", function, Settings()), Settings()
     )
-    assert text in checker.verdict(checker.suite.plan.cases[0]).findings[0].text
+    message = checker.verdict(checker.suite.plan.cases[0]).message
+    assert message == "it returns 2 results, want (y, h_n, c_n)"

@@ -140,7 +140,7 @@ def test_without_gradients_it_checks_the_values_and_the_forward_kernel():
     forward_only.defvjp(lambda *qkv: throw(NotImplementedError("forward only")), print)
     checker, cases = start(forward_only)
     assert checker.verdict(cases["default"]).kinds == ["raised"]
-    checker, cases = start(forward_only, gradients=False)
+    checker, cases = start(attention_impl(forward_only, gradients=False))
     verdict = checker.verdict(cases["default"])
     assert (verdict.kinds, verdict.fused) == ([], True)
 

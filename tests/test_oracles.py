@@ -123,15 +123,25 @@ def test_lstm_on_a_worked_example():
 def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
     """Or a seventh, for a state's, a weight's or a sink's gradient: those sum many roundings.
 
-    A sum over hundreds of examples or dozens of heads mostly cancels, and gets a quarter.
+    A sum over hundreds of examples or dozens of heads mostly cancels, and gets a quarter. Where
+    no query sees two keys, a logit's gradient is zero but for what a sink leaves, and is left out.
     """
     tight, checked = {"output", "dquery", "dkey", "dvalue", "dbias", "y", "dx"}, Counter()
     shared = {"dkey", "dvalue", "dbias", "dkernel", "drecurrent_kernel"}
     for case, workload, precision in small_workloads(name):
+        call = workload.calls[0]
+        keys = (
+            visible(batched(call)[0], call.reading.aligned(call.options))
+            if case.has("sinks")
+            else None
+        )
+        lonely = (
+            {"dquery", "dkey", "dbias"} if keys is not None and keys.sum(-1).max() < 2 else set()
+        )
         for result, expected in expected_of(workload, precision).items():
             # No factor shows on an answer that is zero, as dquery is with one key, or that
             # underflows, as beside a sink that takes all the weight.
-            if abs(expected.want).max() > 1e-38:
+            if abs(expected.want).max() > 1e-38 and result not in lonely:
                 summed = case.has("batched-many|mqa-large") and result in shared
                 too_much = expected.want * (1 + 1 / (4 if summed else 10 if result in tight else 7))
                 assert judge.ratios(too_much, expected).max() > 1, (case.id, result)

@@ -49,17 +49,25 @@ class PlainBackward(torch.autograd.Function):
 @pytest.mark.parametrize(
     ("operator", "case", "says"),
     [
-        (0, "bias-full", "no backward flash kernel computes the gradients"),
-        (0, "mask-3d", "no call of a flash kernel"),
-        (0, "dropout", "PyTorch says: Both fused kernels do not support non-zero dropout"),
-        (0, "value-dim-larger", "PyTorch says: Flash attention requires q,k,v to have the same"),
-        (0, "strides-last", "stride 1"),
-        (1, "lengths", "no call of a oneDNN kernel"),
-        (1, "float16", "oneDNN kernel"),
+        ("attention", "bias-full", "no backward flash kernel computes the gradients"),
+        ("attention", "mask-3d", "no call of a flash kernel"),
+        (
+            "attention",
+            "dropout",
+            "PyTorch says: Both fused kernels do not support non-zero dropout",
+        ),
+        (
+            "attention",
+            "value-dim-larger",
+            "PyTorch says: Flash attention requires q,k,v to have the same",
+        ),
+        ("attention", "strides-last", "stride 1"),
+        ("lstm", "lengths", "no call of a oneDNN kernel"),
+        ("lstm", "float16", "oneDNN kernel"),
     ],
 )
 def test_each_silent_fallback_on_the_cpu_fails(checked, operator, case, says):
-    function, backend = [(torch_nn.attention, "flash"), (torch_nn.lstm, "onednn")][operator]
+    function, backend = getattr(torch_nn, operator), "onednn" if operator == "lstm" else "flash"
     suite = checked(function, operator, backend=backend, target="cpu", input="ordinary")
     assert suite["default"].fused and suite["checkpoint"].fused
     assert suite[case].kinds == ["fell-back"] and says in suite.results[-1].message

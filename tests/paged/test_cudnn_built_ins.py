@@ -50,8 +50,8 @@ def with_offsets(x, **options):
     ("function", "operator", "name"),
     [
         (paged_cudnn.paged_attention, PAGED, "residual"),
-        (packed_cudnn.attention, 0, "residual"),
-        (packed_cudnn.attention, 0, "batch-of-one"),
+        (packed_cudnn.attention, "attention", "residual"),
+        (packed_cudnn.attention, "attention", "batch-of-one"),
     ],
     ids=["paged", "packed", "packed-alone"],
 )
@@ -125,7 +125,7 @@ def test_cudnn_leaves_the_gradients_of_padding_rows_unwritten(checked):
     ("function", "operator"),
     [
         (paged(paged_cudnn.paged_attention.__wrapped__), PAGED),
-        (packed(on_the_padding_as_it_is, strict=["nan-padding"]), 0),
+        (packed(on_the_padding_as_it_is, strict=["nan-padding"]), "attention"),
     ],
     ids=["paged", "packed"],
 )

@@ -92,7 +92,7 @@ def test_a_bad_declaration_is_named(declared, message):
 
 
 def test_a_dense_signature_is_refused(checked):
-    with pytest.raises(SetupError, match=r"cannot be called as paged_attention\(query, key_pages"):
+    with pytest.raises(SetupError, match=r"cannot be called as paged\(query, key_pages"):
         checked(lambda q, k, v: q, PAGED)
 
 
@@ -129,10 +129,7 @@ def test_a_write_that_returns_no_cache_is_named(checked):
     def forgets(*arrays, new_key=None, new_value=None):
         return plain(*arrays)
 
-    assert (
-        checked(forgets, PAGED)["write"].message
-        == "it returns 1 result, want (output, key_pages, value_pages)"
-    )
+    assert checked(forgets, PAGED)["write"].message.startswith("key_pages is missing, want an")
 
 
 def test_a_threshold_in_the_page_size_is_found(checked):

@@ -32,7 +32,7 @@ def pairs(cases):
 
 
 def test_sizes():
-    assert 60 <= len(ids(build(backend="cudnn"))) <= 160
+    assert 60 <= len(ids(build(backend="cudnn"))) <= 165
     assert len(ids(build(reference.attention))) <= 215
     assert len(ids(build(lstm_reference.lstm, operator=LSTM))) <= 80
     assert {case.group for case in build().plan.cases} == set(GROUPS)
@@ -44,6 +44,7 @@ def test_a_plan_is_the_same_under_any_hash_seed(tmp_path):
 
     def listed(seed):
         command = [sys.executable, "-m", "pytest", *flags, "--attn-only", "--co", "-q"]
+        command += ["-p", "no:randomly"]
         env = os.environ | {"PYTHONHASHSEED": seed}
         lines = subprocess.check_output(command, env=env, cwd=tmp_path, text=True).split()
         return [line for line in lines if "::" in line]

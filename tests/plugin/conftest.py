@@ -72,7 +72,7 @@ class Host:
     def __init__(self, pytester):
         self.pytester = pytester
         self.path = pytester.path
-        self.framework = IN_NUMPY
+        self.framework, self.added = IN_NUMPY, ""
         pytester.makepyfile(kernels=IN_NUMPY + KERNELS, test_host="def test_own(): pass")
         pytester.makeini("[pytest]")
 
@@ -89,11 +89,12 @@ class Host:
         return {c["case"]: c["outcome"] for s in self.report(name)["suites"] for c in s["cases"]}
 
     def add_kernels(self, source):
+        self.added = source
         self.pytester.makepyfile(kernels=self.framework + KERNELS + source)
 
     def use_jax(self):
         self.framework = IN_JAX
-        self.add_kernels("")
+        self.add_kernels(self.added)
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ SHAPE = {"B": 1, "T": 16, "S": 16, "N": 4, "K": 2, "H": 8}
         (["--attn-impl=xla", "--attn-repro=kernels.py"], "--attn-repro takes a folder"),
         (["--attn-audit-update", "--attn-audit-baseline=b.json", "--attn-report=b.json"], "keep"),
         (["--attn-only"], "--attn-only needs --attn-impl or --lstm-impl"),
-        (["attn-conformance/attention[kernels:right]::masks[casual]"], "mean 'masks[causal]'?"),
+        (["attn-conformance/attention[kernels:right]::masks[casual]"], "Did you mean 'causal'?"),
     ],
     ids=lambda value: value[-1].split("::")[-1] if isinstance(value, list) else "",
 )
@@ -67,14 +67,14 @@ def test_under_xdist_the_message_is_as_plain(host):
 def test_spec(pytester, source, spec, message):
     (pytester.path / "mine.py").write_text(source)
     with pytest.raises(SetupError, match=re.escape(message)):
-        loading.load(ATTENTION, spec, [pytester.path])
+        loading.load("attention", spec, [pytester.path])
 
 
 def test_a_file_inside_a_package_keeps_its_relative_imports(pytester):
     package = pytester.mkpydir("nested_package")
     (package / "base.py").write_text("def f(): return 7")
     (package / "mine.py").write_text("from .base import f")
-    assert loading.load(ATTENTION, "nested_package/mine.py:f", [pytester.path])() == 7
+    assert loading.load("attention", "nested_package/mine.py:f", [pytester.path])() == 7
 
 
 @pytest.mark.parametrize(

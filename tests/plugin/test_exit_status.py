@@ -15,7 +15,7 @@ from pytest_attn_conformance.core.executor import Observation, blaming_the_funct
 from pytest_attn_conformance.core.expected import expected_of
 from pytest_attn_conformance.core.precision import Precision
 from pytest_attn_conformance.errors import Unsupported
-from pytest_attn_conformance.frameworks.jax import framework
+from pytest_attn_conformance.frameworks.numpy import framework
 
 CASES = ("core[default]", "masks[causal]", "edges[high-logits]")
 KERNELS_FAULT = ("wrong", "raises")
@@ -48,7 +48,7 @@ class Scripted:
 
     evidence: object
     events: dict
-    differentiates = slow = False
+    slow = False
     matmul_roundoff = 0.0
 
     def prepare(self, workload, check_kernel, keep):
@@ -115,7 +115,7 @@ class Scenario:
 
     def run(self, host, monkeypatch):
         executor = lambda function, evidence, *_: Scripted(evidence, self.events)  # noqa: E731
-        monkeypatch.setattr(framework, "JaxExecutor", executor)
+        monkeypatch.setattr(framework, "NumpyExecutor", executor)
         host.pytester.makeconftest(CONFTEST.format(**vars(self)))
         host.pytester.makepyfile(test_host=f"def test_own(): assert not {self.own_test_fails}")
         entry = '[[known]]\nsuite = "attention[kernels:right]"\ncase = "{}"\nreason = "r"\n'

@@ -18,6 +18,7 @@ def test_a_green_run_says_what_it_rests_on(host):
 
 
 def test_a_failure_says_what_where_why_and_how_to_run_it_again(host):
+    host.use_jax()
     result = host.suite("never_causal")
     result.assert_outcomes(passed=3, failed=2)
     result.stdout.fnmatch_lines(
@@ -26,7 +27,7 @@ def test_a_failure_says_what_where_why_and_how_to_run_it_again(host):
             "dquery differs: *",
             "matches the oracle when is_causal is ignored",
             "smallest failing case: causal: matches the oracle when is_causal is ignored",
-            "evidence: CPU, numpy *",
+            "evidence: CPU, jax *",
             "again: pytest --attn-impl=kernels:never_causal --attn-only '*::masks*'",
             "  ran 5 of 5 planned cases (*); passing cases cover 50% of 4 pairs",
             "  2 failed: causal: matches the oracle when is_causal is ignored",
@@ -70,6 +71,7 @@ def test_the_users_own_selection_may_leave_a_suite_out(host):
 
 
 def test_a_promised_kernel_that_is_absent_fails(host):
+    host.use_jax()
     result = host.suite("right", "--attn-backend=cudnn", "-k", "default")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
@@ -82,6 +84,7 @@ def test_a_promised_kernel_that_is_absent_fails(host):
 
 
 def test_a_promised_kernel_that_no_case_checked_fails_the_run(host):
+    host.use_jax()
     host.add_kernels('idle = attention_impl(refuses_causal, backend="cudnn", fused_when="causal")')
     result = host.suite("idle")
     assert result.ret == 1 and "failed" not in result.parseoutcomes()
@@ -105,6 +108,7 @@ def test_an_exception_that_is_raised_only_once_fails_its_case(host):
 
 
 def test_the_function_is_called_only_inside_its_own_item_and_never_for_a_skipped_one(host):
+    host.use_jax()
     host.add_kernels(
         """
 @tiny

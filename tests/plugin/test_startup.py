@@ -49,6 +49,7 @@ def test_help_lists_the_flags_and_ini_options(host):
 
 
 def test_a_jax_that_does_not_import_gets_one_line(host):
+    host.use_jax()
     host.pytester.makepyfile(jax="raise RuntimeError('jaxlib is too new')")
     result = host.suite("right")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
