@@ -73,7 +73,8 @@ fault("scale multiplies the default", "scale", "multiplies the default",
       scale=lambda x, s: x * s.H**-0.5)
 fault("default scale from the padded head dim", "!scale",
       scale=lambda x, s: (2 ** (s.H - 1).bit_length()) ** -0.5)
-fault("default scale from the value dim", "value-dim+!scale", scale=lambda x, s: s.V**-0.5)
+fault("default scale from the value dim", "value-dim+!scale", "scale is about",
+      scale=lambda x, s: s.V**-0.5)
 fault("always causal", "!causal", "the call is causal", is_causal=to(True))
 fault("causal aligned bottom-right", "causal+!bottom-right", "aligned bottom-right",
       past=lambda x, s: s.col <= s.position + s.S - s.T)
@@ -300,7 +301,8 @@ fault("dvalue summed in half precision", "half+blocks",
       dv=lambda x, s: half_sum(s.factors_again.mT, s.d_out, s, 4))
 fault("float32 computed in float16", "float32", q=lambda x, s: x.astype("float16").astype(F32))
 fault("float16 computed in bfloat16", "float16", v=lambda x, s: x.astype("bfloat16").astype(F32))
-fault("scale rounded to bfloat16", scale=lambda x, s: float(np.array(x).astype("bfloat16")))
+fault("scale rounded to bfloat16", named="scale is about",
+      scale=lambda x, s: float(np.array(x).astype("bfloat16")))
 fault("epsilon in the divisor", divisor=lambda x, s: x + 1e-4)
 fault("small weights flushed", weights=lambda x, s: x * (x > 1e-3))
 fault("positions counted in the input dtype", "half+causal+blocks",

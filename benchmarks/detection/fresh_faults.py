@@ -389,7 +389,12 @@ steps_of_the_unreversed_input = only_if(lambda s: s.reverse, lambda x, s: x[:, :
 fault("reversal puts the padding first", "lengths", steps=steps_of_the_unreversed_input)
 
 # keras#1934: going backwards reverses the input but not the mask.
-fault("mask is not reversed with the input", "mask", steps=steps_of_the_unreversed_input)
+fault(
+    "mask is not reversed with the input",
+    "mask",
+    named="right padding",
+    steps=steps_of_the_unreversed_input,
+)
 
 # onnx-tensorflow#409: a bidirectional layer with initial states gives wrong results.
 # Assumed: the hidden and cell states change places; the report gives no cause.

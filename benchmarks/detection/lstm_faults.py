@@ -82,7 +82,8 @@ fault("reverse=False counts as given", "!stacked", "reverse is ignored|the call 
 fault("reversed y left in processing order", "reverse", sequence=lambda x, s: x[:, ::-1])
 fault("reverse starts in the padding", "reverse+" + PADDED, "(lengths|mask) is ignored",
       steps=lambda x, s: x | True)
-fault("reverse flips x but not the mask", "reverse+mask", mask=lambda x, s: x[:, ::-1])
+fault("reverse flips x but not the mask", "reverse+mask", "right padding",
+      mask=lambda x, s: x[:, ::-1])
 fault("mask read as right padding", "mask", "right padding", mask=lambda x, s: prefix(x.sum(1), s))
 fault("holes in the mask filled", "mask", mask=lambda x, s: np.logical_or.accumulate(x, 1)
       & np.logical_or.accumulate(x[:, ::-1], 1)[:, ::-1])

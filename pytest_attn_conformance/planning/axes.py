@@ -62,6 +62,8 @@ class Space:
     claimed, and `?a` is left out if it is not."""
     forbidden: tuple[str, ...] = ()
     """Patterns that no planned case matches."""
+    hiding: tuple[str, ...] = ()
+    """Patterns in which one value keeps another from showing. Other pairs meet without them."""
     leading: tuple[str, ...] = ()
     """Recipes, all in the plan, that run first."""
     always: tuple[str, ...] = ()

@@ -62,10 +62,10 @@ def plan(
         add(axis.group, (nearest(space, {axis.name: value}) for value in axis.values[1:]))
     for group, recipes in space.named.items():
         add(group, (from_recipe(space, recipe) for recipe in recipes))
-    add("pairs", _completing(space, 2, cases.values()))
-    detour = replace(space, forbidden=(*space.forbidden, *doomed))
-    if doomed and count_valid(*_model(detour, space.axes)):
-        add("pairs", _completing(detour, 2, cases.values()))
+    for avoided in dict.fromkeys([space.hiding, (), tuple(doomed)]):
+        detour = replace(space, forbidden=(*space.forbidden, *avoided))
+        if count_valid(*_model(detour, space.axes)):
+            add("pairs", _completing(detour, 2, cases.values()))
     if level == "thorough":
         add("pairs", _completing(space, 3, cases.values()))
     add("pairs", sized := grid_rows(space))

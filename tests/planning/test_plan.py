@@ -134,6 +134,14 @@ def test_pairs_that_a_known_failure_hides_are_covered_again():
     }
 
 
+def test_a_pair_does_not_rest_on_a_case_that_hides_one_of_its_values():
+    built = build(reference.attention)
+    telling = [c for c in built.plan.cases if not any(map(c.has, built.space.hiding))]
+    for pair in ({"vmap-all", "kv-lengths"}, {"wide-decode", "causal"}, {"remat", "q-lengths"}):
+        assert pair in pairs(telling)
+    assert {"batch-of-one", "kv-lengths"} in pairs(built.plan.cases)
+
+
 def test_a_users_shape_adds_one_case_of_those_sizes():
     shape = {"B": 2, "T": 48, "S": 80, "N": 8, "K": 2, "H": 64}
     built = build(shapes=[{**shape, "options": "bfloat16+causal"}])

@@ -241,7 +241,7 @@ NAMED = {
         "wide-under-block+?kv-lengths",
         "wide-on-block+?causal+?gqa",
         "tall-over-block|square-over-block+?causal",
-        "square-over-block|square-blocks+window-large",
+        "square-over-block|square-blocks+window-large+?sinks",
         "square-blocks+window-both|window-left",
         "square-192|square-blocks+?mask-full+low-logits",
         "square-192|square-blocks+mask-full|mask-2d+left-padding",
@@ -304,6 +304,7 @@ NAMED = {
         "query-offset-negative",
         f"square-blocks+?{HALF}+dropout-rare",
         f"wide-long+bottom-right+?{HALF}",  # A few queries over a cached prefix.
+        f"wide-decode-long+?{HALF}+mqa+value-dim-smaller+?residual",  # As over a latent cache.
         # Sizes that are too costly, or too degenerate, to be paired in the grid below.
         *SWEPT,
         f"tall-one-key-64x1+?{HALF}+?head-dim-160",
@@ -424,6 +425,10 @@ SPACE = Space(
         "weak-all|weak-query|peaked-logits|opposed-bias+!float32",
         "scattered-ids|crossed-ids+!segments",
         "vmap-options+!bias+!mask",
+    ),
+    hiding=(
+        "batch-of-one+q-lengths|kv-lengths",  # With one example, no two lengths differ.
+        "wide-decode+bottom-right|query-offset",  # Causal shows most on a query at position 0.
     ),
     leading=(
         EVERYTHING,
