@@ -23,7 +23,12 @@ from .splash import block_size
             when="infinite-bias",
             kinds=["not-finite"],
             reason="a row whose first block of keys has a bias of -inf throughout is NaN",
-        )
+        ),
+        KnownFailure(
+            when="lowest-bias+segments",
+            kinds=["not-finite"],
+            reason="the mask of the segments, added to the lowest bias, overflows to -inf",
+        ),
     ],
 )
 def attention(

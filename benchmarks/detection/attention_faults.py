@@ -71,7 +71,7 @@ fault("default scale is 1", "!scale", "not scaled", scale=to(1.0))
 fault("default scale is 1 / H", "!scale", "applied twice", scale=lambda x, s: 1 / s.H)
 fault("scale multiplies the default", "scale", "multiplies the default",
       scale=lambda x, s: x * s.H**-0.5)
-fault("default scale from the padded head dim", "!scale",
+fault("default scale from the padded head dim", "!scale", "scale is about",
       scale=lambda x, s: (2 ** (s.H - 1).bit_length()) ** -0.5)
 fault("default scale from the value dim", "value-dim+!scale", "scale is about",
       scale=lambda x, s: s.V**-0.5)

@@ -73,7 +73,7 @@ def first_example_in_vector_kernel(x, s):
 fault(
     "short queries share the first example's mask",
     "mask|bias+!causal",
-    "the first one's mask",
+    "the first one's (mask|bias)",
     **mask_and_bias(first_example_in_vector_kernel),
 )
 
@@ -272,7 +272,12 @@ fault(
 )
 
 # intel/ipex-llm#12619. Assumed: padding to a multiple of 16.
-fault("default scale of the padded head", "!scale", scale=lambda x, s: round_up(s.H, 16) ** -0.5)
+fault(
+    "default scale of the padded head",
+    "!scale",
+    "scale is about",
+    scale=lambda x, s: round_up(s.H, 16) ** -0.5,
+)
 
 
 # openvinotoolkit/openvino#30758. Assumed: the other rows load as no restriction.
