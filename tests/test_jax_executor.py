@@ -1,5 +1,7 @@
 """The executor of JAX functions: whom it blames, what it keeps, and what it gives the function."""
 
+import gc
+
 import jax
 import numpy as np
 import pytest
@@ -155,6 +157,7 @@ def test_programs_leave_memory_once_their_size_passes_the_limits(monkeypatch):
         monkeypatch.setattr(executor, "KEPT", kept)
         monkeypatch.setattr(executor, "CLEAR_AFTER", clear_after)
         jax.clear_caches()
+        gc.collect()  # Earlier tests' programs must not leave while these are counted.
         before = len(jax.devices()[0].client.live_executables())
         checker, cases = start(lambda q, k, v: q * 1)
         for name in ("default", "tall", "square", "bfloat16", "float16", "gqa"):

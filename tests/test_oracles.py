@@ -122,6 +122,7 @@ def test_lstm_on_a_worked_example():
 @pytest.mark.parametrize("name", ANSWERS)
 def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
     """Or a seventh, for a state's, a weight's or a sink's gradient: those sum many roundings.
+    So does that of an array which mapped calls share, whose bounds add up.
 
     A sum over hundreds of examples or dozens of heads mostly cancels, and gets a quarter. Where
     no query sees two keys, a logit's gradient is zero but for what a sink leaves, and is left out.
@@ -130,6 +131,9 @@ def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
     shared = {"dkey", "dvalue", "dbias", "dkernel", "drecurrent_kernel"}
     for case, workload, precision in small_workloads(name):
         call = workload.calls[0]
+        unmapped = {
+            f"d{n}" for n, axis in workload.in_axes.items() if axis is None and case.has("vmap")
+        }
         keys = (
             visible(batched(call)[0], call.reading.aligned(call.options))
             if case.has("sinks")
@@ -143,7 +147,9 @@ def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
             # underflows, as beside a sink that takes all the weight.
             if abs(expected.want).max() > 1e-38 and result not in lonely:
                 summed = case.has("batched-many|mqa-large") and result in shared
-                too_much = expected.want * (1 + 1 / (4 if summed else 10 if result in tight else 7))
+                too_much = expected.want * (
+                    1 + 1 / (4 if summed else 10 if result in tight - unmapped else 7)
+                )
                 assert judge.ratios(too_much, expected).max() > 1, (case.id, result)
                 checked[result] += 1
     assert min(checked[result] for result in tight & checked.keys()) >= 30
