@@ -49,6 +49,13 @@ def unknown(what: str, name: object, known: Iterable[str]) -> SetupError:
     return SetupError(f"unknown {what} {name!r}.{hint}{choices}")
 
 
+def require_among(what: str, names: Iterable[object], known: Iterable[str]) -> None:
+    choices = list(known)
+    for name in names:
+        if name not in choices:
+            raise unknown(what, name, choices)
+
+
 def abridged(message: str, most: int = 600) -> str:
     """A message that quotes a huge value, cut to its start and end."""
     return (

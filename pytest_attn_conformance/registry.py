@@ -12,7 +12,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .errors import SetupError, unknown
+from .errors import SetupError, require_among
 from .frames import describe
 
 ID_PREFIX = "attn-conformance/"
@@ -56,8 +56,7 @@ def is_ours(kind: str, name: str) -> bool:
 
 
 def load(kind: str, name: str) -> Any:
-    if name not in installed(kind):
-        raise unknown(kind, name, installed(kind))
+    require_among(kind, [name], installed(kind))
     try:
         return pkgutil.resolve_name(installed(kind)[name])
     except Exception as error:  # As when jaxlib does not fit jax.

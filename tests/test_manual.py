@@ -15,11 +15,8 @@ ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
 PAGES = {path: path.read_text() for path in (README, *ROOT.glob("docs/*.md"))}
 MANUAL = "\n".join(PAGES.values())
-OPERATORS = [  # An installed one, such as the example's, has a manual of its own.
-    name
-    for name in registry.flags()
-    if registry.installed("operator")[name].startswith("pytest_attn_conformance.")
-]
+# An installed one, such as the example's, has a manual of its own.
+OPERATORS = [name for name in registry.flags() if registry.is_ours("operator", name)]
 
 
 def blocks(page, language):

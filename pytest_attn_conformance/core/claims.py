@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ..errors import SetupError
+from ..errors import SetupError, require_among
 from ..planning.axes import INPUT, REFUSED, Axis, Space
 from ..planning.plan import from_recipe
-from .declaration import DTYPES, Declaration, require_among, require_positive
+from .declaration import DTYPES, Declaration, require_positive
 from .framework import Framework
 from .operator import Operator
 from .parameters import Parameters

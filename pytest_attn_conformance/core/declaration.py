@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
-from ..errors import SetupError, unknown
+from ..errors import SetupError, require_among
 from ..frames import describe
 from ..planning.axes import Case
 from ..registry import installed
@@ -150,13 +150,6 @@ class Declaration:
 
     def spelling(self, word: str) -> str:
         return self.keywords.get(word, word)
-
-
-def require_among(what: str, names: Iterable[object], known: Iterable[str]) -> None:
-    choices = list(known)
-    for name in names:
-        if name not in choices:
-            raise unknown(what, name, choices)
 
 
 def require_positive(name: str, value: object) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
-from ..errors import SetupError
+from ..errors import SetupError, require_among
 from ..planning.axes import GROUPS, INPUT, Axis, Case, Space
 from ..planning.patterns import parse
 from ..targets import AMPERE
 from . import decorating
 from .call import Arrays, Call, Expected, Rerun, Sizes
 from .contract import Contract
-from .declaration import DTYPES, PLATFORMS, Declaration, require_among
+from .declaration import DTYPES, PLATFORMS, Declaration
 from .draws import Draws
 from .findings import Finding, KeysSeen
 from .precision import Precision

@@ -1,7 +1,7 @@
 """How the contract meets the function's signature: what is claimed, and what is never passed."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations
@@ -26,6 +26,10 @@ class Parameters:
         return signature_of(self.function)
 
     @property
+    def _by_name(self) -> Mapping[str, inspect.Parameter]:
+        return self.signature.parameters if self.signature else {}
+
+    @property
     def options(self) -> dict[str, str]:
         """The contract's keywords that a function of this kind may be passed."""
         contract = self.declaration.contract
@@ -36,7 +40,7 @@ class Parameters:
     def claimed(self) -> set[str]:
         """The contract's keywords that the signature names, under their declared spelling."""
         declared, contract = self.declaration, self.declaration.contract
-        parameters = self.signature.parameters.values() if self.signature else ()
+        parameters = self._by_name.values()
         named = {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
         claimed = {word for word in contract.keywords if declared.spelling(word) in named}
         if self.signature is None or any(p.kind is p.VAR_KEYWORD for p in parameters):
@@ -53,8 +57,7 @@ class Parameters:
 
     @property
     def required(self) -> set[str]:
-        parameters = self.signature.parameters.values() if self.signature else ()
-        bare = {p.name for p in parameters if p.default is p.empty}
+        bare = {p.name for p in self._by_name.values() if p.default is p.empty}
         claimed = self.claimed & set(self.declaration.contract.may_require)
         return {word for word in claimed if self.declaration.spelling(word) in bare}
 
@@ -99,7 +102,7 @@ class Parameters:
         settled |= set(bound.keywords) if isinstance(bound, partial) else set()
         return [
             p.name
-            for index, p in enumerate((self.signature or inspect.Signature()).parameters.values())
+            for index, p in enumerate(self._by_name.values())
             if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
             if p.kind is p.KEYWORD_ONLY or index >= len(declared.positional)
             if p.name not in settled
@@ -138,12 +141,11 @@ class Parameters:
     def require_none_forgotten(self, offered: Space) -> None:
         """A parameter that is plainly one of the contract's options is checked, or declared out."""
         declared, idle = self.declaration, self.never_passed()
-        names = (self.signature or inspect.Signature()).parameters
         wanted = offered.without([*declared.unsupported, *declared.refuses])
         found: dict[str, str] = {}
         for word, pattern in self.options.items():
             own, others = declared.spelling(word), declared.contract.spellings.get(word, "")
-            spellings = (own,) if own in names else (word, *others.split())
+            spellings = (own,) if own in self._by_name else (word, *others.split())
             name = next((name for name in idle if name in spellings), None)
             if name and pattern and wanted.paired(pattern):
                 found[word] = name

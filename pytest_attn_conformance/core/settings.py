@@ -1,13 +1,13 @@
 """The settings of a run. Each is a keyword of `check`, and a flag of the plugin."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from ..errors import SetupError, unknown
+from ..errors import SetupError, require_among, unknown
 from ..planning.axes import GROUPS, LEVELS
 from ..registry import installed
 from ..targets import REQUIREMENTS, find_target, require_backend
@@ -42,17 +42,15 @@ class Settings:
     def __post_init__(self) -> None:
         if not isinstance(self.groups, list | tuple):
             raise SetupError(f"groups takes a list such as ['core'], not {self.groups!r}")
-        checks: tuple[tuple[str, Iterable[str | None], Iterable[str]], ...] = (
-            ("level", [str(self.level)], LEVELS),
-            ("group", self.groups, GROUPS),
-            ("evidence level", [self.require], REQUIREMENTS),
-            ("framework", [self.framework], tuple(installed("framework"))),
-            ("convention", [self.convention], tuple(installed("convention"))),
-        )
-        for what, names, known in checks:
-            for name in names:
-                if name is not None and name not in known:
-                    raise unknown(what, name, known)
+        require_among("level", [str(self.level)], LEVELS)
+        require_among("group", self.groups, GROUPS)
+        for what, name, known in (
+            ("evidence level", self.require, REQUIREMENTS),
+            ("framework", self.framework, installed("framework")),
+            ("convention", self.convention, installed("convention")),
+        ):
+            if name is not None:
+                require_among(what, [name], known)
         require_backend(self.backend)
         if self.target is not None:
             find_target(self.target)

@@ -4,17 +4,18 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
-from ..errors import SetupError
+from ..errors import SetupError, require_among
 from ..planning import ids
 from ..planning.axes import REFUSED, Case, Space
 from ..planning.patterns import parse
 from ..planning.plan import Plan, plan
 from . import claims, promise, refusals
 from .call import Sizes
-from .declaration import PLATFORMS, Declaration, require_among
+from .declaration import PLATFORMS, Declaration
 from .framework import Framework
 from .operator import Operator, Sizing
 from .parameters import Parameters
@@ -110,12 +111,12 @@ class Suite:
                     yield replace(case, values={**case.values, axis.name: other})
         yield case
 
-    @property
+    @cached_property
     def whole_space(self) -> Space:
         """Every value that the contract and the framework know."""
         return self.framework.extend(self.operator.space)
 
-    @property
+    @cached_property
     def words(self) -> list[str]:
         """Every value that a pattern may name, claimed or not."""
         spaces = (self.whole_space, self.offered, self.space)

@@ -80,13 +80,15 @@ class Runner:
     @cached_property
     def retired(self) -> list[str]:
         """For an update to drop: the listed cases that no plan holds any longer."""
+        if not self.settings.known_failures_update:
+            return []
         listed = [entry.case for entry in self.known if entry.case and entry.always]
         words = {word.lower() for word in self.suite.words}
         # Any other word may be a fixture's parameter, or a slip that its author should see.
         spelt = {id for id in listed if words.issuperset(name_in(id).split("+"))}
         names = {name_in(case.id) for case in self.suite.plan.cases}
         unplanned = [id for id in spelt if name_in(id) not in names]
-        if not (self.settings.known_failures_update and unplanned):
+        if not unplanned:
             return []
         anywhere = ever_planned(self.suite.implementation)
         return sorted(id for id in unplanned if name_in(id) not in anywhere)

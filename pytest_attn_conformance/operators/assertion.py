@@ -1,6 +1,5 @@
 """What `assert_attention_close` and its siblings share."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import pieces
-from ..core.call import Arrays, Call
+from ..core.call import Arrays, Call, unnumbered
 from ..core.calling import by_name
 from ..core.closeness import Answered
 from ..core.declaration import DTYPES
@@ -98,7 +97,7 @@ class Assertion:
         for name, value in (self.gradients or {}).items():
             if name not in having:
                 raise SetupError(f"in gradients: {unknown('array', name, having)}")
-            parts = [part for part in call.arrays if re.fullmatch(rf"{name}_\d+", part)]
+            parts = [part for part in call.arrays if part != name and unnumbered(part) == name]
             if parts and not (isinstance(value, list | tuple) and len(value) == len(parts)):
                 raise SetupError(f"the gradient of {name} has to be a list of {len(parts)} arrays")
             yield from zip(parts, value, strict=True) if parts else [(name, value)]

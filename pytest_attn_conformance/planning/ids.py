@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import SetupError, unknown
+from ..errors import SetupError, require_among, unknown
 from .axes import GROUPS, INPUT, Case, Space
 from .plan import nearest
 
@@ -20,8 +20,7 @@ def spelt(id: str, space: Space, planned: dict[str, Case]) -> Case:
     if not (found := _ID.fullmatch(id.rpartition("::")[2].strip())):
         raise SetupError("a case's id reads GROUP[VALUE+VALUE], as in core[default]")
     group, name = found.groups()
-    if group not in GROUPS:
-        raise unknown("group", group, GROUPS)
+    require_among("group", [group], GROUPS)
     if name in planned:
         return Case(group, name, planned[name].values)
     chosen: dict[str, str] = {}

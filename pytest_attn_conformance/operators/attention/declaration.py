@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...core.contract import Contract
-from ...core.declaration import Declaration, require_among, require_positive
-from ...errors import SetupError
+from ...core.declaration import Declaration, require_positive
+from ...errors import SetupError, require_among
 from ...planning.axes import Case
 
 NOT_PACKED = (

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.contract import Contract
-from ...core.declaration import DTYPES, dtype_name, require_among, require_positive
-from ...errors import SetupError
+from ...core.declaration import DTYPES, dtype_name, require_positive
+from ...errors import SetupError, require_among
 from ..attention.declaration import SPELLINGS, HeadsDeclaration
 
 QUANTISED = {"int8": "int8", "float8": "float8_e4m3fn"}
