@@ -72,6 +72,8 @@ class Call:
     def whole(self, name: str, part: Expected, outside: float) -> Expected:
         """An answer of `sampled()`, at this call's size. Outside the sample a gradient is zero,
         and a result has the bound `outside`."""
+        if not self.sample:
+            return part
         if name in self.results:
             letters, shape = self.axes[name], self.results[name][0]
         else:

@@ -210,7 +210,7 @@ class Checker:
         read_back = workload.operator.read_back(workload.calls[0])
         with ThreadPoolExecutor(1, thread_name_prefix="attn-oracle") as pool:
             # A compiler frees the interpreter, so the oracle can run meanwhile.
-            early = None if read_back else pool.submit(expected_of, workload, precision)
+            early = None if read_back else pool.submit(expected_of, workload, precision, True)
             program = self.executor.prepare(workload, promised, keep)
             if program.slow and (reason := self._too_large(case, workload)):
                 # It could run here, so the run needs no consent to what only lowers.
@@ -224,9 +224,12 @@ class Checker:
                 calls, findings = read_back(workload.calls, run)
                 workload = replace(workload, calls=calls)
             observation, mistyped = judge.by_type(workload, program.run(workload))
-        expected = early.result() if early else expected_of(workload, precision)
+        expected = early.result() if early else expected_of(workload, precision, quick=True)
 
-        judged = judge.judge(workload, observation, expected)
+        quick = workload.operator.quick_oracle
+        if not (quick and (judged := judge.accepted(workload, observation, expected))):
+            expected = expected_of(workload, precision) if quick else expected
+            judged = judge.judge(workload, observation, expected)
         findings += [*observation.findings, *mistyped, *judged.findings]
         verdict = Verdict(
             findings,

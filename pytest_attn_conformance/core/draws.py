@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from math import prod
 
 import ml_dtypes  # noqa: F401  (It gives NumPy the dtype "bfloat16".)
 import numpy as np
@@ -54,9 +55,24 @@ def rounded(array: np.ndarray, dtype: str) -> np.ndarray:
     return np.asarray(array).astype(dtype)
 
 
-@lru_cache(maxsize=16)  # A program's hard inputs all start from the same numbers.
 def _normal(shape: tuple[int, ...], *key: object) -> np.ndarray:
-    return _stream(*key).standard_normal(shape)
+    """Arrays of any shape start with the same numbers, so those are drawn once."""
+    count, drawn = prod(shape), _drawn(*key)
+    if count > len(drawn.numbers):
+        more = drawn.stream.standard_normal(count - len(drawn.numbers))
+        drawn.numbers = np.concatenate([drawn.numbers, more])
+    return drawn.numbers[:count].reshape(shape)
+
+
+@dataclass
+class _Drawn:
+    stream: np.random.RandomState
+    numbers: np.ndarray
+
+
+@lru_cache(maxsize=16)
+def _drawn(*key: object) -> _Drawn:
+    return _Drawn(_stream(*key), np.zeros(0))
 
 
 def _stream(*key: object) -> np.random.RandomState:

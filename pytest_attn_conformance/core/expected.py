@@ -8,8 +8,11 @@ from .workload import Workload
 
 
 @np.errstate(all="ignore")  # Weights underflow by design, whatever the user has set.
-def expected_of(workload: Workload, precision: Precision) -> dict[str, Expected]:
-    each = [workload.operator.oracle(call, precision) for call in workload.calls]
+def expected_of(
+    workload: Workload, precision: Precision, quick: bool = False
+) -> dict[str, Expected]:
+    oracle = (quick and workload.operator.quick_oracle) or workload.operator.oracle
+    each = [oracle(call, precision) for call in workload.calls]
     axes: dict[str, int | None] = dict.fromkeys(workload.calls[0].results, 0)
     axes |= {f"d{name}": workload.gradient_axis(name) for name in workload.differentiable}
 

@@ -9,9 +9,12 @@ from .call import Arrays, Expected
 from .executor import Observation
 from .findings import DIFFERENTIATED, Finding, Picture
 from .result_types import type_fault
+from .sampling import take
 from .workload import Workload
 
 PICTURE_CELLS = 64
+WELL_WITHIN = 0.5
+"""Of a quick bound. A larger error is judged in full, so that its reported size is exact."""
 
 
 @dataclass(frozen=True)
@@ -52,29 +55,56 @@ def by_type(workload: Workload, observation: Observation) -> tuple[Observation, 
 def ratios(got: np.ndarray, expected: Expected) -> np.ndarray:
     """Each error over its bound: inf for a value that is not finite, 0 where nothing is asked."""
     with np.errstate(all="ignore"):
-        values = got.astype(np.float64)
-        ratio = np.where(np.isfinite(values), abs(values - expected.want) / expected.bound, np.inf)
-    return np.where(np.isnan(expected.bound), 0.0, ratio)
+        ratio = np.asarray(abs(got.astype(np.float64) - expected.want) / expected.bound)
+    undefined = np.isnan(ratio)
+    ratio[undefined] = np.where(np.isnan(expected.bound[undefined]), 0.0, np.inf)
+    return ratio
+
+
+def _checks(
+    observation: Observation, expected: Mapping[str, Expected]
+) -> Iterator[tuple[str, str, str, np.ndarray]]:
+    """Each array with its name, its label and the kind of a fault in it."""
+    for arrays, call, kind in (
+        (observation.results, "", "values"),
+        (observation.differentiated, DIFFERENTIATED, "values"),
+        (observation.gradients, "", "gradient"),
+    ):
+        yield from ((name, name + call, kind, arrays[name]) for name in expected if name in arrays)
+
+
+def accepted(
+    workload: Workload, observation: Observation, quick: Mapping[str, Expected]
+) -> Comparison | None:
+    """A pass by a quick oracle's answers, or None if the full ones have to decide."""
+    worst, call = [], workload.calls[0]
+    for name, _, _, whole in _checks(observation, quick):
+        got = whole
+        if whole.shape != quick[name].want.shape:
+            got = take(whole, workload.letters(name), call.sample)
+            # Outside a sample no oracle asks for more than finite results and gradients of zero.
+            asked = np.isfinite(whole).all() if name in call.results else _has_all(got, whole)
+            if not asked:
+                return None
+        worst.append(float(ratios(got, quick[name]).max()))
+        if worst[-1] > WELL_WITHIN:
+            return None
+    return Comparison([], max(worst, default=None), [])
+
+
+def _has_all(part: np.ndarray, whole: np.ndarray) -> bool:
+    """Whether all that is not zero lies in that part."""
+    return bool(np.count_nonzero(part) == np.count_nonzero(whole))
 
 
 def judge(
     workload: Workload, observation: Observation, expected: Mapping[str, Expected]
 ) -> Comparison:
     """Of an observation that `by_type` gave."""
-    checks = [
-        (name, name + call, kind, arrays[name])
-        for arrays, call, kind in (
-            (observation.results, "", "values"),
-            (observation.differentiated, DIFFERENTIATED, "values"),
-            (observation.gradients, "", "gradient"),
-        )
-        for name in expected
-        if name in arrays
-    ]
     findings: list[Finding] = []
     pictures: dict[str, list[Picture]] = {}
     worst = []
-    for name, label, kind, got in checks:
+    for name, label, kind, got in _checks(observation, expected):
         ratio, letters = ratios(got, expected[name]), workload.letters(name)
         worst.append(float(ratio.max(where=np.isfinite(ratio), initial=0.0)))
         if not (ratio <= 1).all():

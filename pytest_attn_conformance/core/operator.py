@@ -19,6 +19,7 @@ from .precision import Precision
 from .sampling import Sample
 
 F = TypeVar("F", bound=Callable[..., Any])
+Oracle = Callable[[Call, Precision], dict[str, Expected]]
 ReadBack = Callable[[Sequence[Call], Rerun], tuple[list[Call], list[Finding]]]
 """Learns from the function what the oracle cannot know, such as a random mask. It returns the
 calls with that in their `reading`, and what is wrong with it."""
@@ -98,10 +99,12 @@ class Operator:
     one of its hard inputs, unless it has them."""
     inputs: Callable[[Case, Any, Draws], Call]
     """The call of a case, for a function of some declaration."""
-    oracle: Callable[[Call, Precision], dict[str, Expected]]
+    oracle: Oracle
     """The results by name, and if the call has cotangents, the gradients as `d` and a name."""
     explaining: Explaining = field(default_factory=Explaining)
     sizing: Sizing = field(default_factory=Sizing)
+    quick_oracle: Oracle | None = None
+    """A cheaper one, whose bounds are nowhere wider. It may hold only a call's sample."""
     declaration: type[Declaration] = Declaration
     narrow: Callable[[Any], Space] | None = None
     """The space within the limits that only this operator's declaration has."""

@@ -11,6 +11,9 @@ Three kinds of error add up:
 * float32 sums. Each of n additions rounds the running sum, and equal terms all round it the same
   way, so the error grows with n. In any order that sum stays near the answer, or within the
   terms' spread of it.
+
+No term is negative, so a bound that lacks some is no wider. A quick one lacks the first kind
+in float32, and the second in half precision, unless the logits are large enough for it to matter.
 """
 
 import ml_dtypes
@@ -20,53 +23,52 @@ from ...core.call import Arrays, Call, Expected
 from ...core.precision import FLOAT32, SAFETY, Precision
 from . import packing
 from .calls import batched, lacks_batch, sampled
-from .oracle import Solution, answers, gather, solve
+from .oracle import Solution, answers, gather, grouped, solve
 from .visibility import padded_rows
 
 
 def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
     """With the gradients, if the call has a cotangent."""
-    if "query_starts" in call.arrays:
-        return packing.without_padding(call, _bounded(call, precision))
-    return _bounded(call, precision)
+    # Outside a sample an output need only be finite, unless it may be a padded row's.
+    outside = {"output": np.nan if "padded-rows" in call.reading.loose else np.inf}
+    parts = _bounded(sampled(call), precision, quick=False).items()
+    whole = {name: call.whole(name, part, outside.get(name, np.nan)) for name, part in parts}
+    return packing.without_padding(call, whole)
 
 
-def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
-    if call.sample:
-        # Outside the sample an output need only be finite, unless it may be a padded row's.
-        outside = {"output": np.nan if "padded-rows" in call.reading.loose else np.inf}
-        parts = _bounded(sampled(call), precision).items()
-        return {name: call.whole(name, part, outside.get(name, np.nan)) for name, part in parts}
+def quick_answers(call: Call, precision: Precision) -> dict[str, Expected]:
+    parts = _bounded(sampled(call), precision, quick=True)
+    return packing.without_padding(call, parts, call.sample.get("T"))
 
+
+def _bounded(call: Call, precision: Precision, quick: bool) -> dict[str, Expected]:
     arrays, cotangent = batched(call)
     reading = call.reading
     s = solve(arrays, call.options, cotangent, reading)
     backward = bool(call.cotangents)
     want = answers(s, arrays, backward)
 
-    # Each row's largest logit, with nothing cancelling; only keys that carry weight count.
-    # Each of a dot product's H additions rounds the running sum, which may be that large.
-    additions = s.q.shape[-1] ** 0.5 / 2
-    magnitude = additions * abs(s.scale) * abs(s.q) @ abs(s.k).swapaxes(2, 3)
-    if "bias" in arrays:
-        magnitude = magnitude + abs(arrays["bias"].astype(np.float64))
-    magnitude = np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
+    independent = accumulated = None
+    if not quick or precision.storage > FLOAT32:
+        growth: np.ndarray | float = 1.0
+        if "logits" in reading.loose or precision.coarse_matmul:
+            growth = 1 + _rounded_logit_error(s, arrays)
+        on_top = _may_be_highest(s, precision) if backward and "logits" in reading.loose else False
+        independent = _root_sum_square(s, arrays, growth, on_top, backward)
+    if not quick or precision.storage <= FLOAT32 * max(16 * abs(s.lse).max(), 1):
+        growth = 1 + _magnitude(s, arrays)
+        accumulated = _absolute(s, arrays, growth, precision.underflow / FLOAT32, backward)
 
-    growth: np.ndarray | float = 1.0
-    if "logits" in reading.loose or precision.coarse_matmul:
-        growth = 1 + _rounded_logit_error(s, arrays)
-    on_top = _may_be_highest(s, precision) if backward and "logits" in reading.loose else False
-    independent = _root_sum_square(s, arrays, growth, on_top, backward)
-    accumulated = _absolute(s, arrays, 1 + magnitude, precision.underflow / FLOAT32, backward)
-    terms = _terms_summed(s, arrays)
-    bounds = {
-        name: SAFETY
-        * (precision.storage * (independent[name] + abs(x)) + FLOAT32 * accumulated[name])
-        + FLOAT32 * terms[name] * (independent[name] + abs(x) * (name != "residual"))
-        + FLOAT32 * abs(x).max()
-        + precision.underflow
-        for name, x in want.items()
-    }
+    bounds = {}
+    for name, terms in _terms_summed(s, arrays).items():
+        if name in want:
+            size, rounding, summing = abs(want[name]), SAFETY * precision.storage, FLOAT32 * terms
+            bounds[name] = size * (rounding + summing * (name != "residual"))
+            bounds[name] += FLOAT32 * size.max() + precision.underflow
+            if independent:
+                bounds[name] += (rounding + summing) * independent[name]
+            if accumulated:
+                bounds[name] += SAFETY * FLOAT32 * accumulated[name]
 
     largest = float(ml_dtypes.finfo(arrays["query"].dtype).max)
     for name, x in want.items():
@@ -93,6 +95,16 @@ def _bounded(call: Call, precision: Precision) -> dict[str, Expected]:
     return {n: Expected(x[first[n]], bounds[n][first[n]]) for n, x in want.items()}
 
 
+def _magnitude(s: Solution, arrays: Arrays) -> np.ndarray:
+    """Each row's largest logit, with nothing cancelling. Only keys that carry weight count."""
+    # Each of a dot product's H additions rounds the running sum, which may be that large.
+    additions = s.q.shape[-1] ** 0.5 / 2
+    magnitude = grouped(additions * abs(s.scale) * abs(s.q), abs(s.k).swapaxes(2, 3))
+    if "bias" in arrays:
+        magnitude += abs(arrays["bias"].astype(np.float64))
+    return np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
+
+
 def _terms_summed(s: Solution, arrays: Arrays) -> dict[str, int]:
     """The additions on the way to each answer. All come after the softmax's sum over the keys."""
     B, N, T, _ = s.probs.shape
@@ -111,7 +123,8 @@ def _terms_summed(s: Solution, arrays: Arrays) -> dict[str, int]:
 
 def _rounded_logit_error(s: Solution, arrays: Arrays) -> np.ndarray:
     """Each row's typical error of a logit that is rounded, or made of rounded factors."""
-    square = s.scale**2 * s.q**2 @ (s.k**2).swapaxes(2, 3) + np.where(s.probs > 0, s.logits, 0) ** 2
+    square = grouped(s.scale**2 * s.q**2, s.k.swapaxes(2, 3) ** 2)
+    square += np.where(s.probs > 0, s.logits, 0) ** 2
     return np.sqrt((s.probs * square).sum(-1, keepdims=True)) / 2
 
 
@@ -130,7 +143,8 @@ def _root_sum_square(
 ) -> Arrays:
     """The spread of each answer, in roundoffs, when every term is rounded independently."""
     probs = (s.probs * growth) ** 2
-    out = (probs * s.keep**2) @ s.v**2
+    kept = probs * s.keep**2
+    out = grouped(kept, s.v**2)
     forward = {"output": out, "residual": np.ones_like(s.lse) * growth**2}
     if not backward:
         return _roots(gather(arrays, **forward))
@@ -141,13 +155,13 @@ def _root_sum_square(
     d_logits = probs * (s.d_probs**2 + delta) + delta * on_top
     d_scores = s.scale**2 * d_logits
     # One row's keys share the error of delta, so in dquery it does not average out.
-    shared = s.scale**2 * delta * ((s.probs * s.softcap_slope) @ s.k) ** 2
+    shared = s.scale**2 * delta * grouped(s.probs * s.softcap_slope, s.k) ** 2
     squares = gather(
         arrays,
         **forward,
-        dquery=d_scores @ s.k**2 + shared,
-        dkey=d_scores.swapaxes(2, 3) @ s.q**2,
-        dvalue=(probs * s.keep**2).swapaxes(2, 3) @ s.d_out**2,
+        dquery=grouped(d_scores, s.k**2) + shared,
+        dkey=s.over_queries(d_scores, s.q**2),
+        dvalue=s.over_queries(kept, s.d_out**2),
         dbias=d_logits,
         dsinks=(s.sink_probs * growth) ** 2 * delta,
     )
@@ -167,10 +181,11 @@ def _absolute(
     """
     lost = s.seen * underflow / SAFETY
     probs = s.probs * growth + lost
-    forward = {"output": (probs * s.keep) @ abs(s.v), "residual": growth + abs(s.lse)}
+    kept = probs * s.keep
+    forward = {"output": grouped(kept, abs(s.v)), "residual": growth + abs(s.lse)}
     if not backward:
         return gather(arrays, **forward)
-    d_probs = s.keep * (abs(s.d_out) @ abs(s.v).swapaxes(2, 3))
+    d_probs = s.keep * grouped(abs(s.d_out), abs(s.v).swapaxes(2, 3))
     delta = (s.probs * d_probs).sum(-1, keepdims=True)
     # A softmax may be differentiated through its row maximum, or a running one. That gradient is
     # zero, but the rounding of the whole row's sum goes to the one key that holds the maximum.
@@ -181,9 +196,9 @@ def _absolute(
     return gather(
         arrays,
         **forward,
-        dquery=d_scores @ abs(s.k),
-        dkey=d_scores.swapaxes(2, 3) @ abs(s.q),
-        dvalue=(probs * s.keep).swapaxes(2, 3) @ abs(s.d_out),
+        dquery=grouped(d_scores, abs(s.k)),
+        dkey=s.over_queries(d_scores, abs(s.q)),
+        dvalue=s.over_queries(kept, abs(s.d_out)),
         dbias=d_logits,
         dsinks=s.sink_probs * growth * delta,
     )

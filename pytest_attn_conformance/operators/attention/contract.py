@@ -36,6 +36,7 @@ OPERATOR = Operator(
         sweeps=sizes.sweeps,
         variants=VARIANTS,
     ),
+    quick_oracle=bounds.quick_answers,
     declaration=AttentionDeclaration,
     narrow=narrow,
     mapped={

@@ -1,7 +1,6 @@
 """Attention and its analytic gradients in NumPy float64.
 
-Inside, heads come first and keys are repeated for each query head: q is [B,N,T,H], k is
-[B,N,S,H], and the probabilities are [B,N,T,S].
+Inside, heads come first: q is [B,N,T,H], k is [B,K,S,H], and the probabilities are [B,N,T,S].
 """
 
 from collections.abc import Mapping
@@ -14,6 +13,11 @@ import numpy as np
 from ...core.call import Arrays
 from .reading import Reading
 from .visibility import padded_rows, visible
+
+
+def grouped(x: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`x @ keys`, where each query head of [B,N,T,a] takes its key head of [B,K,a,b]."""
+    return (x.reshape(*keys.shape[:2], -1, x.shape[-1]) @ keys).reshape(*x.shape[:3], -1)
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,14 @@ class Solution:
     out: np.ndarray
     d_out: np.ndarray
 
+    def over_queries(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """For each key, the sum of [B,N,T,a] over all queries of its group: [B,K,S,a]."""
+        weights, x = (a.reshape(*self.k.shape[:2], -1, a.shape[-1]) for a in (weights, x))
+        return weights.swapaxes(2, 3) @ x
+
     @cached_property
     def d_probs(self) -> np.ndarray:
-        return self.keep * (self.d_out @ self.v.swapaxes(2, 3))
+        return self.keep * grouped(self.d_out, self.v.swapaxes(2, 3))
 
     @cached_property
     def delta(self) -> np.ndarray:
@@ -54,20 +63,14 @@ def solve(
     arrays: Arrays, options: Mapping[str, Any], cotangent: np.ndarray, reading: Reading
 ) -> Solution:
     """A row that sees no key gives zero."""
-    group = arrays["query"].shape[2] // arrays["key"].shape[2]
-    q, k, v, d_out = (
-        # What is not finite is only ever padding, which no row sees.
-        np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0).swapaxes(1, 2)
-        for x in (arrays["query"], arrays["key"], arrays["value"], cotangent)
-    )
-    k, v = k.repeat(group, axis=1), v.repeat(group, axis=1)
+    q, k, v, d_out = map(_heads_first, (arrays["query"], arrays["key"], arrays["value"], cotangent))
     scale = options.get("scale", q.shape[-1] ** -0.5)
     bias = arrays["bias"].astype(np.float64) if "bias" in arrays else 0.0
     sinks = arrays["sinks"].astype(np.float64)[:, None, None] if "sinks" in arrays else -np.inf
     keep = 1.0 if reading.keep is None else reading.keep / (1 - options["dropout_rate"])
     seen = visible(arrays, reading.aligned(options))
 
-    logits = scale * q @ k.swapaxes(2, 3)
+    logits = grouped(scale * q, k.swapaxes(2, 3))
     softcap_slope = bias_slope = 1.0
     if cap := options.get("logit_softcap"):
         after_bias = reading.softcap_after_bias
@@ -98,9 +101,15 @@ def solve(
         sink_probs=sink_weight / total,
         keep=keep,
         lse=largest + np.log(total),
-        out=(probs * keep) @ v,
+        out=grouped(probs * keep, v),
         d_out=np.where(padded_rows(arrays)[:, None], 0.0, d_out),
     )
+
+
+def _heads_first(array: np.ndarray) -> np.ndarray:
+    x = array.swapaxes(1, 2).astype(np.float64, order="C")
+    x[~np.isfinite(x)] = 0.0  # It is only ever padding, which no row sees.
+    return x
 
 
 def answers(s: Solution, arrays: Arrays, backward: bool = True) -> dict[str, np.ndarray]:
@@ -112,9 +121,9 @@ def answers(s: Solution, arrays: Arrays, backward: bool = True) -> dict[str, np.
     return gather(
         arrays,
         **forward,
-        dquery=d_scores @ s.k,
-        dkey=d_scores.swapaxes(2, 3) @ s.q,
-        dvalue=(s.probs * s.keep).swapaxes(2, 3) @ s.d_out,
+        dquery=grouped(d_scores, s.k),
+        dkey=s.over_queries(d_scores, s.q),
+        dvalue=s.over_queries(s.probs * s.keep, s.d_out),
         dbias=s.bias_slope * s.d_logits,
         dsinks=-s.sink_probs * s.delta,
     )
@@ -122,14 +131,11 @@ def answers(s: Solution, arrays: Arrays, backward: bool = True) -> dict[str, np.
 
 def gather(arrays: Arrays, **terms: np.ndarray) -> dict[str, np.ndarray]:
     """Heads-first terms in the contract's layout, summed over whatever shares an input."""
-    B, S, K, _ = arrays["key"].shape
     result = {"output": terms["output"].swapaxes(1, 2)}
     result["residual"] = terms["residual"][..., 0].swapaxes(1, 2)
     if "dquery" not in terms:
         return result
-    result["dquery"] = terms["dquery"].swapaxes(1, 2)
-    for name in ("dkey", "dvalue"):
-        result[name] = terms[name].reshape(B, K, -1, S, terms[name].shape[-1]).sum(2).swapaxes(1, 2)
+    result |= {name: terms[name].swapaxes(1, 2) for name in ("dquery", "dkey", "dvalue")}
     if "bias" in arrays:
         shape = arrays["bias"].shape
         broadcast = tuple(i for i, n in enumerate((1,) * (4 - len(shape)) + shape) if n == 1)

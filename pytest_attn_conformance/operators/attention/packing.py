@@ -92,11 +92,14 @@ def _lengths(case: Case, rows: int, most: int, others: int) -> np.ndarray:
     return np.insert(lengths, place, most)
 
 
-def without_padding(call: Call, expected: dict[str, Expected]) -> dict[str, Expected]:
+def without_padding(
+    call: Call, expected: dict[str, Expected], rows: np.ndarray | None = None
+) -> dict[str, Expected]:
     """The results past the last start may be anything. Gradients there reach the weights of the
-    layer before, so they stay zero."""
-    for name in expected.keys() & {"output", "residual"}:
-        expected[name].bound[call.arrays["query_starts"][-1] :] = np.nan
+    layer before, so they stay zero. `rows` are those that are expected, if not all are."""
+    for name in expected.keys() & {"output", "residual"} if "query_starts" in call.arrays else ():
+        end = call.arrays["query_starts"][-1]
+        expected[name].bound[end if rows is None else np.searchsorted(rows, end) :] = np.nan
     return expected
 
 

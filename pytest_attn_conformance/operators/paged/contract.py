@@ -41,6 +41,7 @@ OPERATOR = Operator(
         sweeps=sizes.sweeps,
         variants=VARIANTS,
     ),
+    quick_oracle=oracle.quick_answers,
     declaration=PagedDeclaration,
     narrow=narrow,
     read_back=_read_back,

@@ -3,15 +3,18 @@
 import numpy as np
 
 from ...core.call import Arrays, Call, Expected
+from ...core.operator import Oracle
 from ...core.precision import Precision
-from ..attention.bounds import bounded_answers
+from ..attention.bounds import bounded_answers, quick_answers as quick_dense
 from ..attention.reading import Reading
 from . import layout, quantising
 
 EXACT = 1e-30
 
 
-def answers(call: Call, precision: Precision) -> dict[str, Expected]:
+def answers(
+    call: Call, precision: Precision, dense: Oracle = bounded_answers
+) -> dict[str, Expected]:
     cache, arrays = after_the_write(call), call.arrays
     expected = {
         name: Expected(np.zeros(shape), np.full(shape, np.nan))
@@ -31,7 +34,7 @@ def answers(call: Call, precision: Precision) -> dict[str, Expected]:
         if (keys := seen.any(0)).any():
             rows = s.rows[chosen]
             for name, part in attend(
-                call, read, rows, s.slots[keys], seen[:, keys], precision
+                call, read, rows, s.slots[keys], seen[:, keys], precision, dense
             ).items():
                 expected[name].want[rows], expected[name].bound[rows] = part.want, part.bound
 
@@ -42,6 +45,10 @@ def answers(call: Call, precision: Precision) -> dict[str, Expected]:
             bound[0] = np.nan
         expected[name] = Expected(want, bound)
     return expected
+
+
+def quick_answers(call: Call, precision: Precision) -> dict[str, Expected]:
+    return answers(call, precision, quick_dense)
 
 
 def after_the_write(call: Call) -> Arrays:
@@ -64,6 +71,7 @@ def attend(
     slots: np.ndarray,
     seen: np.ndarray,
     precision: Precision,
+    dense: Oracle = bounded_answers,
 ) -> dict[str, Expected]:
     """The results of these query rows over these slots, where `seen` is [rows,slots]."""
     arrays = {"query": call.arrays["query"][rows], "mask": seen}
@@ -75,4 +83,4 @@ def attend(
     # A key times its scale may be rounded, which moves a logit as rounding that would.
     loose = (*call.reading.loose, *["logits"] * ("key_scale" in cache))
     reading = Reading(loose=loose, only_finite=call.reading.only_finite)
-    return bounded_answers(Call(arrays, options, {}, {}, {}, reading), precision)
+    return dense(Call(arrays, options, {}, {}, {}, reading), precision)
