@@ -34,5 +34,8 @@ def notes(suite: Suite) -> Iterator[str]:
     """What a green run left unchecked, though the function seems to offer it."""
     if suite.kernels_elsewhere:
         yield f"no kernel is promised on this target; {suite.kernels_elsewhere}"
+    lacking, planned = suite.framework.interpreter_lacks, suite.plan.varied.get("dtype", ())
+    if suite.interpreted and lacking in suite.space.axis_of and lacking not in planned:
+        yield f"{lacking} is not checked: the interpreter lacks it, so only a GPU can"
     if idle := suite.parameters.never_passed():
         yield f"never passed: {', '.join(idle)}; keywords= maps the contract's names to yours"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
+from math import inf
 from typing import TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..errors import CannotRun, NotModelled, Unsupported
 from ..planning.axes import INPUT, REFUSED, Case
 from . import diagnosis, judge, memory
 from .call import Arrays, Call
-from .diagnosis import Diagnosis
+from .diagnosis import Budget, Diagnosis
 from .draws import Draws
 from .executor import Executor, KernelUse, Program, Raised
 from .expected import expected_of
@@ -54,6 +55,12 @@ class Checker:
         self.settings = settings
         self.evidence = executor.evidence
         self.device_lost = False
+        self.budget = Budget(inf)
+        """Of the explanation that is under way."""
+        self.pace = suite.pace
+        """The slowest that any call has shown."""
+        self.telling_variants: list[Case] = []
+        """What the `paths` cases share."""
         self._verdicts: dict[tuple[str, str], Verdict] = {}
         self._roundoffs: dict[str, float] = {}
         """Of the matmuls that each program asks for, by its signature."""
@@ -63,6 +70,7 @@ class Checker:
     def forget(self) -> None:
         """Drop the programs and verdicts that later cases would share."""
         self.executor.release()
+        self.telling_variants.clear()
         self._verdicts.clear()
         self._roundoffs.clear()
         self._unprepared.clear()
@@ -128,8 +136,10 @@ class Checker:
             return case, verdict
 
         def known(case: Case) -> Verdict:
+            if found := self._verdicts.get((case.at, case.name)):
+                return found
             # This runs under the failed case's fixtures, so no other case may get its program.
-            return self._verdicts.get((case.at, case.name)) or self.verdict(case, keep=False)
+            return self.verdict(case, keep=False) if self.budget.allows() else Verdict()
 
         way = diagnosis.rough_way(verdict.findings[0])
         smallest = diagnosis.reduce(
@@ -221,9 +231,12 @@ class Checker:
             run = partial(_answers, program, workload)
             findings: list[Finding] = []
             if read_back:
-                calls, findings = read_back(workload.calls, run)
+                # Only the plain call is read, which an eager framework can make alone.
+                plain = replace(workload, differentiable=()) if self.suite.framework.eager else workload
+                calls, findings = read_back(workload.calls, partial(_answers, program, plain))
                 workload = replace(workload, calls=calls)
             observation, mistyped = judge.by_type(workload, program.run(workload))
+        self.pace = max(self.pace, observation.pace)
         expected = early.result() if early else expected_of(workload, precision, quick=True)
 
         quick = workload.operator.quick_oracle
@@ -243,7 +256,7 @@ class Checker:
             verdict = verdict.joined(self._stopped_by(error))
         if observation.errors:
             return verdict
-        if promised and observation.results and (self.settings.input or not case.extra):
+        if promised and observation.results and (self.settings.input or case.is_own):
             # The proof alters what the kernel gives, which does not show in a NaN.
             proven = self._ordinary(case, workload) if "not-finite" in verdict.kinds else workload
             use = self._caught(lambda: _of_the_kernel(program.kernel_use(proven)))
@@ -251,7 +264,9 @@ class Checker:
         if "shape" in verdict.kinds:
             return verdict
         if explain and judged.findings:
-            found = diagnosis.explain(workload, observation, expected, precision, run)
+            found = diagnosis.explain(
+                workload, observation, expected, precision, self.budget.on(run)
+            )
             verdict = replace(verdict, diagnosis=found)
         # A next call is given this one's results, so those that it takes have to be right.
         taken = workload.calls[0].arrays

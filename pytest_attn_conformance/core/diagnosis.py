@@ -1,12 +1,14 @@
 """Why a case fails: the misreading that its results match, and the fewest options that show it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from time import monotonic
 
 from ..planning.axes import INPUT, Case
 from . import misreadings, statements
-from .call import Expected, Rerun
+from .call import Arrays, Call, Expected, Rerun
 from .executor import Observation
 from .findings import Finding, KeysSeen
 from .judge import ratios
@@ -17,6 +19,8 @@ from .workload import Workload
 COSTLIER = 4
 """Dropping a value may make a case larger. It may do so by this factor."""
 SMALL_BYTES = 64e6
+SECONDS = 30
+"""For the explanation of one failure."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,29 @@ class Diagnosis:
     statements: list[str] = field(default_factory=list)
     """These describe one call."""
     keys_seen: KeysSeen | None = None
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Budget:
+    """The time in which an explanation may start further calls."""
+
+    def __init__(self, seconds: float) -> None:
+        self._until, self.ran_out = monotonic() + seconds, False
+
+    def allows(self) -> bool:
+        self.ran_out = monotonic() > self._until
+        return not self.ran_out
+
+    def on(self, run: Rerun) -> Rerun:
+        def in_time(calls: Sequence[Call]) -> list[Arrays]:
+            if not self.allows():
+                raise _OutOfTime
+            return run(calls)
+
+        return in_time
 
 
 def explain(
@@ -45,7 +72,8 @@ def explain(
     )
     read, seen = explaining.keys_seen, None
     if read and rerun and wrong and (plain or wrong.keys() <= observation.gradients.keys()):
-        seen = read(workload.calls, rerun, workload.unstacked(wrong)[0], precision)
+        with suppress(_OutOfTime):
+            seen = read(workload.calls, rerun, workload.unstacked(wrong)[0], precision)
     misses = {name: ratios(got, expected[name]) > 1 for name, got in observation.results.items()}
     each = zip(workload.calls, *map(workload.unstacked, (observation.results, misses)), strict=True)
     worst = max(each, key=lambda call: any(wrong.any() for wrong in call[2].values()))

@@ -12,6 +12,9 @@ import numpy as np
 from .call import Sizes
 from .sampling import Sample
 
+MOST_KEPT = 2**21
+"""Numbers of one stream."""
+
 
 @dataclass(frozen=True)
 class Draws:
@@ -57,7 +60,9 @@ def rounded(array: np.ndarray, dtype: str) -> np.ndarray:
 
 def _normal(shape: tuple[int, ...], *key: object) -> np.ndarray:
     """Arrays of any shape start with the same numbers, so those are drawn once."""
-    count, drawn = prod(shape), _drawn(*key)
+    if (count := prod(shape)) > MOST_KEPT:
+        return _stream(*key).standard_normal(shape)
+    drawn = _drawn(*key)
     if count > len(drawn.numbers):
         more = drawn.stream.standard_normal(count - len(drawn.numbers))
         drawn.numbers = np.concatenate([drawn.numbers, more])

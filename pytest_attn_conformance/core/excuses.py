@@ -30,6 +30,15 @@ class Excuses:
             if entry.applies(evidence.target.name, evidence.level)
         ]
 
+    @property
+    def list_the_case(self) -> bool:
+        """Whether an entry that could turn out stale is about it."""
+        sized = self.checker.suite.space.is_about_sizes(self.case)
+        return any(
+            entry.names(self.test) or (entry.matches(self.case) and not (entry.when and sized))
+            for entry in self.in_force
+        )
+
     def with_own(self, entries: Sequence[KnownFailure]) -> "Excuses":
         """As after an update that gives this test these entries."""
         others = [entry for entry in self.known if not entry.belongs_to(self.test)]
@@ -69,7 +78,7 @@ class Excuses:
                 return idle and passes and planned and entry.matches(case)
             # Its inputs may be gone too, as the points beside a threshold that was removed are.
             named = entry.names(case.id) or entry.names(self.test)
-            gone = passes and named and examined.unjudged.isdisjoint(map(str.lower, entry.inputs))
+            gone = passes and named and not any(map(examined.leaves_open, entry.inputs))
             mended = any(entry.covers(case, self.test, run) for run in passing)
             return entry not in needed and (mended or gone)
 

@@ -14,6 +14,7 @@ from typing import Literal, Protocol
 
 from ..errors import PluginError, Unsupported
 from ..frames import describe
+from ..planning.calls import Pace
 from ..targets import Evidence
 from .call import Arrays, Expected
 from .findings import Finding
@@ -40,6 +41,8 @@ class Observation:
     """What is wrong though no result shows it, such as a changed input."""
     errors: Sequence[Exception] = ()
     """Of the calls that did not answer, where others may have. Their arrays are missing."""
+    pace: Pace = Pace.EAGER
+    """Slower, if an eager function compiled something or an interpreter ran its kernel."""
 
     def whole(self) -> "Observation":
         if self.errors:

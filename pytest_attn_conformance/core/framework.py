@@ -10,6 +10,7 @@ from .declaration import Declaration
 from .executor import Executor
 from .operator import Operator
 from .settings import Settings
+from .workload import Workload
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,14 @@ class Framework:
     simulates: bool = False
     """Whether a chip that is not attached can be the one that `on` speaks of."""
     differentiates: bool = True
+    eager: bool = False
+    """Whether a call with other sizes or options needs no new program."""
+    interprets: Callable[[Callable[..., Any], str | None, Callable[[], Workload]], bool] = (
+        lambda function, backend, workload: False
+    )
+    """Whether an interpreter would run the function's kernel here. It may try a workload."""
+    interpreter_lacks: str | None = None
+    """The dtype that this interpreter cannot compute in."""
     seeds_itself: bool = False
     """Whether a global generator is seeded, in place of passing a random key."""
     extend: Callable[[Space], Space] = lambda space: space

@@ -22,7 +22,8 @@ def entries(excuses: Excuses, examined: Examination, reason: str) -> list[KnownF
             why = next((entry.reason for entry in listed if entry.excuses(finding)), reason)
             # These are the program's, and are looked for on one input only.
             of_the_program = finding.kind == "fell-back" or verdict.ends_the_program
-            inputs[why, *finding.way] += [] if of_the_program and not run.at else [run.input]
+            is_its = not (run.at or run.varied)
+            inputs[why, *finding.way] += [] if of_the_program and is_its else [run.input]
 
     # An entry excuses each of its kinds in each of its arrays. Results and gradients can share
     # one, since no array is both.
@@ -50,7 +51,7 @@ def _unjudged(
     judged = any(verdict.unsupported is None for _, verdict in examined.runs)
     stale = excuses.stale(examined, passes=False)
     for entry in old:
-        left = [name for name in entry.inputs if name.lower() in examined.unjudged]
+        left = list(filter(examined.leaves_open, entry.inputs))
         if left and entry in stale:
             yield replace(entry, inputs=left)
         elif left or not (judged and excuses.can_judge(entry)):

@@ -49,6 +49,8 @@ class Sizing:
     """The size of each axis in a case, keeping those that a user's shape gives."""
     derived: Callable[[Sizes, Any], dict[str, int]] = lambda sizes, declared: dict(sizes)
     """The sizes with those that follow from them. One with an option's name is that option."""
+    lean: Callable[[Case, Sizes], Sizes] = lambda case, sizes: sizes
+    """A case's sizes for an interpreter, whose cost is in the number of a grid's steps."""
     run_bytes: Callable[[Sizes], int] = lambda sizes: 0
     """About the memory that a call takes, apart from the oracle."""
     sample: Callable[[Sizes, float], Sample] = lambda sizes, limit: {}

@@ -1,22 +1,27 @@
 """Decides a case's result, once: from its verdicts, with the known failures applied."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..errors import unknown
 from ..planning.axes import INPUT, Case
+from ..planning.plan import input_pairs
 from ..targets import LOWERED
 from ..versions import untested_library
-from . import advice, listing
+from . import advice, diagnosis, listing
 from .checker import Checker
-from .diagnosis import Diagnosis
+from .diagnosis import Budget, Diagnosis
 from .examination import Examination, examine
 from .excuses import Excuses
 from .findings import KeysSeen
 from .known.entry import KINDS, KnownFailure
 from .record import CaseResult, FailedInput, SuiteInfo
 from .verdict import Verdict
+
+_OUT_OF_TIME = (
+    f"the explanation stopped after {diagnosis.SECONDS} s, so a smaller case may fail too"
+)
 
 
 class Conclusion(NamedTuple):
@@ -32,35 +37,36 @@ def suite_info(
 ) -> SuiteInfo:
     """`known` holds the user's entries for this suite, and `tests` the names of its items."""
     suite, declared = checker.suite, checker.suite.declaration
-    runs = (
-        [run for case in suite.plan.cases for run in suite.space.on_each_input(case)]
-        if known
-        else []
-    )
+    plan, varied = suite.plan, suite.varied_calls
+    runs = [run for case in plan.cases if known for run in suite.space.on_each_input(case)]
+    with_inputs = input_pairs(plan.varied, suite.space.inputs, (call.values for call in varied))
     return SuiteInfo(
         label=suite.label,
         backend=suite.backend,
         evidence=checker.evidence.level,
         evidence_description=checker.evidence.description,
-        planned=len({tuple(case.values.items()) for case in suite.plan.cases}),
-        product=suite.plan.product,
-        pairs=suite.plan.pairs,
-        axes={name: list(values) for name, values in suite.plan.varied.items()},
+        planned=len({tuple(case.values.items()) for case in plan.cases}),
+        product=plan.product,
+        pairs=plan.pairs,
+        axes={name: list(values) for name, values in plan.varied.items()},
         unclaimed=suite.unclaimed,
         unmatched_known_failures=[
             entry.describe()
             for entry in known
             if checker.settings.level != "smoke" and not any(map(entry.matches, runs))
             if not any(map(entry.names, tests))
+            and not (entry.when and any(map(entry.matches, varied)))
         ],
         notes=list(advice.notes(suite)),
-        hard_inputs=[name for name in suite.space.inputs if name in suite.space.axis_of],
-        input_pairs=suite.plan.input_pairs,
+        hard_inputs=suite.space.hard_inputs,
+        input_pairs=len(plan.input_pairs | with_inputs),
         gradients=None if declared.gradients is True else list(declared.with_gradients),
         when_lowered=checker.evidence.when_only_lowered,
         accepts_lowered=checker.settings.require == LOWERED,
         kernel_unchecked=checker.evidence.kernel_unchecked,
         options=dict(suite.options),
+        varied_calls=len(varied),
+        triples=suite.calls(suite.pace).triples,
     )
 
 
@@ -69,13 +75,27 @@ def pending(label: str, case: Case, test: str) -> CaseResult:
 
 
 def conclude(
-    checker: Checker, case: Case, known: Sequence[KnownFailure] = (), test: str = ""
+    checker: Checker,
+    case: Case,
+    known: Sequence[KnownFailure] = (),
+    test: str = "",
+    found: Callable[[CaseResult], None] = lambda result: None,
 ) -> Conclusion:
     """`test` is the case's id with the parameters of the host's fixtures, if it has any.
 
-    In an update, the case ends as it will once the file has its new entries.
+    `found` gets the first failure at once, since the rest and its explanation may take long. In an
+    update it gets none, and the case ends as it will once the file has its new entries.
     """
-    excuses, examined = Excuses(checker, known, case, test or case.id), examine(checker, case)
+    excuses, told = Excuses(checker, known, case, test or case.id), list[Case]()
+
+    def judged(run: Case, verdict: Verdict) -> None:
+        left = excuses.unexcused(run, verdict)
+        if left.findings and not (told or checker.settings.known_failures_update):
+            told.append(run)
+            result = _on(pending(checker.suite.label, case, excuses.test), run, left)
+            found(replace(result, outcome="failed", failed_inputs=[_failed_input(run, left)]))
+
+    examined = examine(checker, case, excuses.list_the_case, judged)
     result, smallest = _decide(excuses, examined)
     listable = all(kind in KINDS for _, verdict in examined.runs for kind in verdict.kinds)
     if not (checker.settings.known_failures_update and listable):
@@ -125,7 +145,7 @@ def _decide(excuses: Excuses, examined: Examination) -> tuple[CaseResult, Case]:
 
     # The case's own input decides, where it has one.
     any_will_do = case.has("paths") or checker.settings.input
-    if passes := any(any_will_do or not run.extra for run, _ in passing):
+    if passes := any(any_will_do or run.is_own for run, _ in passing):
         ratios = [verdict.ratio for _, verdict in passing if verdict.ratio is not None]
         result = replace(result, outcome="passed", ratio=_rounded(max(ratios, default=None)))
     elif excused:
@@ -158,7 +178,7 @@ def _on(result: CaseResult, run: Case, verdict: Verdict) -> CaseResult:
     """The record with what is wrong on this one input."""
     return replace(
         result,
-        input=run.input if run.extra or run.at else None,
+        input=run.input if run.at or not run.is_own else None,
         kinds=verdict.kinds,
         message=verdict.message,
         ratio=_rounded(verdict.ratio),
@@ -199,13 +219,14 @@ def _failed(
         result = replace(result, message=f"{result.message}\n{note}")
     smallest, its = run, verdict
     if checker.settings.diagnose:
+        checker.budget = budget = Budget(diagnosis.SECONDS)
         verdict = checker.explained(run, verdict)
         smallest, its = checker.smallest_failing(run, verdict)
         here, there = verdict.diagnosis or Diagnosis(), its.diagnosis or Diagnosis()
         result = replace(
             result,
             misreading=here.misreading,
-            statements=here.statements,
+            statements=here.statements + [_OUT_OF_TIME] * budget.ran_out,
             reduced=smallest.input if smallest.at else smallest.name,
             reduced_misreading=there.misreading,
             # The fewer the options, the plainer the pattern.

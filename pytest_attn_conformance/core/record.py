@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from ..planning.axes import GROUPS, INPUT, REFUSED
+from ..planning.ids import is_id, values_in
 from ..planning.plan import indexed, input_pairs
 from ..planning.verify import coverage
 from ..registry import ID_PREFIX
@@ -131,6 +132,9 @@ class SuiteInfo:
     """Why this machine cannot check the promised kernel, if it cannot."""
     options: dict[str, list[str]] = field(default_factory=dict)
     """Those that the function claims, each with the values that pass it."""
+    varied_calls: int = 0
+    triples: int = 0
+    """How many those calls hold."""
 
     def evidence_of(self, case: CaseResult) -> str:
         return (
@@ -191,9 +195,21 @@ class SuiteResult:
 
     @property
     def input_pairs_passed(self) -> int:
-        hard = self.info.hard_inputs
-        rows = ({**c.values, INPUT: x} for c in self.cases for x in c.passed_inputs if x in hard)
-        return input_pairs(self.info.axes, rows)
+        axes, hard = self.info.axes, self.info.hard_inputs
+        axis_of = {v: name for name in axes for v in axes[name]} | dict.fromkeys(hard, INPUT)
+
+        def row(case: CaseResult, name: str) -> dict[str, str]:
+            if not is_id(name):
+                return {**case.values, INPUT: name}
+            defaults = {INPUT: "", **{axis: values[0] for axis, values in axes.items()}}
+            return defaults | {axis_of[v]: v for v in values_in(name) if v in axis_of}
+
+        rows = (row(case, name) for case in self.cases for name in case.passed_inputs)
+        return len(input_pairs(axes, hard, rows))
+
+    @property
+    def varied_calls_passed(self) -> int:
+        return len({name for case in self.cases for name in case.passed_inputs if is_id(name)})
 
     @property
     def causes(self) -> dict[str, list[CaseResult]]:

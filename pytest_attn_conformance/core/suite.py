@@ -4,22 +4,25 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any
 
 from ..errors import SetupError, require_among
 from ..planning import ids
 from ..planning.axes import REFUSED, Case, Space
+from ..planning.calls import Calls, Pace, plan_calls
 from ..planning.patterns import parse
-from ..planning.plan import Plan, plan
+from ..planning.plan import Plan, from_recipe, plan
 from . import claims, promise, refusals
 from .call import Sizes
 from .declaration import PLATFORMS, Declaration
+from .draws import Draws
 from .framework import Framework
 from .operator import Operator, Sizing
 from .parameters import Parameters
 from .settings import Settings
+from .workload import Workload
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,12 @@ class Suite:
     plan: Plan
     options: Mapping[str, list[str]]
     """Those that the function claims, each with the values that pass it."""
+    calls: Callable[[Pace], Calls]
+    """They are planned when first wanted."""
+    interpreted: bool
+    """Whether the cases are made for an interpreter."""
+    asked_for: frozenset[str] = frozenset()
+    """The names of the cases that were asked for by id."""
     kernels_elsewhere: str | None = None
     """How to reach the kernels that `on` promises, if no chip is attached or named."""
 
@@ -70,9 +79,27 @@ class Suite:
     def label(self) -> str:
         return f"{self.operator.name}[{self.implementation.name}]"
 
+    @property
+    def pace(self) -> Pace:
+        """As far as it is known before any call."""
+        if not self.framework.eager:
+            return Pace.COMPILED
+        return Pace.INTERPRETED if self.interpreted else Pace.EAGER
+
+    @property
+    def varied_calls(self) -> list[Case]:
+        return [call for calls in self.calls(self.pace).varied.values() for call in calls]
+
+    def takes(self, case: Case, hard_input: str, pace: Pace) -> bool:
+        """Whether a case's test runs that input, which applies to it."""
+        kept = None if case.name in self.asked_for else self.calls(pace).inputs.get(case.name)
+        return kept is None or hard_input in kept
+
     def sizes(self, case: Case) -> dict[str, int]:
-        sizing, declared = self.operator.sizing, self.declaration
-        sizes = case.sizes or sizing.of_case(case, declared, self.given_sizes(case))
+        sizing, declared, given = self.operator.sizing, self.declaration, self.given_sizes(case)
+        sizes = case.sizes or sizing.of_case(case, declared, given)
+        if self.interpreted and not (case.sizes or given):
+            sizes = sizing.lean(case, sizes)
         return sizing.derived(sizes, declared)
 
     def given_sizes(self, case: Case) -> Sizes:
@@ -94,7 +121,10 @@ class Suite:
         new = {case.id: case for case in named}
         rows = [case.values for case in new.values()]
         kept = {c.id: c for c in self.plan.cases if c.id in new or c.values not in rows}
-        return replace(self, plan=replace(self.plan, cases=tuple((kept | new).values())))
+        planned = replace(self.plan, cases=tuple((kept | new).values()))
+        return replace(
+            self, plan=planned, asked_for=self.asked_for | {c.name for c in new.values()}
+        )
 
     def promises(self, case: Case) -> bool:
         return self.backend is not None and all(map(self.declaration.promises, self._like(case)))
@@ -163,10 +193,12 @@ def ever_planned(implementation: Implementation) -> set[str]:
     """The `name_in` each case that some platform, level or flag gives a function."""
     names: set[str] = set()
     declared = implementation.declaration
-    for platform, forward_only in product(PLATFORMS if declared.on else ["cpu"], (False, True)):
+    platforms, either = PLATFORMS if declared.on else ["cpu"], (False, True)
+    interpreters = either if implementation.framework.interpreter_lacks else [False]
+    for platform, forward_only, interpreted in product(platforms, either, interpreters):
         with suppress(SetupError):  # It gives no case there.
             there = declared.for_platform(platform)
-            suite = _planned(implementation, there, "any", "thorough", forward_only)
+            suite = _planned(implementation, there, "any", "thorough", forward_only, interpreted)
             names |= {ids.name_in(case.id) for case in (*suite.plan.cases, *_refused(suite))}
     return names
 
@@ -177,7 +209,9 @@ def _planned(
     backend: str | None,
     level: str,
     forward_only: bool,
+    interpreted: bool | None = None,
 ) -> Suite:
+    """Unless `interpreted` says, the framework is asked."""
     operator, framework = implementation.operator, implementation.framework
     offered = claims.offered(operator, framework, declaration)
     if forward_only or not (framework.differentiates and operator.contract.differentiable):
@@ -189,7 +223,15 @@ def _planned(
     # Entries with limits do not shape the plan, or its ids would depend on the machine.
     doomed = [known.when for known in declaration.known_failures if known.when and known.always]
     options = claims.options(parameters, space)
-    planned = plan(space, level, doomed, list(options.values()))
+    lacking = framework.interpreter_lacks
+    if interpreted is None:
+        workload = partial(_plainest, operator, parameters, space, lacking)
+        interpreted = framework.interprets(implementation.function, backend, workload)
+    # The space keeps that dtype, so that an id with it is still understood.
+    runnable = space
+    if interpreted and lacking in space.axis_of and len(space.axis("dtype").values) > 1:
+        runnable = space.without([lacking])
+    planned = plan(runnable, level, doomed, list(options.values()), not framework.eager)
     return Suite(
         implementation,
         declaration,
@@ -201,7 +243,19 @@ def _planned(
         shapes,
         planned,
         options,
+        cache(partial(plan_calls, runnable, planned)),
+        interpreted,
     )
+
+
+def _plainest(
+    operator: Operator, parameters: Parameters, space: Space, dtype: str | None
+) -> Workload:
+    """In that dtype, if it is claimed."""
+    declared, row = parameters.declaration, from_recipe(space, f"?{dtype}") or space.defaults
+    case = Case("core", space.spell(row), row)
+    sizes = operator.sizing.derived(operator.sizing.of_case(case, declared, {}), declared)
+    return Workload.of(operator, declared, parameters.calling, case, Draws(0, sizes=sizes))
 
 
 def _refused(suite: Suite) -> list[Case]:

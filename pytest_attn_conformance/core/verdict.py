@@ -63,7 +63,11 @@ class Verdict:
     def ends_the_program(self) -> bool:
         """Whether its other inputs could show nothing more."""
         nothing_runs = self.unprepared and self.ratio is None
-        return nothing_runs or bool({HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
+        return nothing_runs or self.ends_the_test
+
+    @property
+    def ends_the_test(self) -> bool:
+        return bool({HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
 
     def joined(self, later: "Verdict") -> "Verdict":
         """With what a further call on the same input showed."""

@@ -48,33 +48,45 @@ def check(
     selected, info = runner.selected(cases), runner.info
     again = partial(_again, function, operator, chosen)
     results: list[CaseResult] = []
+    complete = False
     outputs.begin()
     outputs.retire(info.label, runner.retired)
     try:
         for case in selected:
-            started = time.monotonic()
+            started, found = time.monotonic(), list[CaseResult]()
             # A library's warning is no conformance failure, whatever the caller makes of its own.
-            with early_exit.during(case.id), warnings.catch_warnings(action="ignore"):
-                finished = runner.run(case, again=partial(again, case))
+            try:
+                with early_exit.during(case.id), warnings.catch_warnings(action="ignore"):
+                    finished = runner.run(case, again=partial(again, case), found=found.append)
+            except KeyboardInterrupt as interrupt:
+                so_far = Run(chosen.level, chosen.seed, False, [SuiteResult(info, results + found)])
+                interrupt.add_note(str(Result(so_far, [], True)))
+                results += found
+                raise
             outputs.add(finished)
             results.append(replace(finished.result, seconds=round(time.monotonic() - started, 3)))
+            complete = len(results) == len(selected)
             if runner.checker.device_lost:
                 break
     finally:
         runner.checker.executor.release()
-        complete = len(results) == len(selected)
         run = Run(chosen.level, chosen.seed, complete, [SuiteResult(info, results)])
         outputs.finish(run)
     return Result(run, list(dict.fromkeys(outputs.notes)), outputs.written)
 
 
 def _again(
-    function: Any, operator: str | None, settings: Settings, case: Case, failing: str | None
+    function: Any,
+    operator: str | None,
+    settings: Settings,
+    case: Case,
+    call: str | None,
+    failing: str | None,
 ) -> str:
     name = (
         repr(function) if isinstance(function, str) else getattr(function, "__name__", "function")
     )
-    keywords: dict[str, object] = {"operator": operator, "cases": [case.id]}
+    keywords: dict[str, object] = {"operator": operator, "cases": [call or case.id]}
     keywords["input"] = failing or settings.input
     keywords |= {k: v for k, v in settings.changed().items() if k not in _NOT_REPEATED}
     spelt = (f"{key}={value!r}" for key, value in keywords.items() if value is not None)

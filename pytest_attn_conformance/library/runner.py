@@ -18,11 +18,14 @@ from ..core.record import CaseResult, SuiteInfo
 from ..core.settings import Settings
 from ..core.suite import Suite, ever_planned
 from ..errors import SetupError
-from ..planning.axes import Case
-from ..planning.ids import name_in
+from ..planning.axes import INPUT, Case
+from ..planning.ids import is_id, name_in
 from . import loading, repro
 from .outputs import Finished
 from .start import checker_for, operator_named, suite_for
+
+Again = Callable[[str | None, str | None], str | None]
+"""Words how to repeat a failure, given the id of a varied call if one fails, and the input."""
 
 
 @dataclass
@@ -112,14 +115,28 @@ class Runner:
         return outcome.pending(self.suite.label, case, test or case.id)
 
     def run(
-        self, case: Case, test: str = "", again: Callable[[str | None], str] | None = None
+        self,
+        case: Case,
+        test: str = "",
+        again: Again = lambda call, failing: None,
+        found: Callable[[CaseResult], None] = lambda result: None,
     ) -> Finished:
-        """`again` words how to repeat the case, given the input that fails."""
-        result, smallest, entries = outcome.conclude(self.checker, case, self.known, test)
+        """`found` gets a failure before it is explained."""
+
+        def repeatable(result: CaseResult) -> CaseResult:
+            if result.input and is_id(result.input):
+                return replace(
+                    result, again=again(result.input, self.suite.case(result.input)[INPUT])
+                )
+            return replace(result, again=again(None, result.input))
+
+        result, smallest, entries = outcome.conclude(
+            self.checker, case, self.known, test, lambda result: found(repeatable(result))
+        )
         script = None
         if self.settings.repro and self.spec and repro.can_reproduce(result):
             script = repro.write(self.checker, smallest, self.spec, self.folders)
-        return Finished(replace(result, again=again and again(result.input)), entries, script)
+        return Finished(repeatable(result), entries, script)
 
 
 def _name_of(function: Any, settings: Settings) -> str:

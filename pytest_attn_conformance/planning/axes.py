@@ -1,11 +1,11 @@
 """The space that a suite is planned over, and a case as one point of it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from .patterns import parse
+from .patterns import any_matches, parse
 
 GROUPS = ("core", "masks", "transforms", "edges", "pairs")
 LEVELS = ("smoke", "standard", "thorough")
@@ -41,10 +41,13 @@ class Axis:
 class Grid:
     """Some values of some axes, which meet in pairs of their own. Other axes keep their default.
 
-    A value with `classes` stands for several sizes, and each size's class is paired on its own.
+    Values of several axes may go together, joined by `+`. Those with the same `classes` take
+    turns, and the first should be the cheapest. A shape has a class for each of its sizes.
     """
 
     values: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    more: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Those that only varied calls have, since each would cost a compiled function programs."""
     classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     forbidden: tuple[str, ...] = ()
     costly: tuple[str, ...] = ()
@@ -92,6 +95,11 @@ class Space:
     def defaults(self) -> dict[str, str]:
         return {axis.name: axis.values[0] for axis in self.axes}
 
+    @cached_property
+    def hard_inputs(self) -> list[str]:
+        """Those that are claimed."""
+        return [name for name in self.inputs if name in self.axis_of]
+
     def axis(self, name: str) -> Axis:
         return next(axis for axis in self.axes if axis.name == name)
 
@@ -105,9 +113,9 @@ class Space:
     def claims(self, row: Mapping[str, str]) -> bool:
         return not self.matches_any(self.declined, row)
 
-    def matches_any(self, patterns: Iterable[str], row: Mapping[str, str]) -> bool:
+    def matches_any(self, patterns: Sequence[str], row: Mapping[str, str]) -> bool:
         readings = {tuple(row.values()), tuple(self.like.get(v, v) for v in row.values())}
-        return any(parse(pattern).matches(values) for pattern in patterns for values in readings)
+        return any(any_matches(tuple(patterns), values) for values in readings)
 
     def takes_input(self, row: Mapping[str, str]) -> bool:
         """Whether the row's input applies to the program of its other values."""
@@ -186,10 +194,19 @@ class Case:
     """That point in short, such as `S=3001`."""
     extra: bool = False
     """Whether the input is another than its test's own."""
+    varied: bool = False
+    """Whether it is a call with other values than those of the test that makes it."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a test's own program, on its own input."""
+        return not (self.extra or self.varied)
 
     @property
     def input(self) -> str:
-        """What tells it from the others that one test runs, as `--attn-input` spells it."""
+        """What tells it from the others that one test runs: an id, or a name for `--attn-input`."""
+        if self.varied:
+            return self.id
         return f"{self.at}+{self.name}" if self.at else self[INPUT]
 
     @property

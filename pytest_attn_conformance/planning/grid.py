@@ -1,73 +1,53 @@
-"""The rows in which a grid's values meet in pairs."""
+"""The rows in which a grid's sizes meet each other, and the options."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Sequence
 
 from .axes import Space
 from .constraints import Constraint
 from .covering import count_valid, cover
-from .patterns import parse
-
-Row = dict[str, str]
+from .factors import Factors, Row
+from .triples import cover_triples
 
 
 def grid_rows(space: Space, avoiding: Sequence[str] = (), given: Sequence[Row] = ()) -> list[Row]:
-    """The rows that, with those `given`, hold each pair that a row outside `avoiding` can hold.
+    """The rows that, with those `given`, hold each pair that a row outside `avoiding` can hold."""
+    factors = Factors(space, space.grid.values, space.grid.classes)
+    if (rules := _rules(factors, avoiding)) is None:
+        return []
+    held = [row for row in given if not space.matches_any(avoiding, row)]
+    held = [row for row in held if all(_holds(rule, factors.encoded(row)) for rule in rules)]
+    found = cover(factors.levels, 2, rules, list(map(factors.encoded, held)))
+    rows = list(factors.decoded(found, lambda row: _allows(space, avoiding, row)))
+    factors.proven(2, [*held, *rows], rules)
+    return rows
 
-    The grid's first axis is its subject: if none of those values is claimed, there is no row.
-    """
+
+def grid_triples(space: Space) -> tuple[list[Row], int]:
+    """Rows that hold every triple, of the grid's further values too, and how many triples."""
     grid = space.grid
-    claimed = {a: [v for v in vs if v in space.axis_of] for a, vs in grid.values.items()}
-    if not next(iter(claimed.values()), None):
-        return []
-    by_classes = {
-        axis: {grid.classes.get(value, (value,)): value for value in values}
-        for axis, values in claimed.items()
-        if values
-    }
-    # A factor is what the covering array pairs: an axis, or one size of an axis with classes.
-    factors = [
-        (axis, list(dict.fromkeys(column)))
-        for axis, values in by_classes.items()
-        for column in zip(*values, strict=True)
-    ]
+    more = {axis: (*grid.values.get(axis, ()), *values) for axis, values in grid.more.items()}
+    factors = Factors(space, {**grid.values, **more}, grid.classes)
+    if (rules := _rules(factors, ())) is None:
+        return [], 0
+    found = cover_triples(factors.levels, [rules])
+    rows = list(factors.decoded(found, lambda row: _allows(space, (), row)))
+    return rows, factors.proven(3, rows, rules)
 
-    def decoded(cells: Mapping[int, int]) -> Row | None:
-        """None if no value has these classes."""
-        classes: dict[str, tuple[str, ...]] = {}
-        for factor, level in cells.items():
-            axis, names = factors[factor]
-            classes[axis] = (*classes.get(axis, ()), names[level])
-        if any(chosen not in by_classes[axis] for axis, chosen in classes.items()):
-            return None
-        return space.defaults | {axis: by_classes[axis][chosen] for axis, chosen in classes.items()}
 
-    def constraint(axes: Sequence[str], allows: Callable[[Row], bool]) -> Constraint:
-        subject = [next(iter(by_classes))] * (not axes)
-        scope = [i for i, (axis, _) in enumerate(factors) if axis in (*axes, *subject)]
-        rows = product(*(range(len(factors[i][1])) for i in scope))
-        good = {
-            r for r in rows if (row := decoded(dict(zip(scope, r, strict=True)))) and allows(row)
-        }
-        return Constraint(tuple(scope), lambda *row: row in good)
+def _holds(rule: Constraint, levels: Sequence[int]) -> bool:
+    return rule.allows(*(levels[i] for i in rule.scope))
 
-    def constraints() -> Iterator[Constraint]:
-        yield constraint([axis for axis in grid.costly if axis in by_classes], grid.affordable)
-        for text in (*space.forbidden, *grid.forbidden, *avoiding):
-            mentions = parse(text).mentions
-            axes = [
-                axis
-                for axis, values in by_classes.items()
-                if any(mentions(v) or mentions(space.like.get(v, v)) for v in values.values())
-            ]
-            yield constraint(axes, lambda row: not space.matches_any([text], row))  # noqa: B023
 
-    def encoded(row: Row) -> tuple[int, ...]:
-        classes = [c for axis in by_classes for c in grid.classes.get(row[axis], (row[axis],))]
-        return tuple(names.index(c) for c, (_, names) in zip(classes, factors, strict=True))
+def _allows(space: Space, avoiding: Sequence[str], row: Row) -> bool:
+    ruled_out = (*space.forbidden, *space.grid.forbidden, *avoiding)
+    return space.grid.affordable(row) and not space.matches_any(ruled_out, row)
 
-    levels, rules = [len(names) for _, names in factors], list(constraints())
-    if not count_valid(levels, rules):
-        return []
-    held = [encoded(row) for row in given if not space.matches_any(avoiding, row)]
-    return list(filter(None, (decoded(dict(enumerate(r))) for r in cover(levels, 2, rules, held))))
+
+def _rules(factors: Factors, avoiding: Sequence[str]) -> list[Constraint] | None:
+    """None if there is no row, as when no value of the grid's first axis is claimed."""
+    space, grid = factors.space, factors.space.grid
+    if next(iter(grid.values), None) not in factors.axes:
+        return None
+    rules = [factors.constraint(grid.costly, grid.affordable)]
+    rules += map(factors.ruling_out, (*space.forbidden, *grid.forbidden, *avoiding))
+    return rules if count_valid(factors.levels, rules) else None

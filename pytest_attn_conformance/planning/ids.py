@@ -9,6 +9,15 @@ from .plan import nearest
 _ID = re.compile(r"(\w+)\[(.+)\]")
 
 
+def is_id(text: str) -> bool:
+    """Among a test's inputs, only a varied call goes by one."""
+    return bool(_ID.fullmatch(text))
+
+
+def values_in(id: str) -> list[str]:
+    return id.partition("[")[2].removesuffix("]").split("+")
+
+
 def name_in(id: str) -> str:
     """What stands in the brackets, in one spelling. A later plan may put it in another group."""
     bare = id.rpartition("::")[2].strip().lower()

@@ -41,7 +41,9 @@ class Pattern:
     terms: tuple[Term, ...]
 
     def matches(self, values: Collection[str]) -> bool:
-        words = _words_for(tuple(values))
+        return self.holds(_words_for(tuple(values)))
+
+    def holds(self, words: frozenset[str]) -> bool:
         return all(words.isdisjoint(term.words) == term.negated for term in self.terms)
 
     def mentions(self, value: str) -> bool:
@@ -53,6 +55,12 @@ class Pattern:
         for word in (word for term in self.terms for word in term.words):
             if word not in _words_for(tuple(known)):
                 raise unknown("case value", word, known)
+
+
+@lru_cache(maxsize=4096)
+def any_matches(patterns: tuple[str, ...], values: tuple[str, ...]) -> bool:
+    words = _words_for(values)
+    return any(parse(text).holds(words) for text in patterns)
 
 
 @cache

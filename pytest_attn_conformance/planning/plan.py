@@ -1,8 +1,8 @@
 """From a space to its cases: each value alone, the named cases, then rows for the missing pairs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from itertools import chain, combinations, product
 
 from ..errors import SetupError
 from .axes import GROUPS, INPUT, Axis, Case, Space
@@ -26,8 +26,14 @@ class Plan:
     """The paired values of each axis that has several."""
     pairs: int
     """How many pairs of those some case could hold."""
-    input_pairs: int
-    """How many pairs of one of those values and a hard input the whole plan holds."""
+    input_pairs: frozenset[tuple[str, str]]
+    """The pairs of one of those values and a hard input that the whole plan holds."""
+    level: str
+    smoke: frozenset[str]
+    """The names of the cases that the smoke level has."""
+    named: frozenset[str]
+    """The names of those that a recipe gives."""
+    doomed: tuple[str, ...]
 
 
 def plan(
@@ -35,12 +41,13 @@ def plan(
     level: str = "standard",
     doomed: Sequence[str] = (),
     options: Sequence[Sequence[str]] = (),
+    compiled: bool = False,
 ) -> Plan:
     """Each level's cases are among the next one's.
 
     A case that matches a `doomed` pattern is known to fail, and so vouches for none of its pairs.
     It stays in the plan, and further rows cover those pairs without it. Even the smoke level has
-    one of the values of each of the `options`.
+    one of the values of each of the `options`. If each case is `compiled`, fewer values run alone.
     """
     for axis in space.axes:
         if not axis.values:
@@ -60,8 +67,13 @@ def plan(
     add("core", [nearest(space, {})])
     for axis in space.axes:
         add(axis.group, (nearest(space, {axis.name: value}) for value in axis.values[1:]))
+    wanted = {"", *space.leading, *space.always, *chain(*space.named.values())}
+    by_recipe = {recipe: from_recipe(space, recipe) for recipe in wanted}
     for group, recipes in space.named.items():
-        add(group, (from_recipe(space, recipe) for recipe in recipes))
+        add(group, map(by_recipe.__getitem__, recipes))
+    named = frozenset(map(space.spell, filter(None, by_recipe.values())))
+    for name in _needless(space, cases, named, doomed, options) if compiled else ():
+        del cases[name]
     for avoided in dict.fromkeys([space.hiding, (), tuple(doomed)]):
         detour = replace(space, forbidden=(*space.forbidden, *avoided))
         if count_valid(*_model(detour, space.axes)):
@@ -80,14 +92,45 @@ def plan(
 
     # An axis with one value would add pairs that say nothing, and flatter the share covered.
     varied = [axis for axis in space.axes if len(axis.values) > 1]
-    levels, constraints = _model(space, varied)
-    pairs = coverage(levels, 2, [], constraints).required if len(varied) > 1 else 0
+    levels = [len(axis.values) for axis in varied]
+    rows = indexed(values := {a.name: a.values for a in varied}, [c.values for c in cases.values()])
+    pairs = coverage(levels, 2, rows).covered if len(varied) > 1 else 0
     ordered = _ordered(space, cases)
-    chosen = _smoke(space, ordered, doomed, options) if level == "smoke" else ordered
-    values = {axis.name: axis.values for axis in varied}
+    smoke = _smoke(space, ordered, doomed, options)
     runs = [run.values for case in ordered for run in space.on_each_input(case)]
-    held = input_pairs(values, [row for row in runs if row[INPUT] in space.inputs])
-    return Plan(chosen, size, values, pairs, held)
+    held = input_pairs(values, space.inputs, runs)
+    first = frozenset(case.name for case in smoke)
+    # A case with many values, or a corner, fails more often than a value alone.
+    rest = sorted((c for c in ordered if c.name not in first), key=lambda c: -GROUPS.index(c.group))
+    chosen = smoke if level == "smoke" else (*smoke, *rest)
+    return Plan(chosen, size, values, pairs, held, level, first, named, tuple(doomed))
+
+
+def _needless(
+    space: Space,
+    cases: Mapping[str, Case],
+    named: Collection[str],
+    doomed: Sequence[str],
+    options: Sequence[Sequence[str]],
+) -> list[str]:
+    """The values alone that add nothing to the pairs: another case passes just those options."""
+
+    def passed(case: Case) -> tuple[object, ...]:
+        held = set(case.values.values())
+        return case["transform"], *(held.isdisjoint(values) for values in options)
+
+    def vouches(case: Case) -> bool:
+        paired = all(case[axis.name] in axis.values for axis in space.axes)
+        return paired and not any(map(case.has, doomed))
+
+    met = {passed(case) for name, case in cases.items() if name in named and vouches(case)}
+    needless = []
+    for case in (case for name, case in cases.items() if name not in named):
+        if passed(case) in met:
+            needless.append(case.name)
+        elif vouches(case):
+            met.add(passed(case))
+    return needless
 
 
 def _smoke(
@@ -110,9 +153,12 @@ def _smoke(
     return tuple(case for case in cases if case in chosen)
 
 
-def input_pairs(axes: Mapping[str, Sequence[str]], rows: Iterable[Mapping[str, str]]) -> int:
-    """How many pairs of a value on these axes and an input these rows hold."""
-    return len({(row[a], row[INPUT]) for row in rows for a in axes if row[a] in axes[a]})
+def input_pairs(
+    axes: Mapping[str, Sequence[str]], hard: Collection[str], rows: Iterable[Mapping[str, str]]
+) -> frozenset[tuple[str, str]]:
+    """The pairs of a value on these axes and a hard input that these rows hold."""
+    rows = (row for row in rows if row[INPUT] in hard)
+    return frozenset((row[a], row[INPUT]) for row in rows for a in axes if row[a] in axes[a])
 
 
 def indexed(

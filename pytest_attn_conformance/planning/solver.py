@@ -100,7 +100,7 @@ class Solver:
                 self._linked[axis] = merged
         self._domains = [(1 << size) - 1 for size in levels]
         if not self._propagate(self._domains, set(range(len(self._tables)))) or not all(
-            self._solvable(self._domains, axes) for axes in sorted(set(self._linked))
+            self._solved(self._domains, axes) for axes in sorted(set(self._linked))
         ):
             raise Unsatisfiable
 
@@ -122,14 +122,29 @@ class Solver:
         linked = self._linked[axis]
         key = tuple([(a, cells.get(a, value)) for a in linked if a == axis or a in cells])
         if key not in self._known:
-            domains = list(self._domains)
-            for a, v in key:
-                domains[a] &= 1 << v
-            pending = {index for a, _ in key for index in self._watchers[a]}
-            self._known[key] = self._propagate(domains, pending) and self._solvable(domains, linked)
+            domains = self._with(key)
+            self._known[key] = bool(domains and self._solved(domains, linked))
         return self._known[key]
 
-    def _solvable(self, domains: list[int], axes: Sequence[int]) -> bool:
+    def completion(self, cells: Mapping[int, int]) -> list[int] | None:
+        """A valid row with these cells, if there is one. It prefers each axis's first values."""
+        if (domains := self._with(tuple(cells.items()))) is None:
+            return None
+        row = _lowest(domains)
+        if all(tuple([row[a] for a in table.scope]) in table.allowed for table in self._tables):
+            return row
+        solved = self._solved(domains, range(len(domains)))
+        return solved and _lowest(solved)
+
+    def _with(self, cells: Sequence[tuple[int, int]]) -> list[int] | None:
+        """The domains that these cells leave, unless one runs out."""
+        domains = list(self._domains)
+        for axis, value in cells:
+            domains[axis] &= 1 << value
+        pending = {index for axis, _ in cells for index in self._watchers[axis]}
+        return domains if self._propagate(domains, pending) else None
+
+    def _solved(self, domains: list[int], axes: Sequence[int]) -> list[int] | None:
         stack = [(domains, set[int]())]
         while stack:
             domains, pending = stack.pop()
@@ -143,14 +158,14 @@ class Solver:
                 continue
             undecided = [a for a in axes if domains[a] & (domains[a] - 1)]
             if not undecided:
-                return True
+                return domains
             axis = min(undecided, key=lambda a: domains[a].bit_count())
             lowest = domains[axis] & -domains[axis]
             for domain in (domains[axis] ^ lowest, lowest):
                 branch = list(domains)
                 branch[axis] = domain
                 stack.append((branch, set(self._watchers[axis])))
-        return False
+        return None
 
     def _propagate(self, domains: list[int], pending: set[int]) -> bool:
         """Remove the values that some constraint cannot support; False if an axis runs out."""
@@ -167,6 +182,10 @@ class Solver:
                     domains[axis] = domain
                     pending.update(self._watchers[axis])
         return True
+
+
+def _lowest(domains: Sequence[int]) -> list[int]:
+    return [(domain & -domain).bit_length() - 1 for domain in domains]
 
 
 def _supports(table: Table, levels: Sequence[int]) -> list[list[int]]:

@@ -4,10 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, product
+from math import prod
 
 from .constraints import Constraint
 
 Cells = tuple[tuple[int, int], ...]
+Options = dict[int, set[int]]
+"""The values that each axis may still take."""
+Rule = tuple[tuple[int, ...], list[tuple[int, ...]]]
+"""Some axes, and the values that they may take together."""
 
 
 @dataclass(frozen=True)
@@ -34,57 +39,57 @@ def coverage(
         allowed = fits and all(c.allows(*(row[axis] for axis in c.scope)) for c in constraints)
         (valid if allowed else invalid).append(tuple(row))
 
-    islands = _islands(constraints)
+    options = {axis: set(range(n)) for axis, n in enumerate(levels)}
+    rules = _narrowed(options, [_written_out(rule, levels) for rule in constraints], set(options))
 
     @cache
-    def possible(island: int, cells: Cells) -> bool:
-        return _completes(dict(cells), levels, islands[island][1])
+    def can_meet(cells: Cells) -> bool:
+        # Most tuples that cannot be hold a smaller one that cannot, which is soon known.
+        smaller = combinations(cells, len(cells) - 1) if cells else ()
+        if rules is None or not all(map(can_meet, smaller)):
+            return False
+        fixed = {axis: {value} & options[axis] for axis, value in cells}
+        return all(fixed.values()) and _completes(options | fixed, rules, set(fixed))
 
+    columns = [[row[axis] for row in valid] for axis in range(len(levels))]
     covered, missing = 0, []
     for axes in combinations(range(len(levels)), min(strength, len(levels))):
-        seen = {tuple([row[axis] for axis in axes]) for row in valid}
+        seen = set(zip(*(columns[axis] for axis in axes), strict=True)) if axes else set(valid)
         covered += len(seen)
         for values in product(*(range(levels[axis]) for axis in axes)):
-            if values not in seen:
-                cells = tuple(zip(axes, values, strict=True))
-                if all(
-                    possible(i, tuple(cell for cell in cells if cell[0] in members))
-                    for i, (members, _) in enumerate(islands)
-                ):
-                    missing.append(cells)
+            if values not in seen and can_meet(cells := tuple(zip(axes, values, strict=True))):
+                missing.append(cells)
     return Coverage(covered + len(missing), covered, tuple(missing), tuple(invalid))
 
 
-def _islands(constraints: Sequence[Constraint]) -> list[tuple[set[int], list[Constraint]]]:
-    """Sets of constraints that share no axis, and so can be satisfied one set at a time."""
-    islands: list[tuple[set[int], list[Constraint]]] = []
-    for constraint in constraints:
-        axes, members = set(constraint.scope), [constraint]
-        for island in [island for island in islands if island[0] & axes]:
-            islands.remove(island)
-            axes |= island[0]
-            members += island[1]
-        islands.append((axes, members))
-    return islands
+def _written_out(rule: Constraint, levels: Sequence[int]) -> Rule:
+    every = product(*(range(levels[axis]) for axis in rule.scope))
+    return rule.scope, [values for values in every if rule.allows(*values)]
 
 
-def _completes(cells: dict[int, int], levels: Sequence[int], rules: list[Constraint]) -> bool:
-    def holds(rule: Constraint, cells: dict[int, int]) -> bool:
-        undecided = any(axis not in cells for axis in rule.scope)
-        return undecided or rule.allows(*(cells[axis] for axis in rule.scope))
+def _narrowed(options: Options, rules: list[Rule], changed: set[int]) -> list[Rule] | None:
+    """The rules that still bind, or None if one cannot be met. It drops the options they forbid."""
+    while changed:
+        narrowed, binding = set(), []
+        for scope, allowed in rules:
+            if touched := [(i, options[axis]) for i, axis in enumerate(scope) if axis in changed]:
+                for i, values in touched:
+                    allowed = [row for row in allowed if row[i] in values]
+                if not allowed:
+                    return None
+                for axis, column in zip(scope, zip(*allowed, strict=True), strict=True):
+                    if not options[axis] <= set(column):
+                        options[axis] = options[axis].intersection(column)
+                        narrowed.add(axis)
+            binding.append((scope, allowed))
+        rules, changed = binding, narrowed
+    return [rule for rule in rules if len(rule[1]) < prod(len(options[a]) for a in rule[0])]
 
-    if not all(holds(rule, cells) for rule in rules):
-        return False
-    options = {
-        axis: [
-            value
-            for value in range(levels[axis])
-            if all(holds(rule, {**cells, axis: value}) for rule in rules if axis in rule.scope)
-        ]
-        for axis in {axis for rule in rules for axis in rule.scope} - cells.keys()
-    }
-    if not options:
-        return True
+
+def _completes(options: Options, rules: list[Rule], changed: set[int]) -> bool:
+    if not (binding := _narrowed(options, rules, changed)):
+        return binding is not None
     # The axis with the fewest values left meets a contradiction soonest.
-    axis = min(options, key=lambda axis: len(options[axis]))
-    return any(_completes({**cells, axis: value}, levels, rules) for value in options[axis])
+    undecided = (axis for scope, _ in binding for axis in scope if len(options[axis]) > 1)
+    axis = min(undecided, key=lambda axis: len(options[axis]))
+    return any(_completes({**options, axis: {v}}, binding, {axis}) for v in sorted(options[axis]))

@@ -31,6 +31,12 @@ def undecided(pending: CaseResult, report: pytest.TestReport, hung_after: float)
     return replace(pending, outcome="failed", kinds=[CRASHED], message=message)
 
 
+def after(found: CaseResult, ended: CaseResult) -> CaseResult:
+    """A failure stands, whatever ended its test before it was explained."""
+    message = "\n".join(filter(None, [found.message, ended.message]))
+    return replace(found, kinds=[*found.kinds, *ended.kinds], message=message)
+
+
 def _with_host_error(result: CaseResult, report: pytest.TestReport) -> CaseResult:
     crash = getattr(report.longrepr, "reprcrash", None)
     what = "it was stopped from outside" if report.when == "call" else f"its {report.when} failed"

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import ExitStack, nullcontext
+from dataclasses import asdict, replace
 from typing import Any
 
 import pytest
@@ -13,7 +13,7 @@ from ..core.settings import Settings
 from ..library import early_exit
 from ..library.outputs import Finished, Outputs
 from ..registry import ID_PREFIX
-from ..report import terminal
+from ..report import failure, terminal
 from ..testcount.ini import option, paths
 from . import host
 from .settings import timeout
@@ -41,6 +41,8 @@ class Recorder:
         self._suites: dict[str, SuiteInfo] = {}
         self._cases: dict[str, CaseResult] = {}
         self._running: dict[str, tuple[CaseResult, float]] = {}
+        self._found: dict[str, tuple[CaseResult, pytest.TestReport]] = {}
+        """The failures of those, which are not yet explained."""
         self._selected: set[str] = set()
         self._guard = ExitStack()
         config.add_cleanup(self._guard.close)
@@ -78,17 +80,42 @@ class Recorder:
             self._note_suite(info := SuiteInfo(**payload["suite"]))
             self._outputs.retire(info.label, payload["retired"])
             self._running[id] = CaseResult.from_json(payload["case"]), time.monotonic()
+        if "found" in payload:
+            self._note_failure(report, CaseResult.from_json(payload["found"]), payload["slow"])
         if id in self._running and (report.when == "call" or not report.passed):
             pending, started = self._running.pop(id)
+            found = self._found.pop(id, None)
             if "finished" in payload:
                 finished = Finished.from_json(payload["finished"])
             else:
                 late = self._timeout <= time.monotonic() - started + 0.5
-                finished = Finished(host.undecided(pending, report, self._timeout * late))
+                result = host.undecided(pending, report, self._timeout * late)
+                finished = Finished(host.after(found[0], result) if found else result)
             self._cases[id] = replace(finished.result, seconds=round(report.duration, 3))
             self._outputs.add(finished)
         if id in self._cases:
             self._cases[id] = host.as_it_ended(self._cases[id], report)
+
+    def _note_failure(self, report: pytest.TestReport, result: CaseResult, slow: bool) -> None:
+        """A suite's first is shown at once, and so is each that an interpreter has to explain."""
+        known = (*self._cases.values(), *(result for result, _ in self._found.values()))
+        first = not any(c.suite == result.suite and c.outcome == "failed" for c in known)
+        self._found[report.nodeid] = result, report
+        reporter: Any = self._plugins.get_plugin("terminalreporter")
+        capture: Any = self._plugins.get_plugin("capturemanager")
+        if reporter and (first or slow):
+            with capture.global_and_fixture_disabled() if capture else nullcontext():
+                reporter.write_line(f"\n{failure.in_short(result)}", red=True)
+                reporter.flush()
+
+    def pytest_keyboard_interrupt(self) -> None:
+        """A test that had found a failure ends with it."""
+        for id, (result, early) in list(self._found.items()):
+            text = failure.text(result, self._suites[result.suite].evidence_of(result))
+            report = pytest.TestReport(id, early.location, {}, "failed", text, "call")
+            setattr(report, PAYLOAD, {"finished": asdict(Finished(result))})
+            vars(report).update({"node": early.node} if hasattr(early, "node") else {})  # xdist's
+            self._plugins.hook.pytest_runtest_logreport(report=report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:

@@ -46,15 +46,25 @@ def timeout(config: pytest.Config) -> float:
     return _number("timeout", option(config, "timeout") or DEFAULT_TIMEOUT, float)
 
 
-def command(item: pytest.Item, suite: str, settings: Settings, failing: str | None = None) -> str:
-    """What runs this test again, on the input that fails. `suite` is the flag that names it."""
+def command(
+    item: pytest.Item,
+    suite: str,
+    settings: Settings,
+    call: str | None = None,
+    failing: str | None = None,
+) -> str:
+    """What runs this test or its varied `call` again, on the input that fails.
+
+    `suite` is the flag that names it.
+    """
     changed = {name: x for name, x in settings.changed().items() if name in _REPEATED}
     changed["input"] = failing or settings.input
     changed |= {n: item.config.getoption(f"attn_{n}") for n in ("known_failures", "folder")}
     flags = [f"--attn-{n.replace('_', '-')}={x}" for n, x in changed.items() if x is not None]
     flags += ["--attn-forward-only"] * settings.forward_only
     flags += ["--runxfail"] * settings.ignore_known_failures
-    return shlex.join(["pytest", suite, "--attn-only", *flags, item.nodeid])
+    id = f"{item.nodeid.removesuffix(item.name)}{call}" if call else item.nodeid
+    return shlex.join(["pytest", suite, "--attn-only", *flags, id])
 
 
 def _number(name: str, text: Any, kind: type) -> Any:

@@ -6,10 +6,13 @@ from typing import Any
 
 import pytest
 
+from ..core.record import CaseResult
 from ..library import repro
 from ..library.runner import Runner
+from ..planning.calls import Pace
 from ..report import failure
 from ..targets import LOWERED
+from .recorder import PAYLOAD
 from .settings import command
 
 
@@ -27,6 +30,13 @@ class Subject:
         pending = replace(runner.pending(item.case, item.name), again=again)
         return {"suite": asdict(runner.info), "case": asdict(pending), "retired": runner.retired}
 
+    def _announce(self, item: Any, result: CaseResult) -> None:
+        """A test has only one verdict, so this travels as one more report of a good set-up."""
+        report = pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "setup")
+        slow = self.runner.suite.interpreted or self.runner.checker.pace is Pace.INTERPRETED
+        setattr(report, PAYLOAD, {"found": asdict(result), "slow": slow})
+        item.ihook.pytest_runtest_logreport(report=report)
+
     def run(self, item: Any) -> None:
         """Check the item's case, leave its record in `item.payload`, and end as a test does."""
         runner = self.runner
@@ -35,7 +45,7 @@ class Subject:
             self._fixture_parameters = item.fixture_parameters
             runner.checker.forget()
         again = partial(command, item, self.flag, runner.settings)
-        finished = runner.run(item.case, item.name, again)
+        finished = runner.run(item.case, item.name, again, partial(self._announce, item))
         result, item.payload = finished.result, {"finished": asdict(finished)}
         item.user_properties += [
             ("attn_group", result.group),

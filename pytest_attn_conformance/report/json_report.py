@@ -18,6 +18,7 @@ def render(run: Run) -> str:
             "pairs_passed": suite.pairs_passed,
             "inputs_checked": suite.inputs_checked,
             "input_pairs_passed": suite.input_pairs_passed,
+            "varied_calls_passed": suite.varied_calls_passed,
             "checked_nothing": suite.checked_nothing is not None,
             "causes": [
                 {"cause": cause, "cases": [case.case for case in cases]}

@@ -75,6 +75,11 @@ def facts(suite: SuiteResult) -> list[str]:
             f"checked {suite.inputs_checked:,} inputs; passing ones cover {share}% of "
             f"{info.input_pairs:,} pairs of a value and a hard input"
         )
+    if passed := suite.varied_calls_passed:
+        lines.append(
+            f"{passed:,} of {info.varied_calls:,} varied calls passed; together they hold all "
+            f"{info.triples:,} triples of values, sizes and hard inputs that are planned"
+        )
     if any(case.values[INPUT].startswith("paths") and case.inputs_checked for case in cases):
         found = dict.fromkeys(threshold for case in cases for threshold in case.thresholds)
         lines.append(f"thresholds: {'; '.join(found) or 'none found'}")

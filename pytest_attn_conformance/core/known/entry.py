@@ -101,7 +101,8 @@ class KnownFailure:
                 return True
             return run.has(self.when)
         if self.names(case.id) or self.names(test):
-            return not self.inputs or run.input.lower() in map(str.lower, self.inputs)
+            named = run.input.lower() in map(str.lower, self.inputs)
+            return named or not (self.inputs or run.varied)
         return False
 
     def names(self, test: str) -> bool:

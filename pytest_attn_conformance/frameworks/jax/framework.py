@@ -7,6 +7,8 @@ from .evidence import resolve
 from .executor import JaxExecutor
 from .machine import attached_platform
 
+_PALLAS = ("splash", "pallas")
+
 
 def _start(request: Request) -> Executor:
     settings = request.settings
@@ -23,6 +25,7 @@ FRAMEWORK = Framework(
     _start,
     attached_platform,
     simulates=True,
+    interprets=lambda _, backend, __: backend in _PALLAS and attached_platform() == "cpu",
     remedies={
         "cuDNN is not detected": "--attn-backend=cudnn simulates cuDNN where there is no GPU",
         "(?i)incompatible devices|number of devices": (

@@ -82,5 +82,5 @@ def _start(request: Request) -> Executor:
 
 
 FRAMEWORK = Framework(
-    "NumPy arrays", _start, differentiates=False, extend=_extend, left_out=_left_out
+    "NumPy arrays", _start, differentiates=False, eager=True, extend=_extend, left_out=_left_out
 )

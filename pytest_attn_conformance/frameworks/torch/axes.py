@@ -38,6 +38,11 @@ AXES = (
     Axis("grad_mode", "transforms", ("inference-mode", "no-grad", "grad-enabled")),
     Axis("allocation", "transforms", ("filled-memory", "unfilled-memory", "offset-memory")),
 )
+# The strides that meet real models' sizes, in their classes.
+WITH_SIZES = {
+    **dict.fromkeys(("strides-permuted", "strides-mixed"), ("reordered",)),
+    **dict.fromkeys(("strides-sliced", "strides-prefix"), ("with gaps",)),
+}
 UNEVEN = "?strides-mixed+?cotangent-permuted"
 NAMED = (
     "checkpoint-reentrant",
@@ -62,8 +67,15 @@ def extend(space: Space) -> Space:
     rare = [value for value in own.rare if value.startswith(("vmap", "jvp"))]
     transform = Axis("transform", "transforms", (*PAIRED, *paired), (*RARE, *rare))
     large = tuple(f"{recipe}+{UNEVEN}" for recipe in space.large)
+    grid = replace(
+        space.grid,
+        values={**space.grid.values, "strides": ("contiguous", *WITH_SIZES)},
+        more={**space.grid.more, "cotangent": ("plain-cotangent", "cotangent-permuted")},
+        classes={**space.grid.classes, **WITH_SIZES},
+    )
     space = replace(
         space,
+        grid=grid if space.grid.values else space.grid,
         axes=tuple(axis for axis in space.axes if axis is not own),
         forbidden=(*space.forbidden, *FORBIDDEN),
         stand_ins={**space.stand_ins, "remat": "checkpoint"},

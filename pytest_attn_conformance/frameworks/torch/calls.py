@@ -141,7 +141,10 @@ class Calls:
 
     def _called(self, tensors: Tensors, arrays: Arrays, **options: Any) -> Tensors:
         for name in self.transform.seeds:
-            torch.manual_seed(int(arrays[name]))
+            # `torch.manual_seed` takes a millisecond for each kind of device that is not there.
+            torch.default_generator.manual_seed(int(arrays[name]))
+            if self.device == "cuda":
+                torch.cuda.manual_seed(int(arrays[name]))
         before = self._generators()
         results = self._transformed(partial(self._checked, **options), tensors)
         if self.manner.draws and self._generators() == before:

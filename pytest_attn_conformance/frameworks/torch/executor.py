@@ -15,6 +15,7 @@ from ...core.call import Arrays, Expected
 from ...core.executor import KernelUse, Observation, Raised
 from ...core.workload import Workload
 from ...errors import NotModelled
+from ...planning.calls import Pace
 from ...targets import Evidence
 from .. import script
 from ..eager import seen
@@ -58,9 +59,13 @@ class TorchProgram:
         return "cuda" if self.evidence.computed_on == "gpu" else "cpu"
 
     def run(self, workload: Workload) -> Observation:
+        graphs = _graphs_compiled()
         with self.interpreting() as launches:
             observation = self.observe(workload)
-        return replace(observation, notes=[interpreter.NOTE] * bool(launches))
+        if launches:
+            return replace(observation, notes=[interpreter.NOTE], pace=Pace.INTERPRETED)
+        compiles = _graphs_compiled() > graphs and not workload.transform.startswith("compile")
+        return replace(observation, pace=Pace.COMPILED) if compiles else observation
 
     def kernel_use(self, workload: Workload) -> KernelUse:
         def parts() -> dict[str, dict[str, Arrays]]:
@@ -119,7 +124,7 @@ class TorchExecutor(EagerExecutor):
             return self._eager
         key = f"{workload.signature} {_manner(workload)}"
         if key not in self._compiled:
-            if self._launches_triton(workload):
+            if self.launches_triton(workload):
                 raise NotModelled("torch.compile cannot call a Triton kernel without a GPU")
             # The compiler's own imports warn, which some repositories make an error.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -130,16 +135,12 @@ class TorchExecutor(EagerExecutor):
         return self._compiled[key]
 
     def rehearse(self, workload: Workload) -> None:
-        with ExitStack() as stack:
-            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-            stack.enter_context(self._eager.interpreting(launch=False))
-            if "torch._dynamo" in sys.modules:
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
+        with self._rehearsing():
             self._eager.observe(workload).whole()
 
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
         opening = f"DEVICE = {self._eager.device!r}\n"
-        opening += _INTERPRETING * self._launches_triton(workload)
+        opening += _INTERPRETING * self.launches_triton(workload)
         run = f"    MANNER = {_manner(workload)}\n{_RUN}"
         return script.write(workload, expected, function, [seen, tensors, calls], run, opening)
 
@@ -152,11 +153,25 @@ class TorchExecutor(EagerExecutor):
     def release(self) -> None:
         self._compiled = {}
 
-    def _launches_triton(self, workload: Workload) -> bool:
+    def launches_triton(self, workload: Workload) -> bool:
         """Whether the interpreter would run one of its kernels."""
-        with self._eager.interpreting(launch=False) as launches:
+        with self._rehearsing() as launches:
             self._eager.observe(workload)  # What it raises is for the real call to report.
         return bool(launches)
+
+    @contextmanager
+    def _rehearsing(self) -> Iterator[list[Any]]:
+        """Nothing is compiled, and kernels are only listed."""
+        with ExitStack() as stack:
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            if "torch._dynamo" in sys.modules:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            yield stack.enter_context(self._eager.interpreting(launch=False))
+
+
+def _graphs_compiled() -> int:
+    utils = sys.modules.get("torch._dynamo.utils")
+    return utils.counters["stats"]["unique_graphs"] if utils else 0
 
 
 def _manner(workload: Workload) -> calls.Manner:

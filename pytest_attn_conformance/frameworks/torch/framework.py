@@ -1,7 +1,12 @@
 """PyTorch as a framework."""
 
+import sys
+from collections.abc import Callable
+from typing import Any
+
 from ...core.executor import Executor
 from ...core.framework import Framework, Request
+from ...core.workload import Workload
 from . import axes
 from .executor import TorchExecutor
 from .machine import attached_platform, resolve
@@ -13,10 +18,22 @@ def _start(request: Request) -> Executor:
     return TorchExecutor(request.function, evidence, require not in ("compiled", "device"))
 
 
+def _interprets(
+    function: Callable[..., Any], backend: str | None, workload: Callable[[], Workload]
+) -> bool:
+    if "triton" not in sys.modules or attached_platform() != "cpu":
+        return False
+    evidence = resolve(None, None, None, "")
+    return TorchExecutor(function, evidence, may_interpret=True).launches_triton(workload())
+
+
 FRAMEWORK = Framework(
     "torch tensors",
     _start,
     attached_platform,
+    eager=True,
+    interprets=_interprets,
+    interpreter_lacks="bfloat16",
     seeds_itself=True,
     extend=axes.extend,
     left_out=axes.left_out,

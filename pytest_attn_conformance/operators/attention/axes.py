@@ -1,5 +1,7 @@
 """The attention suite's axes and named cases."""
 
+from collections.abc import Iterable
+
 from ...planning.axes import Axis, Grid, Space
 
 HALF = "bfloat16|float16"
@@ -47,31 +49,61 @@ def shape_name(T: int, S: int) -> str:
     return f"{family}-{T}x{S}"
 
 
-# For each class of T, a shape for each class of S. None is too costly to have.
+# By the class of T and of S, shapes on both sides of a tile. Nobody decodes over few keys.
 # Five or six bfloat16 keys, repeated for a group of heads, can crash jax 0.12.1's CPU compiler.
-KEY_CLASSES = ("few", "on-block", "off-block", "thousands", "tens-of-thousands")
 SHAPES_BY_CLASS = {
-    "one": ((1, 4), (1, 512), (1, 300), (1, 8200), (1, 33000)),
-    "few": ((8, 8), (2, 256), (16, 777), (5, 4096), (4, 20000)),
-    "on-block": ((128, 8), (256, 256), (128, 334), (128, 2560), (128, 16512)),
-    "off-block": ((200, 3), (100, 384), (333, 333), (70, 3001), None),
+    ("one", "on-block"): ((1, 512), (1, 256)),
+    ("one", "off-block"): ((1, 300), (1, 257), (1, 511)),
+    ("one", "long"): ((1, 1024), (1, 8200), (1, 2049)),
+    ("few", "few"): ((8, 8), (16, 33)),
+    ("few", "on-block"): ((2, 256), (8, 128)),
+    ("few", "off-block"): ((4, 129), (16, 777), (3, 255)),
+    ("few", "long"): ((2, 1025), (5, 4096), (8, 2047)),
+    ("on-block", "few"): ((128, 8), (64, 33)),
+    ("on-block", "on-block"): ((128, 128), (256, 256), (64, 512)),
+    ("on-block", "off-block"): ((128, 127), (128, 334)),
+    ("on-block", "long"): ((64, 1024), (128, 2560)),
+    ("off-block", "few"): ((65, 17), (200, 3)),
+    ("off-block", "on-block"): ((129, 128), (100, 384)),
+    ("off-block", "off-block"): ((65, 65), (333, 333), (127, 129), (257, 193)),
+    ("off-block", "long"): ((33, 1100), (70, 3001)),
 }
-CLASSES = {
-    shape_name(*shape): (queries, keys)
-    for queries, shapes in SHAPES_BY_CLASS.items()
-    for keys, shape in zip(KEY_CLASSES, shapes, strict=True)
-    if shape
+SHAPE_CLASSES = {
+    shape_name(*shape): classes for classes, shapes in SHAPES_BY_CLASS.items() for shape in shapes
 }
+OTHER_SHAPES = ((1, 4), (1, 33000), (4, 20000), (128, 16512), (64, 1), (33000, 6), (1152, 1152))
 SIZED_SHAPES = {
     shape_name(*shape): shape
-    for shapes in (*SHAPES_BY_CLASS.values(), [(64, 1), (33000, 6), (1152, 1152)])
+    for shapes in (*SHAPES_BY_CLASS.values(), OTHER_SHAPES)
     for shape in shapes
-    if shape
 }
 
 # Query heads N and key heads K.
 HEADS = {"mha": (6, 6), "gqa": (6, 2), "mqa": (6, 1), "gqa-many": (18, 2)}
 HEADS |= {"mha-one": (1, 1), "gqa-odd": (14, 2), "mqa-large": (48, 1)}
+HEADS |= {"gqa-4x2": (4, 2), "gqa-8x2": (8, 2), "gqa-odd-10x2": (10, 2), "gqa-12x2": (12, 2)}
+HEADS |= {"gqa-16x2": (16, 2), "gqa-many-24x2": (24, 2), "gqa-many-32x2": (32, 2)}
+# The groups that models have. A kernel packs a group's heads into a tile, or pads them.
+HEAD_CLASSES = {
+    "mha-one": ("no group",),
+    **dict.fromkeys(("gqa-4x2", "gqa-8x2"), ("2 or 4",)),
+    **dict.fromkeys(("gqa", "gqa-odd", "gqa-odd-10x2", "gqa-12x2", "gqa-many-24x2"), ("uneven",)),
+    **dict.fromkeys(("gqa-16x2", "mqa-large", "gqa-many-32x2"), ("8 or more",)),
+}
+
+SERVED_HEAD_DIMS = (64, 80, 96, 128, 192, 256)
+# With a rotary part that values lack, as in DeepSeek's 192 and 128.
+NEXT_VALUE_DIM = {96: 64, 128: 96, 192: 128}
+
+
+def with_value_dims(head_dims: Iterable[int]) -> tuple[str, ...]:
+    """For the grid of sizes."""
+    return tuple(
+        f"head-dim-{H}{value_dim}"
+        for H in head_dims
+        for value_dim in ("", *["+value-dim-smaller-next"] * (H in NEXT_VALUE_DIM))
+    )
+
 
 # The axes of [B,N,T,S] that a bias or a mask has; "1" is an axis that broadcasts.
 FORMS = {
@@ -170,7 +202,12 @@ AXES = (
         ),
     ),
     # Beyond jax.nn.dot_product_attention.
-    Axis("value_dim", "core", ("no-value-dim", "value-dim-smaller", "value-dim-larger")),
+    Axis(
+        "value_dim",
+        "core",
+        ("no-value-dim", "value-dim-smaller", "value-dim-larger"),
+        sized=("value-dim-smaller-next",),
+    ),
     Axis(
         "position",
         "masks",
@@ -307,6 +344,8 @@ NAMED = {
         f"wide-decode-long+?{HALF}+mqa+value-dim-smaller+?residual",  # As over a latent cache.
         # Sizes that are too costly, or too degenerate, to be paired in the grid below.
         *SWEPT,
+        f"wide-decode-long-1x33000+?{HALF}+?head-dim-64+mha-one+?batch-of-one",
+        f"wide-long-4x20000+?{HALF}+?head-dim-64+mha-one+?kv-lengths+?residual",
         f"tall-one-key-64x1+?{HALF}+?head-dim-160",
         f"tall-long-33000x6+?{HALF}+mha-one",  # B x T is past 65,536.
         f"square-long-1152x1152+?{HALF}+?head-dim-80+?causal+mha-one+?batch-of-one",
@@ -315,25 +354,40 @@ NAMED = {
     ),
 }
 PREFIX_WHEN_ALWAYS_ALIGNED = f"wide-long+causal+?{HALF}"
+HIDES_MOST_KEYS = "causal|window+wide+!bottom-right"
 
 GRID = Grid(
     values={
-        "shape": tuple(CLASSES),
-        "head_dim": ("head-dim-64", "head-dim-96", "head-dim-192", "head-dim-256"),
-        "heads": ("mha-one", "gqa-odd", "mqa-large"),
+        "shape": tuple(SHAPE_CLASSES),
+        "head_dim": with_value_dims(SERVED_HEAD_DIMS),
+        "heads": tuple(HEAD_CLASSES),
         "batch": ("batch-of-one", "batched", "batched-many"),
         "dtype": ("bfloat16", "float16"),
         "bias": ("no-bias", "bias-shared"),
         "mask": ("no-mask", "mask-per-example"),
-        "causal": ("no-causal", "causal"),
+        "causal": ("no-causal", "causal", "causal+bottom-right"),
         "kv_lengths": ("no-kv-lengths", "kv-lengths"),
+        "window": ("no-window", "window-left-long", "window-large"),
         "residual": ("no-residual", "residual"),
+        "softcap": ("no-softcap", "softcap"),
+        "sinks": ("no-sinks", "sinks"),
     },
-    classes=CLASSES,
+    more={
+        "dtype": ("float32",),
+        "q_lengths": ("no-q-lengths", "q-lengths"),
+        "segments": ("no-segments", "segments"),
+        "dropout": ("no-dropout", "dropout"),
+    },
+    classes={
+        **SHAPE_CLASSES,
+        **HEAD_CLASSES,
+        **dict.fromkeys(("window-left-long", "window-large"), ("window",)),
+    },
     # A pair counts only where both values show.
     forbidden=(
-        "causal+wide",  # It would hide most of the keys.
-        "batch-of-one+bias|kv-lengths",  # With one example nothing is shared, and none differs.
+        HIDES_MOST_KEYS,
+        "batch-of-one+bias|q-lengths|kv-lengths",  # With one example none is shared or differs.
+        "dropout+wide-long|wide-decode-long",  # Its mask is read back a few keys at a time.
     ),
     costly=("shape", "head_dim", "heads", "batch"),
 )

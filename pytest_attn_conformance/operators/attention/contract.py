@@ -27,6 +27,7 @@ OPERATOR = Operator(
     Sizing(
         of_case=sizes.sizes,
         derived=sizes.derived,
+        lean=sizes.lean,
         run_bytes=sizes.run_bytes,
         sample=sizes.sample,
         sequences="TS",

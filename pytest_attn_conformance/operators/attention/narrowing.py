@@ -7,15 +7,17 @@ from functools import partial
 from ...planning.axes import Space
 from . import packing
 from .axes import (
-    CLASSES,
     GRID,
     HEADS,
+    HIDES_MOST_KEYS,
     INPUTS,
     PACKINGS,
     PREFIX_WHEN_ALWAYS_ALIGNED,
+    SHAPE_CLASSES,
     SIZED_SHAPES,
     SPACE,
     SPLIT_SEQUENCES,
+    with_value_dims,
 )
 from .declaration import AttentionDeclaration, HeadsDeclaration
 from .sizes import affordable, head_counts, head_family
@@ -36,7 +38,9 @@ def narrow(declaration: AttentionDeclaration) -> Space:
         packing.MEANINGLESS if declaration.packed else "|".join(PACKINGS): True,
     }
     space = with_declared_heads(replace(SPACE, inputs=_inputs(declaration)), declaration)
-    paired = dict(space.grid.values)
+    paired, forbidden = dict(space.grid.values), GRID.forbidden
+    if declaration.head_dims is not None:
+        paired["head_dim"] = with_value_dims(dict.fromkeys(declaration.head_dims))
     if declaration.decode_only:
         sized = tuple(shape for shape, (T, _) in SIZED_SHAPES.items() if T == 1)
         shapes = ("wide-decode", "wide-decode-long")
@@ -45,15 +49,17 @@ def narrow(declaration: AttentionDeclaration) -> Space:
         space = replace(space, like={**space.like, **packing.LIKE})
     if declaration.causal_alignment == "bottom-right":
         space = space.adding(edges=(PREFIX_WHEN_ALWAYS_ALIGNED,))
+        forbidden = tuple(text for text in forbidden if text != HIDES_MOST_KEYS)
     if "sharded-sequence" in declaration.strict:
         space = _pairing_split_sequences(space)
     if declaration.seq_multiple >= 64:  # Rounded up, the other classes would repeat these.
         paired["shape"] = tuple(
             shape
-            for shape, (queries, keys) in CLASSES.items()
+            for shape, (queries, keys) in SHAPE_CLASSES.items()
             if queries in ("one", "on-block") and keys not in ("few", "off-block")
         )
-    grid = replace(GRID, values=paired, affordable=partial(affordable, declaration))
+    costs = partial(affordable, declaration)
+    grid = replace(GRID, values=paired, forbidden=forbidden, affordable=costs)
     return replace(space, grid=grid).without(p for p, applies in unclaimed.items() if applies)
 
 

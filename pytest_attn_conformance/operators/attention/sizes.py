@@ -13,7 +13,7 @@ from ...core.sampling import Sample, some
 from ...errors import SetupError
 from ...planning.axes import Case
 from . import packing
-from .axes import HEADS, SHAPES, SHARDINGS, SIZED_SHAPES, shape_name
+from .axes import HEADS, LENGTHS, NEXT_VALUE_DIM, SHAPES, SHARDINGS, SIZED_SHAPES, shape_name
 from .declaration import AttentionDeclaration, HeadsDeclaration
 
 HUNDREDS = 320  # Of heads times examples: more than any GPU has multiprocessors.
@@ -46,14 +46,24 @@ def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[s
     if case.has("batched") and case["shape"] in SIZED_SHAPES:
         B = -(-HUNDREDS // N) if case.has("batched-many") else 2
     H = given.get("H") or int(case["head_dim"].rpartition("-")[2])
-    V = {"value-dim-smaller": max(H // 16 * 8, 1), "value-dim-larger": 2 * H}.get(
-        case["value_dim"], H
-    )
+    V = {
+        "value-dim-smaller": max(H // 16 * 8, 1),
+        "value-dim-smaller-next": NEXT_VALUE_DIM.get(H, max(H * 3 // 32 * 8, 1)),
+        "value-dim-larger": 2 * H,
+    }.get(case["value_dim"], H)
     size = {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
     if not declaration.packed:
         return size
     sequences = given.get("B") or (max(B, packing.SEQUENCES) if case.has("batched") else 1)
     return packing.packed(size, sequences, multiple)
+
+
+def lean(case: Case, size: Sizes) -> Sizes:
+    """Fewer heads and examples, where a case is not about their number."""
+    if case.has("sharded|square-equal|batched-many"):
+        return size
+    heads = {"mha": {"N": 3, "K": 3}, "mqa": {"N": 3}}.get(case["heads"], {})
+    return {**size, **heads, "B": size["B"] if case.has(LENGTHS) else min(size["B"], 2)}
 
 
 def derived(size: Sizes, declaration: AttentionDeclaration) -> dict[str, int]:

@@ -28,6 +28,13 @@ SIZED_SHAPES = {shape_name(*shape): shape for shape in (*IN_THE_GRID, *OTHERS)}
 # Query heads N and key heads K. The cache is most of a call, so K is small.
 HEADS = {"mha": (2, 2), "gqa": (8, 2), "mqa": (6, 1)}
 HEADS |= {"mha-one": (1, 1), "gqa-odd": (21, 3), "gqa-many": (36, 2), "mqa-large": (40, 1)}
+HEAD_CLASSES = {
+    "mha-one": ("no group",),
+    **dict.fromkeys(("gqa-4x2", "gqa"), ("2 or 4",)),
+    **dict.fromkeys(("gqa-odd-10x2", "gqa-odd", "gqa-12x2", "gqa-many-24x2"), ("uneven",)),
+    **dict.fromkeys(("gqa-16x2", "gqa-many", "mqa-large", "gqa-many-32x2"), ("8 or more",)),
+}
+HEADS |= {name: dense.HEADS[name] for name in HEAD_CLASSES if name not in HEADS}
 
 WINDOWS = {
     "window-short": 5,
@@ -122,7 +129,7 @@ AXES = (
         "head_dim",
         "core",
         ("head-dim-32", "head-dim-24", "head-dim-128"),
-        sized=tuple(f"head-dim-{H}" for H in (64, 80, 192, 256, 512)),
+        sized=tuple(f"head-dim-{H}" for H in (64, 80, 96, 192, 256, 512)),
     ),
     Axis("heads", "core", tuple(HEADS)[:3], sized=tuple(HEADS)[3:]),
     Axis("scale", "core", ("no-scale", "scale-custom"), rare=tuple(dense.SCALES)[1:]),
@@ -163,9 +170,9 @@ NAMED = {
 GRID = Grid(
     values={
         "shape": tuple(shape_name(*shape) for shape in IN_THE_GRID),
-        "page": ("page-32", "page-64", "page-128", "page-400"),
-        "head_dim": ("head-dim-64", "head-dim-80", "head-dim-192", "head-dim-256"),
-        "heads": ("mha-one", "gqa-odd", "gqa-many", "mqa-large"),
+        "page": ("page-16", "page-32", "page-64", "page-128", "page-400"),
+        "head_dim": tuple(f"head-dim-{H}" for H in dense.SERVED_HEAD_DIMS),
+        "heads": tuple(HEAD_CLASSES),
         "dtype": ("bfloat16", "float16"),
         "window": ("no-window", "window-long"),
         "softcap": ("no-softcap", "softcap"),
@@ -175,6 +182,8 @@ GRID = Grid(
         "scales": SCALES[:2],
         "write": ("read-only", "write"),
     },
+    more={"dtype": ("float32",)},
+    classes=HEAD_CLASSES,
     costly=("shape", "page", "head_dim", "heads"),
 )
 

@@ -5,7 +5,8 @@ import numpy as np
 from ...core.call import Arrays, Call, Expected
 from ...core.operator import Oracle
 from ...core.precision import Precision
-from ..attention.bounds import bounded_answers, quick_answers as quick_dense
+from ..attention.bounds import bounded_answers
+from ..attention.bounds import quick_answers as quick_dense
 from ..attention.reading import Reading
 from . import layout, quantising
 
