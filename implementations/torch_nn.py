@@ -9,6 +9,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
 
+_LARGE_GROUPS = "gqa-16x2|gqa-many-24x2|gqa-many-32x2|mqa-large"
+
 
 @attention_impl(
     framework="torch",
@@ -27,7 +29,7 @@ from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
             reason="a causal call with a scale of 0 or less gives NaN",
         ),
         KnownFailure(
-            when="bfloat16|float16+mqa-large|tall-long-33000x6",
+            when=f"bfloat16|float16+{_LARGE_GROUPS}|tall-long-33000x6",
             kinds=["gradient"],
             arrays=["dkey", "dvalue"],
             reason="the gradients of key and value are summed in half precision",

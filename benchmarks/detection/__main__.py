@@ -1,4 +1,4 @@
-"""python -m benchmarks.detection faults|mutants|margins|torch [--operator=attention|lstm|paged]"""
+"""python -m benchmarks.detection MEASUREMENT [--operator=attention|lstm|paged]"""
 
 import argparse
 import importlib
@@ -8,6 +8,7 @@ import time
 
 MODULES = {
     "faults": "written",
+    "held-out": "held_out.scoring",
     "mutants": "mutants",
     "margins": "margins",
     "torch": "torch_margins",
@@ -16,7 +17,7 @@ OPERATORS = ("attention", "lstm", "paged")
 
 
 def measure(measurement, operator):
-    if operator != "paged" or measurement == "torch":
+    if operator != "paged" or measurement in ("torch", "held-out"):
         return importlib.import_module(f"{__package__}.{MODULES[measurement]}").measure(operator)
     paged = importlib.import_module(f"{__package__}.paged")
     return measurement == "mutants" or getattr(paged, measurement)()

@@ -111,10 +111,9 @@ def margins():
     base = paged_checker()
     kernels = {name: with_function(base, f) for name, f in correct_paged.CORRECT.items()}
     worst, alarms, count = defaultdict(dict), [], 0
-    cases = (case for case in base.suite.plan.cases if not case.has("paths"))
-    for count, run in enumerate(
-        run for case in cases for run in base.suite.space.on_each_input(case)
-    ):
+    # Each program's inputs stay together, so that it is compiled once.
+    runs = sorted(runs_of(base.suite), key=lambda run: list({**run.values, "data": ""}.values()))
+    for count, run in enumerate(runs):
         for seed in [SEEDS[count % len(SEEDS)]] if run.extra else SEEDS:
             workload = reseeded(base, seed).workload(run)
             for name, kernel in kernels.items():

@@ -61,14 +61,19 @@ def reseeded(base, seed):
 
 
 def runs_of(suite):
-    """Each planned case on each of its inputs. The cases' own inputs come first."""
-    cases = (case for case in suite.plan.cases if not case.has("paths"))
-    runs = (run for case in cases for run in suite.space.on_each_input(case))
-    return sorted(runs, key=lambda run: run.extra)
+    """Each planned case on each of its inputs, and the varied calls. Own inputs come first."""
+    runs = [
+        run
+        for case in suite.plan.cases
+        if not case.has("paths")
+        for run in suite.space.on_each_input(case)
+        if not run.extra or suite.takes(case, run["data"], suite.pace)
+    ]
+    return sorted([*runs, *suite.varied_calls], key=lambda run: not run.is_own)
 
 
 def count_cases(trials):
-    return sum(not trial.case.extra for trial in trials)
+    return sum(trial.case.is_own for trial in trials)
 
 
 @dataclass(frozen=True)
@@ -132,6 +137,8 @@ class Staged:
         case = replace(trial.case, sizes=trial.sizes and suite.sizes(trial.case) | trial.sizes)
         self.call = reseeded(base, trial.seed).workload(case).calls[0]
         self.given = {**self.call.arrays, **self.call.options}
+        if "strides" in case.values:
+            self.given["strides"] = _strides(case, self.call)
 
     def worst(self, subject):
         """The largest error, as a multiple of its bound.
@@ -167,6 +174,23 @@ class Staged:
         return self._expected[key]
 
 
+def _strides(case, call):
+    """Those that a PyTorch function would get, in elements."""
+    from pytest_attn_conformance.frameworks.torch.tensors import Given, to_tensor
+
+    operands = {
+        name: call.arrays[name] for name in ("query", "key", "value") if name in call.arrays
+    }
+    flowing = {"cotangent": x for name, x in call.cotangents.items() if name == "output"}
+    found = {}
+    for axis, arrays in (("strides", operands), ("cotangent", flowing)):
+        layout = case[axis].removeprefix(f"{axis}-")
+        layout = "expanded-last" if case[axis] == "cotangent-expanded" else layout
+        given = Given({name: to_tensor(x) for name, x in arrays.items()}, layout, ())
+        found |= {name: x.stride() for name, x in given.tensors.items()}
+    return found
+
+
 def _checked(call, results):
     for name, (shape, dtypes) in call.results.items():
         if fault := type_fault(name, results[name], shape, dtypes):
@@ -182,7 +206,7 @@ def first_catches(base, trials, subjects, control, wanted=1):
     """
     caught = {name: [] for name in subjects}
     for index, trial in enumerate(trials):
-        costly = trial.case.extra or base.suite.space.is_about_sizes(trial.case)
+        costly = not trial.case.is_own or base.suite.space.is_about_sizes(trial.case)
         open_ = [name for name in subjects if len(caught[name]) < (1 if costly else wanted)]
         if not open_:
             continue

@@ -10,13 +10,14 @@ from . import (
     fresh_faults,
     lstm_faults,
     reported_faults,
+    sized_faults,
     traced_faults,
 )
 from .attention_model import FLASH
 from .lstm_model import LOOP
 from .trials import COLUMNS, checker, compare, count_cases, suites, table, with_function
 
-SETS = (blind_faults, reported_faults, fresh_faults)
+SETS = (blind_faults, reported_faults, fresh_faults, sized_faults)
 MODELLED = {
     "attention": (
         FLASH,

@@ -232,7 +232,9 @@ class Checker:
             findings: list[Finding] = []
             if read_back:
                 # Only the plain call is read, which an eager framework can make alone.
-                plain = replace(workload, differentiable=()) if self.suite.framework.eager else workload
+                plain = (
+                    replace(workload, differentiable=()) if self.suite.framework.eager else workload
+                )
                 calls, findings = read_back(workload.calls, partial(_answers, program, plain))
                 workload = replace(workload, calls=calls)
             observation, mistyped = judge.by_type(workload, program.run(workload))

@@ -342,6 +342,9 @@ NAMED = {
         f"square-blocks+?{HALF}+dropout-rare",
         f"wide-long+bottom-right+?{HALF}",  # A few queries over a cached prefix.
         f"wide-decode-long+?{HALF}+mqa+value-dim-smaller+?residual",  # As over a latent cache.
+        # Training and decoding as most models do them. The grid's rows all have some option.
+        "square-128x128+?float16|bfloat16+?head-dim-64+?gqa-4x2",
+        f"wide-decode-long-1x1024+?{HALF}+?head-dim-128+?gqa-8x2+?batch-of-one",
         # Sizes that are too costly, or too degenerate, to be paired in the grid below.
         *SWEPT,
         f"wide-decode-long-1x33000+?{HALF}+?head-dim-64+mha-one+?batch-of-one",
