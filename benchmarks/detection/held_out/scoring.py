@@ -1,9 +1,8 @@
 """The held-out faults against the standard level, without its `paths` cases."""
 
-from pytest_attn_conformance.implementations import paged_reference
+from pytest_attn_conformance.implementations import packed_reference, paged_reference
 
-from pytest_attn_conformance import paged_impl
-from pytest_attn_conformance.operators.attention.declaration import KEYWORDS, NOT_PACKED
+from pytest_attn_conformance import attention_impl, paged_attention_impl
 
 from .. import paged as paged_trials
 from ..attention_model import FLASH
@@ -13,27 +12,28 @@ from . import dense, packed, paged
 
 FRAMEWORKS = {"jax": "compiled", "torch": "eager"}
 """Each stands for its plan. The faults themselves run in NumPy."""
-PACKED_CLAIMS = [word for word in KEYWORDS if word not in NOT_PACKED]
 
 
-def modelled(faults, control, **declared):
-    base = checker("attention", FLASH.function(**declared))
+def modelled(faults, control, function):
+    base = checker("attention", function)
     trials = [Trial(run) for run in runs_of(base.suite)]
     found = first_catches(base, trials, {n: fault.model for n, fault in faults.items()}, control)
     return {name for name in found if found[name]}
 
 
 def of_dense(framework):
-    return modelled(dense.FAULTS, FLASH, framework=framework)
+    return modelled(dense.FAULTS, FLASH, FLASH.function(framework=framework))
 
 
 def of_packed(framework):
-    declared = {"layout": "packed", "strict": ["nan-padding"], "claims": PACKED_CLAIMS}
-    return modelled(packed.FAULTS, PACKED, framework=framework, **declared)
+    function = attention_impl(
+        packed_reference.attention, framework=framework, strict=["nan-padding"]
+    )
+    return modelled(packed.FAULTS, PACKED, function)
 
 
 def of_paged(framework):
-    function = paged_impl(paged_reference.paged_attention, framework=framework)
+    function = paged_attention_impl(paged_reference.paged_attention, framework=framework)
     base = checker("paged", function, diagnose=False)
     return set(paged_trials.first_catches(base, paged.FAULTS))
 
