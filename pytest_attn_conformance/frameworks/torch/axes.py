@@ -16,6 +16,11 @@ TRAINING = ("checkpoint", "some-gradients", "second-backward")
 PAIRED = ("eager", *STATEFUL, *TRAINING, "autocast", "autocast-float32")
 RARE = ("checkpoint-reentrant", "compile", "compile-dynamic")
 
+# A rotary embedding or a cache leaves some operands in another order than the rest.
+SOME_PERMUTED = tuple(
+    f"strides-mixed-{names}" for names in ("value", "query", "query-key", "key-value")
+)
+
 AXES = (
     Axis(
         "strides",
@@ -24,7 +29,8 @@ AXES = (
             *("contiguous", "strides-permuted", "strides-sliced", "strides-mixed"),
             *("strides-prefix", "strides-expanded", "strides-last"),
         ),
-        rare=("strides-last-transposed",),
+        rare=("strides-last-transposed", "strides-sliced-heads"),
+        sized=SOME_PERMUTED,
     ),
     Axis(
         "cotangent",
@@ -40,14 +46,17 @@ AXES = (
 )
 # The strides that meet real models' sizes, in their classes.
 WITH_SIZES = {
-    **dict.fromkeys(("strides-permuted", "strides-mixed"), ("reordered",)),
+    **dict.fromkeys(("strides-permuted", "strides-mixed"), ("permuted",)),
+    **dict.fromkeys(SOME_PERMUTED, ("some permuted",)),
     **dict.fromkeys(("strides-sliced", "strides-prefix"), ("with gaps",)),
 }
 UNEVEN = "?strides-mixed+?cotangent-permuted"
+REFILLED = "refilled+?mask-full|mask-right+?kv-lengths"
 NAMED = (
     "checkpoint-reentrant",
     "strides-sliced+?square",  # Only here do query, key and value share one buffer.
-    "refilled+?mask-full|mask-right+?kv-lengths",
+    f"strides-sliced-heads+?square+?{HALF}+?gqa",  # The same, with fewer key heads.
+    REFILLED,
     "compile",
     f"compile-dynamic+?{HALF}+?causal|lengths+?gqa+?strides-permuted",
     "strides-last-transposed",
@@ -79,7 +88,7 @@ def extend(space: Space) -> Space:
         axes=tuple(axis for axis in space.axes if axis is not own),
         forbidden=(*space.forbidden, *FORBIDDEN),
         stand_ins={**space.stand_ins, "remat": "checkpoint"},
-        always=(*space.always, large[0], NAMED[2]),
+        always=(*space.always, large[0], REFILLED),
         # Triton's interpreter has no bfloat16, and compiling needs a C++ compiler.
         uncertain=(*space.uncertain, "bfloat16", "compile"),
     )
@@ -87,11 +96,12 @@ def extend(space: Space) -> Space:
 
 
 def left_out(operator: Operator, declaration: Declaration) -> list[str]:
-    trains = bool(declaration.with_gradients)
+    trains, operands = bool(declaration.with_gradients), operator.contract.positional
     unclaimed = {
         "vmap": "vmap" not in declaration.strict,
         "|".join([*TRAINING, "cotangent"]): not trains,
         "autocast-float32": not trains or "float32" not in declaration.dtypes,
+        "|".join([*SOME_PERMUTED, "strides-sliced-heads"]): "query" not in operands,
         "strides-expanded": not operator.repeats,
     }
     return [*eager.left_out(declaration), *(p for p, applies in unclaimed.items() if applies)]

@@ -9,6 +9,7 @@ import torch
 # NumPy knows these only through ml_dtypes, so they cross as integers of the same width.
 _AS_BITS = {"bfloat16": "int16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}
 _MIXED = ("permuted", "sliced", "contiguous")
+_OPERANDS = ("query", "key", "value")
 _MARGIN = 256  # Elements. An offset of so many keeps any alignment.
 
 
@@ -87,6 +88,8 @@ def _laid_out(
     fused: dict[Any, list[str]] = {}
     for index, (name, x) in enumerate(tensors.items()):
         how = _MIXED[index % len(_MIXED)] if layout == "mixed" else layout
+        if how.startswith("mixed-"):
+            how = "permuted" if name.split("_")[0] in how.split("-") else "contiguous"
         placed[name] = x = x.clone(memory_format=torch.contiguous_format)
         if how == "offset":
             buffer = _rubbish(x, (x.numel() + 2 * _MARGIN,))
@@ -107,11 +110,31 @@ def _laid_out(
             placed[name] = _expanded(x, x.ndim - (how != "expanded-last"))
         elif how == "sliced":
             fused.setdefault((x.shape, x.dtype), []).append(name)
+    if layout == "sliced-heads":
+        placed |= _side_by_side(placed, heads_first)
     for (shape, _), names in fused.items():
         buffer = _rubbish(placed[names[0]], (*shape[:-1], max(len(names), 3), shape[-1]))
         for slot, name in enumerate(names, -len(names)):
             placed[name] = buffer[..., slot, :].copy_(placed[name])
     return placed
+
+
+def _side_by_side(
+    tensors: Mapping[str, torch.Tensor], heads_first: Collection[str]
+) -> dict[str, torch.Tensor]:
+    """Those that one projection could give, as views of its result: a token's heads in a row."""
+
+    def turned(name: str, x: torch.Tensor) -> torch.Tensor:
+        return x.swapaxes(-3, -2) if name in heads_first else x
+
+    operands = {n: turned(n, x) for n, x in tensors.items() if n.split("_")[-1] in _OPERANDS}
+    views = {}
+    for tokens in {x.shape[:-2] for x in operands.values()}:
+        rows = {name: x.flatten(-2) for name, x in operands.items() if x.shape[:-2] == tokens}
+        parts = torch.cat(list(rows.values()), -1).split([x.shape[-1] for x in rows.values()], -1)
+        for name, part in zip(rows, parts, strict=True):
+            views[name] = turned(name, part.unflatten(-1, operands[name].shape[-2:]))
+    return views
 
 
 def _rubbish(like: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:

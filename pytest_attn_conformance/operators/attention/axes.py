@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ...planning.axes import Axis, Grid, Space
 
-HALF = "bfloat16|float16"
+HALF, FLOAT16 = "bfloat16|float16", "float16|bfloat16"
 RESTRICTED = "?mask-full+?causal+?q-lengths+?kv-lengths+?window-both|window-left"
 EVERYTHING = f"?scale-custom+?bias-full+{RESTRICTED}+?residual+?gqa"
 LONG_DECODE = "wide-decode-long|wide-few+?gqa-many+?kv-lengths+?residual"
@@ -50,28 +50,36 @@ def shape_name(T: int, S: int) -> str:
 
 
 # By the class of T and of S, shapes on both sides of a tile. Nobody decodes over few keys.
+# A part block is a whole number of small tiles, but not of large ones.
 # Five or six bfloat16 keys, repeated for a group of heads, can crash jax 0.12.1's CPU compiler.
 SHAPES_BY_CLASS = {
     ("one", "on-block"): ((1, 512), (1, 256)),
+    ("one", "part-block"): ((1, 288), (1, 320)),
     ("one", "off-block"): ((1, 300), (1, 257), (1, 511)),
     ("one", "long"): ((1, 1024), (1, 8200), (1, 2049)),
     ("few", "few"): ((8, 8), (16, 33)),
     ("few", "on-block"): ((2, 256), (8, 128)),
+    ("few", "part-block"): ((4, 96), (16, 192)),
     ("few", "off-block"): ((4, 129), (16, 777), (3, 255)),
     ("few", "long"): ((2, 1025), (5, 4096), (8, 2047)),
     ("on-block", "few"): ((128, 8), (64, 33)),
     ("on-block", "on-block"): ((128, 128), (256, 256), (64, 512)),
+    ("on-block", "part-block"): ((128, 96), (192, 192)),
     ("on-block", "off-block"): ((128, 127), (128, 334)),
     ("on-block", "long"): ((64, 1024), (128, 2560)),
     ("off-block", "few"): ((65, 17), (200, 3)),
     ("off-block", "on-block"): ((129, 128), (100, 384)),
+    ("off-block", "part-block"): ((100, 96), (97, 320)),
     ("off-block", "off-block"): ((65, 65), (333, 333), (127, 129), (257, 193)),
     ("off-block", "long"): ((33, 1100), (70, 3001)),
 }
 SHAPE_CLASSES = {
     shape_name(*shape): classes for classes, shapes in SHAPES_BY_CLASS.items() for shape in shapes
 }
-OTHER_SHAPES = ((1, 4), (1, 33000), (4, 20000), (128, 16512), (64, 1), (33000, 6), (1152, 1152))
+OTHER_SHAPES = (
+    *((1, 4), (64, 1), (1152, 1152)),
+    *((1, 33000), (4, 20000), (16, 33000), (128, 16512), (33000, 6)),
+)
 SIZED_SHAPES = {
     shape_name(*shape): shape
     for shapes in (*SHAPES_BY_CLASS.values(), OTHER_SHAPES)
@@ -256,7 +264,7 @@ NAMED = {
         "softcap+causal",
         # Rows of pairs hold these pairs too, but often beside an option that hides one value.
         f"wide-few+{HALF}+window-left",
-        "tall-over-block+?float16|bfloat16+causal+?q-lengths",
+        f"tall-over-block+?{FLOAT16}+causal+?q-lengths",
     ),
     "transforms": (
         "eager",
@@ -278,9 +286,10 @@ NAMED = {
         "wide-under-block+?kv-lengths",
         "wide-on-block+?causal+?gqa",
         "tall-over-block|square-over-block+?causal",
-        "square-over-block|square-blocks+window-large+?sinks",
-        "square-blocks+window-both|window-left",
-        "square-192|square-blocks+?mask-full+low-logits",
+        # Many a tiled kernel serves only half precision, so tiles meet the hard inputs there.
+        f"square-over-block|square-blocks+?{FLOAT16}+window-large+?sinks",
+        f"square-blocks+?{FLOAT16}+window-both|window-left",
+        f"square-192|square-blocks+?{FLOAT16}+?mask-full+low-logits",
         "square-192|square-blocks+mask-full|mask-2d+left-padding",
         "square-blocks+float32+peaked-logits",
         "square-blocks+bias-full+infinite-bias",
@@ -343,12 +352,14 @@ NAMED = {
         f"wide-long+bottom-right+?{HALF}",  # A few queries over a cached prefix.
         f"wide-decode-long+?{HALF}+mqa+value-dim-smaller+?residual",  # As over a latent cache.
         # Training and decoding as most models do them. The grid's rows all have some option.
-        "square-128x128+?float16|bfloat16+?head-dim-64+?gqa-4x2",
+        f"square-128x128+?{FLOAT16}+?head-dim-64+?gqa-4x2",
         f"wide-decode-long-1x1024+?{HALF}+?head-dim-128+?gqa-8x2+?batch-of-one",
         # Sizes that are too costly, or too degenerate, to be paired in the grid below.
         *SWEPT,
         f"wide-decode-long-1x33000+?{HALF}+?head-dim-64+mha-one+?batch-of-one",
-        f"wide-long-4x20000+?{HALF}+?head-dim-64+mha-one+?kv-lengths+?residual",
+        # A key's index is past 15 bits, in every array that has one.
+        f"wide-long-16x33000+?{HALF}+?head-dim-64+mha-one+?batch-of-one+?bias-keys+?mask-keys"
+        "+?residual",
         f"tall-one-key-64x1+?{HALF}+?head-dim-160",
         f"tall-long-33000x6+?{HALF}+mha-one",  # B x T is past 65,536.
         f"square-long-1152x1152+?{HALF}+?head-dim-80+?causal+mha-one+?batch-of-one",

@@ -56,7 +56,7 @@ def narrow(declaration: AttentionDeclaration) -> Space:
         paired["shape"] = tuple(
             shape
             for shape, (queries, keys) in SHAPE_CLASSES.items()
-            if queries in ("one", "on-block") and keys not in ("few", "off-block")
+            if queries in ("one", "on-block") and keys in ("on-block", "long")
         )
     costs = partial(affordable, declaration)
     grid = replace(GRID, values=paired, forbidden=forbidden, affordable=costs)

@@ -3,7 +3,7 @@
 from ...planning.axes import Axis, Grid, Space
 from ..attention import axes as dense
 
-HALF, FLOAT16 = dense.HALF, "float16|bfloat16"
+HALF, FLOAT16 = dense.HALF, dense.FLOAT16
 QUANTISED = "int8|float8"
 EVERYTHING = "?scale-custom+?window-long+?softcap+?sinks+?residual+?gqa"
 

@@ -94,7 +94,7 @@ def _lengths(
         lengths = pages * L + LAST_PAGE[name]
         return lengths + L * (lengths < queries)
     if name == "block-lengths":
-        return 2 ** np.log2((cached + queries).clip(1)).astype(int) + b % 2
+        return 2 ** np.log2((cached + queries).clip(1)).astype(int) + np.resize([0, 1, -1], B)
     if name == "equal-lengths":
         return np.full(B, cached[0] + queries[0])
     if name == "short-beside-long":
