@@ -99,7 +99,7 @@ cudnn = attention_impl(
         *_raises(
             "causal with lengths and a right window raises",
             "doesn't support right window",
-            "window-both|window-int+causal+q-lengths|kv-lengths",
+            "window-both|window-int|window-large+causal+q-lengths|kv-lengths",
         ),
         *_raises("vmap over an axis other than 0 raises", "only support batch_dim", "vmap-axis-1"),
         *_raises(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from cases import Cases
 
 from pytest_attn_conformance.core import outcome
 from pytest_attn_conformance.core.record import SuiteResult
@@ -33,7 +34,7 @@ class Checked:
     def __init__(self, function, operator="attention", known=(), **settings):
         self.settings, self.known = Settings(**{"diagnose": False, **settings}), known
         self.suite = suite_for(operator_named(operator), "mine", function, self.settings)
-        self.cases = {case.name: case for case in self.suite.plan.cases}
+        self.cases = Cases(self.suite)
         self.checker = checker_for(self.suite, self.settings)
         self.results = []
 

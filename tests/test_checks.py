@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
+from cases import Cases
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import attention_impl
@@ -16,7 +17,7 @@ def start(function, **settings):
     checker = checker_for(
         suite_for(operator_named("attention"), "mine", function, settings), settings
     )
-    return checker, {case.name: case for case in checker.suite.plan.cases}
+    return checker, Cases(checker.suite)
 
 
 def verdict(function, name="default", **settings):

@@ -5,6 +5,7 @@ import gc
 import jax
 import numpy as np
 import pytest
+from cases import Cases
 from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import Unsupported, attention_impl
@@ -25,7 +26,7 @@ unlowerable.def_abstract_eval(lambda: jax.typeof(np.float32(0)))
 
 def start(function):
     built = suite_for(operator_named("attention"), "mine", function, Settings())
-    return checker_for(built, Settings(diagnose=False)), {c.name: c for c in built.plan.cases}
+    return checker_for(built, Settings(diagnose=False)), Cases(built)
 
 
 def verdicts(function, names=NAMES):

@@ -181,7 +181,7 @@ def _strides(case, call):
     operands = {
         name: call.arrays[name] for name in ("query", "key", "value") if name in call.arrays
     }
-    flowing = {"cotangent": x for name, x in call.cotangents.items() if name == "output"}
+    flowing = {"cotangent": call.cotangents["output"]} if "output" in call.cotangents else {}
     found = {}
     for axis, arrays in (("strides", operands), ("cotangent", flowing)):
         layout = case[axis].removeprefix(f"{axis}-")

@@ -67,12 +67,13 @@ def plan(
     add("core", [nearest(space, {})])
     for axis in space.axes:
         add(axis.group, (nearest(space, {axis.name: value}) for value in axis.values[1:]))
+    repeats = set(_repeats(cases.values(), doomed, options) if compiled else ())
     wanted = {"", *space.leading, *space.always, *chain(*space.named.values())}
     by_recipe = {recipe: from_recipe(space, recipe) for recipe in wanted}
     for group, recipes in space.named.items():
         add(group, map(by_recipe.__getitem__, recipes))
     named = frozenset(map(space.spell, filter(None, by_recipe.values())))
-    for name in _needless(space, cases, named, doomed, options) if compiled else ():
+    for name in repeats - named:
         del cases[name]
     for avoided in dict.fromkeys([space.hiding, (), tuple(doomed)]):
         detour = replace(space, forbidden=(*space.forbidden, *avoided))
@@ -106,31 +107,18 @@ def plan(
     return Plan(chosen, size, values, pairs, held, level, first, named, tuple(doomed))
 
 
-def _needless(
-    space: Space,
-    cases: Mapping[str, Case],
-    named: Collection[str],
-    doomed: Sequence[str],
-    options: Sequence[Sequence[str]],
-) -> list[str]:
-    """The values alone that add nothing to the pairs: another case passes just those options."""
-
-    def passed(case: Case) -> tuple[object, ...]:
+def _repeats(
+    cases: Iterable[Case], doomed: Sequence[str], options: Sequence[Sequence[str]]
+) -> Iterator[str]:
+    """Those that pass just the options of an earlier one. The pairs hold all that they add."""
+    met = set()
+    for case in cases:
         held = set(case.values.values())
-        return case["transform"], *(held.isdisjoint(values) for values in options)
-
-    def vouches(case: Case) -> bool:
-        paired = all(case[axis.name] in axis.values for axis in space.axes)
-        return paired and not any(map(case.has, doomed))
-
-    met = {passed(case) for name, case in cases.items() if name in named and vouches(case)}
-    needless = []
-    for case in (case for name, case in cases.items() if name not in named):
-        if passed(case) in met:
-            needless.append(case.name)
-        elif vouches(case):
-            met.add(passed(case))
-    return needless
+        passed = case["transform"], *(held.isdisjoint(values) for values in options)
+        if passed in met:
+            yield case.name
+        elif not any(map(case.has, doomed)):
+            met.add(passed)
 
 
 def _smoke(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from cases import Cases
 
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.core.calling import invoke
@@ -91,6 +92,6 @@ def start():
         declared = attention_impl(attention, unsupported=unsupported, **declared)
         built = suite_for(operator_named("attention"), name, declared, settings)
         checker = Checker(built, NumpyExecutor(declared, backward, evidence), settings)
-        return checker, {case.name: case for case in built.plan.cases}
+        return checker, Cases(built)
 
     return function

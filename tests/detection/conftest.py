@@ -1,6 +1,7 @@
 from functools import cache
 
 import pytest
+from cases import Cases
 
 from benchmarks.detection.trials import checker, with_function
 
@@ -8,8 +9,8 @@ checker_of = cache(checker)
 
 
 def planned(operator, function, name):
-    cases = {case.name: case for case in checker_of(operator, function).suite.plan.cases}
-    assert name in cases, f"the standard plan has no case {name}"
+    cases = Cases(checker_of(operator, function).suite)
+    assert any(case.has(name) for case in cases.values()) or name == "default", "it is not planned"
     return cases[name]
 
 

@@ -4,6 +4,7 @@ import ast
 from itertools import islice
 
 import pytest
+from cases import Cases
 
 from benchmarks.detection import margins
 from benchmarks.detection.attention_faults import FAULTS
@@ -20,7 +21,7 @@ def test_each_mutant_changes_one_place():
 
 def test_the_loop_finds_the_first_case_that_catches_a_fault():
     base = checker("attention", flash)
-    cases = {case.name: case for case in base.suite.plan.cases}
+    cases = Cases(base.suite)
     trials = [Trial(cases[name]) for name in ("default", "causal+window-both", "window-both")]
     subjects = {"faulty": FAULTS["window ignored when alone"].model, "correct": FLASH}
     assert first_catches(base, trials, subjects, FLASH) == {"faulty": [2], "correct": []}

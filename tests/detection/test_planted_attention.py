@@ -27,7 +27,7 @@ def plant(caught, fault, case):
         ("value heads tiled", "gqa", "values"),
         ("rows past S are zero", "tall", "values"),
         ("batch of one squeezed", "batch-of-one", "shape"),
-        ("an empty first block gives NaN", "square-blocks+window-both", "not-finite"),
+        ("an empty first block gives NaN", "float16+square-blocks+window-both", "not-finite"),
         ("tail padding overflows backward", "low-logits", "not-finite"),
         (
             "a length on a block edge loses its block",

@@ -18,7 +18,7 @@ DECODE_WITH_ALL = "bfloat16+decode+gqa+scale-custom+window-long+softcap+sinks+re
 
 def result(kernel, name, data="ordinary", diagnose=False):
     checker = in_numpy(base(input=data, diagnose=diagnose), as_function(kernel))
-    (case,) = (case for case in checker.suite.plan.cases if case.name == name)
+    case = checker.suite.case(f"core[{name}]")
     return outcome.conclude(checker, case, []).result
 
 

@@ -21,7 +21,7 @@ def laid_out(name, B=7, Q=44, S=150, L=16, window=5, scratch=False):
 @cache
 def call_of(name, data="ordinary"):
     checker = paged_checker()
-    (case,) = (case for case in checker.suite.plan.cases if case.name == name)
+    case = checker.suite.case(f"core[{name}]")
     (run,) = (run for run in checker.suite.space.on_each_input(case) if run["data"] == data)
     return checker.workload(run).calls[0]
 

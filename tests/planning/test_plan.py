@@ -32,8 +32,8 @@ def pairs(cases):
 
 
 def test_sizes():
-    assert 60 <= len(ids(build(backend="cudnn"))) <= 165
-    assert len(ids(build(reference.attention))) <= 215
+    assert 60 <= len(ids(build(backend="cudnn"))) <= 170
+    assert len(ids(build(reference.attention))) <= 225
     assert len(ids(build(lstm_reference.lstm, operator=LSTM))) <= 80
     assert {case.group for case in build().plan.cases} == set(GROUPS)
 
@@ -57,15 +57,18 @@ def test_a_plan_is_the_same_under_any_hash_seed(tmp_path):
     [(reference.attention, ATTENTION), (lstm_reference.lstm, LSTM)],
     ids=["attention", "lstm"],
 )
-def test_every_value_runs_alone_and_every_recipe_yields_a_case(function, operator):
+def test_every_value_runs_and_every_recipe_yields_a_case(function, operator):
     built = build(function, operator=operator)
     names = {case.name for case in built.plan.cases}
+    if_eager = {case.name for case in planning.plan(built.space).cases}
     needs_company = {"bottom-right", "query-offset"}
-    assert {v for axis in built.space.axes for v in axis.values[1:]} - names <= needs_company
+    assert {v for axis in built.space.axes for v in axis.values[1:]} - if_eager <= needs_company
     runs = (run for case in built.plan.cases for run in built.space.on_each_input(case))
     unused = set(built.space.axis_of) - {value for run in runs for value in run.values.values()}
-    # The first stands in for wide-long, and the grid takes only the shapes that its pairs need.
-    assert unused <= {"square-long", *built.space.grid.values["shape"]}
+    # The first stands in for wide-long. The grid takes only the shapes that its pairs need, and the
+    # last three are kept for stored ids.
+    kept = ("wide-decode-1x4", "wide-long-4x20000", "wide-long-128x16512")
+    assert unused <= {"square-long", *built.space.grid.values["shape"], *kept}
     for recipe in built.space.leading:
         assert built.space.spell(planning.from_recipe(built.space, recipe)) in names
 

@@ -33,8 +33,8 @@ def test_each_class_of_size_meets_each_half_precision_dtype():
         lambda s: 1000 < s["S"] < 10_000,
         lambda s: s["S"] > 10_000,
         *(lambda s, H=H: s["H"] == H for H in (64, 96, 192, 256)),
-        lambda s: s["N"] // s["K"] == 7,
-        lambda s: s["N"] // s["K"] > 32,
+        lambda s: s["N"] // s["K"] in (3, 5, 6, 7, 12),
+        lambda s: s["N"] // s["K"] in (8, 16, 48),
         lambda s: s["B"] * s["N"] >= 200,
     ]
     sizes = sizes_of("attention", JAX_NN)

@@ -19,7 +19,8 @@ from pytest_attn_conformance import Unsupported, attention_impl
 
 tiny = attention_impl(framework=FRAMEWORK, dtypes=["float32"], head_dims=[8], unsupported=[
     "tall", "square", "wide-decode|wide-odd|wide-under-block|wide-on-block|wide-long",
-    "wide-few|wide-over-block", "paths", "gqa", "mqa", "batch-of-one", "unbatched", TRANSFORMS,
+    "wide-few|wide-over-block|wide-8x128|wide-4x96",
+    "paths", "gqa", "mqa", "batch-of-one", "unbatched", TRANSFORMS,
     "low-logits", "explicit-not-causal", "scale-one|scale-zero|scale-negative",
 ])
 

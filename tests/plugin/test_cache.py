@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from cases import Cases
 
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.core.settings import Settings
@@ -15,7 +16,7 @@ def kinds(function, folder, *names):
     built = suite_for(operator_named("attention"), "mine", function, Settings())
     checker, cases = (
         checker_for(built, Settings(diagnose=False, cache=folder)),
-        {c.name: c for c in built.plan.cases},
+        Cases(built),
     )
     return [kind for name in names or ["default"] for kind in checker.verdict(cases[name]).kinds]
 

@@ -86,3 +86,32 @@ def test_a_fork_or_a_finished_run_may_end_as_it_likes(host):
     )
     host.pytester.makeconftest("import os\ndef pytest_unconfigure(): os._exit(0)")
     assert host.run("--attn-impl=mine:ends", "-k", "test_forks").ret == 0
+
+
+FAILS_AND_THEN = """
+calls = []
+
+@tiny
+def fails_and_then(q, k, v):
+    calls.append(1)
+    if len(calls) > 1:
+        {}
+    return attend(q, k, v) + 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "flags"),
+    [
+        ("raise KeyboardInterrupt", []),
+        ("raise KeyboardInterrupt", ["-n1"]),
+        ("os._exit(3)", ["-n1", "--max-worker-restart=0"]),
+    ],
+    ids=["interrupt", "interrupted worker", "crash"],
+)
+def test_a_failure_is_shown_at_once_and_outlives_its_test(host, ending, flags):
+    host.add_kernels(FAILS_AND_THEN.format(ending))
+    result = host.suite("fails_and_then", *REPORTS, *flags)
+    result.stdout.fnmatch_lines(["*::core[[]default[]] fails: output differs*", "*1 failed*"])
+    (case,) = host.report()["suites"][0]["cases"]
+    assert result.ret != 0 and case["kinds"][0] == "values" and "output differs" in case["message"]

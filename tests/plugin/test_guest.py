@@ -90,7 +90,7 @@ def test_an_implementation_that_donates_its_inputs_spoils_nothing(host):
     # JAX cannot take its gradient without jit, since the backward pass needs what was donated.
     result.assert_outcomes(passed=2, failed=1)
     result.stdout.fnmatch_lines(
-        ["*donates] .F.*", "*eager: raised RuntimeError: Array has been deleted*"]
+        ["*donates] ..", "*eager: raised RuntimeError: Array has been deleted*"]
     )
 
 

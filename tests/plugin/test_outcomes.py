@@ -140,7 +140,9 @@ def test_the_users_frames_are_shown_from_a_folder_named_jax(host):
 
 def test_an_error_of_the_plugins_is_never_written_down_as_a_known_failure(host):
     pytest.importorskip("tomlkit")
-    host.pytester.makeconftest("from pytest_attn_conformance.core import judge\njudge.judge = None")
+    host.pytester.makeconftest(
+        "from pytest_attn_conformance.core import judge\njudge.ratios = None"
+    )
     result = host.suite("right", "--attn-known-failures=k.toml", "--attn-known-failures-update")
     assert result.ret == 1 and "[[known]]" not in (host.path / "k.toml").read_text()
     result.stdout.fnmatch_lines(["  3 failed: an error in the plugin itself"])

@@ -1,13 +1,12 @@
 """PyTorch as a framework."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from ...core.executor import Executor
 from ...core.framework import Framework, Request
 from ...core.workload import Workload
-from . import axes
+from . import axes, interpreter
 from .executor import TorchExecutor
 from .machine import attached_platform, resolve
 
@@ -21,7 +20,7 @@ def _start(request: Request) -> Executor:
 def _interprets(
     function: Callable[..., Any], backend: str | None, workload: Callable[[], Workload]
 ) -> bool:
-    if "triton" not in sys.modules or attached_platform() != "cpu":
+    if not interpreter.has_kernels() or attached_platform() != "cpu":
         return False
     evidence = resolve(None, None, None, "")
     return TorchExecutor(function, evidence, may_interpret=True).launches_triton(workload())

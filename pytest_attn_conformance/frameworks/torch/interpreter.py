@@ -4,6 +4,7 @@ TRITON_INTERPRET would have to be set before the kernels are defined, and for th
 launches are redirected instead, only while a case runs.
 """
 
+import gc
 import importlib
 import sys
 from collections.abc import Iterator
@@ -23,6 +24,19 @@ MOST_PROGRAMS = 1024
 """In one launch. Each takes some milliseconds."""
 _BFLOAT16 = "Triton's interpreter computes wrongly in bfloat16"
 _LACKING = "Triton's interpreter lacks libdevice and inline assembly, and raised {!r}"
+
+
+def has_kernels() -> bool:
+    """Whether the process holds a kernel that is neither Triton's own nor PyTorch's."""
+    if "triton" not in sys.modules:
+        return False
+    kind = importlib.import_module("triton.runtime.jit").KernelInterface
+    homes = (
+        str(getattr(x, "fn", kind).__module__)
+        for x in gc.get_objects()
+        if issubclass(type(x), kind)
+    )
+    return any(home.split(".")[0] not in ("triton", "torch") for home in homes)
 
 
 @contextmanager

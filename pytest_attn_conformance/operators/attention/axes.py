@@ -358,7 +358,7 @@ NAMED = {
         *SWEPT,
         f"wide-decode-long-1x33000+?{HALF}+?head-dim-64+mha-one+?batch-of-one",
         # A key's index is past 15 bits, in every array that has one.
-        f"wide-long-16x33000+?{HALF}+?head-dim-64+mha-one+?batch-of-one+?bias-keys+?mask-keys"
+        f"wide-long-16x33000+?{FLOAT16}+?head-dim-64+mha-one+?batch-of-one+?bias-keys+?mask-keys"
         "+?residual",
         f"tall-one-key-64x1+?{HALF}+?head-dim-160",
         f"tall-long-33000x6+?{HALF}+mha-one",  # B x T is past 65,536.
