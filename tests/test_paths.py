@@ -37,6 +37,19 @@ def test_each_size_has_its_case(letter, large, threshold):
     assert {f"{label}={n}" for n in sides.split("|")} <= {case.at for case in found.programs}
 
 
+def test_a_size_with_no_branch_is_traced_far_less_often(monkeypatch):
+    traces = []
+
+    def function(q, k, v, is_causal=False, scale=None, bias=None, mask=None, sinks=None):
+        traces.append(1)
+        return q
+
+    assert not search(function, "H").programs
+    few = len(traces)
+    monkeypatch.setattr(paths, "_may_branch", lambda *_: True)
+    assert not search(function, "H").programs and len(traces) - few > 1.3 * few
+
+
 def test_a_threshold_of_the_lstm():
     def lstm(x, h0, c0, kernel, recurrent_kernel, bias):
         y = jnp.zeros((*x.shape[:2], h0.shape[1]), x.dtype)

@@ -77,8 +77,8 @@ def facts(suite: SuiteResult) -> list[str]:
         )
     if passed := suite.varied_calls_passed:
         lines.append(
-            f"{passed:,} of {info.varied_calls:,} varied calls passed; together they hold all "
-            f"{info.triples:,} triples of values, sizes and hard inputs that are planned"
+            f"{passed:,} of {info.varied_calls:,} varied calls passed; the {info.varied_calls:,} "
+            f"hold all {info.triples:,} triples of values, sizes and hard inputs"
         )
     if any(case.values[INPUT].startswith("paths") and case.inputs_checked for case in cases):
         found = dict.fromkeys(threshold for case in cases for threshold in case.thresholds)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from benchmarks.detection import sized_faults
 from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.lstm_model import LOOP
 from benchmarks.detection.trials import Trial, checker, first_catches, runs_of, with_function
@@ -43,6 +44,10 @@ FAULTS = {
         FLASH.but("half", dq=lambda dq, s: dq / 2 if s.H >= 160 else dq),
         "head-dim-160|head-dim-192|head-dim-256",
     ),
+    **{
+        name: ("attention", {"claims": []}, fault.model, "value-dim-smaller-next")
+        for name, fault in sized_faults.ATTENTION.items()
+    },
     "executorch 10466": (
         "attention",
         {"claims": ["mask"]},

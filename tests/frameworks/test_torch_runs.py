@@ -168,3 +168,19 @@ def test_the_cpus_flash_kernel_sums_dvalue_in_half_precision():
     sdpa = torch.nn.functional.scaled_dot_product_attention
     (fused,), (plain,) = (torch.autograd.grad(f(q, v, v).sum(), v) for f in (sdpa, formula))
     assert abs(plain - 100_000).max() < 400 and abs(fused - 100_000).min() > 10_000
+
+
+def test_a_function_that_compiles_itself_gets_hard_inputs_in_place_of_varied_calls(checked):
+    def plain(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    def host_of(function):
+        declared = {"layout": "BNTH", "gradients": False, "dtypes": ["float32"], "head_dims": [8]}
+        suite = checked(attention_impl(function, framework="torch", **declared))
+        hosts = suite.suite.calls(suite.suite.pace).varied
+        return suite[next(name for name in hosts if "+" in name and "x" not in name)]
+
+    eager, compiled = host_of(plain), host_of(torch.compile(plain, backend="eager"))
+    assert all("[" in name for name in eager.passed_inputs[1:]) and eager.passed_inputs[1:]
+    assert "same-sign" in compiled.passed_inputs and "[" not in "".join(compiled.passed_inputs)
+    assert compiled.notes == ["it compiles itself, so no call is varied"]

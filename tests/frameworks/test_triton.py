@@ -94,3 +94,16 @@ def test_real_timings_stay_out_of_the_cache_too_and_are_taken_once():
         with interpreting(on_the_cpu=False, allowed=False, launch=True):
             assert tuner.run(8) == 64
     assert len(timed) == 2 and tuner.cache == {}
+
+
+def test_the_plan_holds_only_what_the_interpreter_can_run(kernel):
+    suite = kernel(level="smoke")
+    assert not suite.named("bfloat16") and suite.named("float16")
+    assert suite.suite.sizes(suite.cases["default"])["N"] == 3
+    assert "bfloat16 is not checked: the interpreter lacks it" in suite.summary
+    assert not kernel().suite.varied_calls
+
+
+def test_a_function_that_launches_no_kernel_here_keeps_bfloat16(kernel):
+    kept = kernel("    out = torch.empty_like(q)\n", "    return q\n", level="smoke")
+    assert kept.named("bfloat16") and not kept.suite.interpreted
