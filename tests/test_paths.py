@@ -37,17 +37,31 @@ def test_each_size_has_its_case(letter, large, threshold):
     assert {f"{label}={n}" for n in sides.split("|")} <= {case.at for case in found.programs}
 
 
-def test_a_size_with_no_branch_is_traced_far_less_often(monkeypatch):
+def test_options_that_take_one_path_are_not_searched_apart(monkeypatch):
     traces = []
 
     def function(q, k, v, is_causal=False, scale=None, bias=None, mask=None, sinks=None):
-        traces.append(1)
+        traces.append(k.shape[-1])
         return q
 
-    assert not search(function, "H").programs
-    few = len(traces)
-    monkeypatch.setattr(paths, "_may_branch", lambda *_: True)
-    assert not search(function, "H").programs and len(traces) - few > 1.3 * few
+    def searched():
+        traces.clear()
+        assert not search(function, "H").programs
+        return sum(H != 32 for H in traces)
+
+    few = searched()
+    monkeypatch.setattr(paths, "_repeats", lambda *_: [])
+    assert few < 0.7 * searched()
+
+
+def test_a_path_for_one_option_without_any_other():
+    def function(q, k, v, is_causal=False, scale=None):
+        limit = 300 if is_causal else 10**9
+        if scale is not None:
+            limit = 10**9
+        return -q if k.shape[1] > limit else q
+
+    assert places(search(function, "S")) == ["S = 300|301"]
 
 
 def test_a_threshold_of_the_lstm():

@@ -59,7 +59,7 @@ class Checker:
         """Of the explanation that is under way."""
         self.pace = suite.pace
         """The slowest that any call has shown."""
-        self.telling_variants: list[Case] = []
+        self.repeated_variants: list[Case] | None = None
         """What the `paths` cases share."""
         self._verdicts: dict[tuple[str, str], Verdict] = {}
         self._roundoffs: dict[str, float] = {}
@@ -70,7 +70,7 @@ class Checker:
     def forget(self) -> None:
         """Drop the programs and verdicts that later cases would share."""
         self.executor.release()
-        self.telling_variants.clear()
+        self.repeated_variants = None
         self._verdicts.clear()
         self._roundoffs.clear()
         self._unprepared.clear()

@@ -41,9 +41,11 @@ def examine(
 ) -> Examination:
     """No verdict is explained yet: that is for the one failure that the test reports.
 
-    A case that a known failure has `listed` gets every input, or the entry could seem stale.
+    A case that a known failure has `listed` gets every input, or the entry could seem stale. So
+    does every case in an update.
     """
     suite, only = checker.suite, checker.settings.input
+    whole = only or listed or checker.settings.known_failures_update
     programs, found = [suite.space.on_each_input(case)], paths.Paths()
     if case.has("paths"):
         searched, stopped = checker.guarded(lambda: paths.search(checker, case))
@@ -68,7 +70,7 @@ def examine(
 
     def on_its_inputs(inputs: Sequence[Case]) -> None:
         for run in (run for run in inputs if only in (None, run.input, run[INPUT])):
-            if run.extra and not (only or listed or suite.takes(case, run[INPUT], checker.pace)):
+            if run.extra and not (whole or suite.takes(case, run[INPUT], checker.pace)):
                 left_out.append(run)
                 continue
             verdict = check(run)
@@ -86,10 +88,6 @@ def examine(
     for run in varied:
         if checker.pace is Pace.EAGER and not over():
             check(run)
-    if checker.settings.known_failures_update and any(verdict.findings for _, verdict in runs):
-        for run in left_out:  # The next run will have them, once the case is listed.
-            if not over():
-                check(run)
 
     found.notes += [_COMPILES] * bool(varied and checker.pace is Pace.COMPILED)
     found.notes += [_INTERPRETED] * bool((varied or left_out) and checker.pace is Pace.INTERPRETED)

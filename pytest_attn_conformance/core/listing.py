@@ -48,10 +48,11 @@ def _unjudged(
     excuses: Excuses, old: list[KnownFailure], examined: Examination
 ) -> Iterator[KnownFailure]:
     """An entry stays if this run did not check all that it is about, as another machine may."""
-    judged = any(verdict.unsupported is None for _, verdict in examined.runs)
+    answered = [run for run, verdict in examined.runs if verdict.unsupported is None]
     stale = excuses.stale(examined, passes=False)
     for entry in old:
         left = list(filter(examined.leaves_open, entry.inputs))
+        judged = any(entry.inputs or not run.varied for run in answered)
         if left and entry in stale:
             yield replace(entry, inputs=left)
         elif left or not (judged and excuses.can_judge(entry)):

@@ -69,34 +69,17 @@ def _within(checker: Checker, sweep: Sweep, usual: Case, share: int) -> Sweep:
     )
 
 
-def _may_branch(checker: Checker, far: Sweep, near: Sweep, variants: list[Case]) -> bool:
-    """A few traces, which most functions pass. The search proper takes three times as many."""
-
-    def changes(line: Line, sizes: list[int]) -> bool:
-        line.visit(sizes)
-        return bool(line.too_long or any(line.changes()))
-
-    plain, *others = _telling(checker, variants)
-    line = _line(checker, far, plain)
-    ladder = [size for size in line.ladder if size <= near.sizes[-1]]
-    if changes(line, line.ends) or changes(line, ladder):
-        return True
-    lines = (_line(checker, far if v in variants[-2:] else near, v) for v in others)
-    return any(changes(line, line.ends) for line in lines)
-
-
-def _telling(checker: Checker, variants: list[Case]) -> list[Case]:
-    """The plain variant, the two fullest, and each other that runs code which those do not."""
-    if not checker.telling_variants:
-        seen: set[Hashable] = set()
-        for n, variant in enumerate([variants[0], *variants[1:][::-1]]):
-            found = checker.executor.branches(checker.workload(variant))
-            steps = (
-                {(site, to) for site, way in found.steps.items() for to in way} if found else {n}
-            )
-            checker.telling_variants += [variant] * (n < 3 or not steps <= seen)
-            seen |= steps
-    return checker.telling_variants
+def _repeats(checker: Checker, variants: list[Case]) -> list[Case]:
+    """Those that take the very path of an earlier one in their dtype, but for the last two."""
+    if checker.repeated_variants is None:
+        checker.repeated_variants, seen = [], set[Hashable]()
+        for variant in variants[:-2]:
+            checker.executor.forget_traces()
+            if found := checker.executor.branches(checker.workload(variant)):
+                path = variant["dtype"], found.ending, frozenset(found.steps.items())
+                checker.repeated_variants += [variant] * (path in seen)
+                seen.add(path)
+    return checker.repeated_variants
 
 
 def _wanted(
@@ -117,12 +100,12 @@ def _wanted(
             f"thresholds were sought up to {sweep.label} = {far.sizes[-1]:,}, and for single "
             f"options up to {near.sizes[-1]:,}, as --attn-memory-limit allows"
         )
-    checker.executor.forget_traces()
-    if not _may_branch(checker, far, near, variants):
-        return
+    repeats = _repeats(checker, variants)
     checker.executor.forget_traces()
     calls = 0
     for variant in variants:
+        if not known and variant in repeats:
+            continue
         if calls > ENOUGH_CALLS and variant not in variants[-2:]:
             if _SLOW not in found.notes:
                 found.notes.append(_SLOW)

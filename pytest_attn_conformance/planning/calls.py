@@ -37,8 +37,8 @@ class Calls:
 
 
 def plan_calls(space: Space, plan: Plan, pace: Pace) -> Calls:
-    """The cases of the smoke level make the same calls at every level."""
-    later = [case for case in plan.cases if case.name not in plan.smoke]
+    """A case makes its calls at every higher level too, so a known failure holds there."""
+    later = [case for case in plan.cases if case.name not in plan.smoke | plan.thorough]
     hosts = [case for case in later if case.group == "pairs"]
     sized = [case for case in hosts if space.is_about_sizes(case)]
     if pace is Pace.INTERPRETED:
@@ -50,8 +50,7 @@ def plan_calls(space: Space, plan: Plan, pace: Pace) -> Calls:
     else:
         (small, some), (large, more) = _small_triples(space, plan.doomed), grid_triples(space)
         # The varied calls hold all that the hard inputs would add to these.
-        inputs = {case.name: set[str]() for case in later if case.name not in plan.named}
-        inputs |= _thinned(space, sized, set())
+        inputs = {case.name: set[str]() for case in hosts} | _thinned(space, sized, set())
         calls = Calls(inputs, _shared_out(space, [*small, *large], hosts), some + more)
     return replace(calls, inputs={}) if plan.level == "thorough" else calls
 

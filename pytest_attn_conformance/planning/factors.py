@@ -48,15 +48,15 @@ class Factors:
         return Constraint(tuple(scope), lambda *levels: levels in good)
 
     def mentioned(self, text: str) -> list[str]:
-        """The axes that a pattern reads."""
-        mentions, like = parse(text).mentions, self.space.like
+        """The axes that a pattern reads. One that is left out would be read at its default."""
+        mentions, space = parse(text).mentions, self.space
         return [
             axis
             for axis, members in self._members.items()
             if any(
-                mentions(value) or mentions(like.get(value, value))
+                mentions(value) or mentions(space.like.get(value, value))
                 for first, *_ in members.values()
-                for value in first.values()
+                for value in (*first.values(), *map(space.defaults.__getitem__, first))
             )
         ]
 

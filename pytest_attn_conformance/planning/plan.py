@@ -31,8 +31,8 @@ class Plan:
     level: str
     smoke: frozenset[str]
     """The names of the cases that the smoke level has."""
-    named: frozenset[str]
-    """The names of those that a recipe gives."""
+    thorough: frozenset[str]
+    """The names of those that only the thorough level has."""
     doomed: tuple[str, ...]
 
 
@@ -72,18 +72,19 @@ def plan(
     by_recipe = {recipe: from_recipe(space, recipe) for recipe in wanted}
     for group, recipes in space.named.items():
         add(group, map(by_recipe.__getitem__, recipes))
-    named = frozenset(map(space.spell, filter(None, by_recipe.values())))
+    named = set(map(space.spell, filter(None, by_recipe.values())))
     for name in repeats - named:
         del cases[name]
     for avoided in dict.fromkeys([space.hiding, (), tuple(doomed)]):
         detour = replace(space, forbidden=(*space.forbidden, *avoided))
         if count_valid(*_model(detour, space.axes)):
             add("pairs", _completing(detour, 2, cases.values()))
-    if level == "thorough":
-        add("pairs", _completing(space, 3, cases.values()))
     add("pairs", sized := grid_rows(space))
     if doomed:
         add("pairs", grid_rows(space, doomed, sized))
+    standard = dict(cases)
+    if level == "thorough":
+        add("pairs", _completing(space, 3, standard.values()))
 
     paired = {axis.name: axis.values for axis in space.axes}
     rows = indexed(paired, [case.values for case in cases.values()])
@@ -97,14 +98,15 @@ def plan(
     rows = indexed(values := {a.name: a.values for a in varied}, [c.values for c in cases.values()])
     pairs = coverage(levels, 2, rows).covered if len(varied) > 1 else 0
     ordered = _ordered(space, cases)
-    smoke = _smoke(space, ordered, doomed, options)
+    smoke = _smoke(space, [c for c in ordered if c.name in standard], doomed, options)
     runs = [run.values for case in ordered for run in space.on_each_input(case)]
     held = input_pairs(values, space.inputs, runs)
     first = frozenset(case.name for case in smoke)
     # A case with many values, or a corner, fails more often than a value alone.
     rest = sorted((c for c in ordered if c.name not in first), key=lambda c: -GROUPS.index(c.group))
     chosen = smoke if level == "smoke" else (*smoke, *rest)
-    return Plan(chosen, size, values, pairs, held, level, first, named, tuple(doomed))
+    last = frozenset(cases.keys() - standard)
+    return Plan(chosen, size, values, pairs, held, level, first, last, tuple(doomed))
 
 
 def _repeats(

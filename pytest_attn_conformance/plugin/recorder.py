@@ -79,7 +79,7 @@ class Recorder:
         if "suite" in payload:
             self._note_suite(info := SuiteInfo(**payload["suite"]))
             self._outputs.retire(info.label, payload["retired"])
-            self._running[id] = CaseResult.from_json(payload["case"]), time.monotonic()
+            self._running.setdefault(id, (CaseResult.from_json(payload["case"]), time.monotonic()))
         if "found" in payload:
             self._note_failure(report, CaseResult.from_json(payload["found"]), payload["slow"])
         if id in self._running and (report.when == "call" or not report.passed):

@@ -34,7 +34,9 @@ class Subject:
         """A test has only one verdict, so this travels as one more report of a good set-up."""
         report = pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "setup")
         slow = self.runner.suite.interpreted or self.runner.checker.pace is Pace.INTERPRETED
-        setattr(report, PAYLOAD, {"found": asdict(result), "slow": slow})
+        setattr(
+            report, PAYLOAD, {**self.opening_payload(item), "found": asdict(result), "slow": slow}
+        )
         item.ihook.pytest_runtest_logreport(report=report)
 
     def run(self, item: Any) -> None:

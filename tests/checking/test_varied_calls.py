@@ -6,8 +6,10 @@ from types import ModuleType
 import numpy as np
 import pytest
 
-from pytest_attn_conformance import KnownFailure, attention_impl, check
+from pytest_attn_conformance import KnownFailure, Unsupported, attention_impl, check
 from pytest_attn_conformance.core import diagnosis
+from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.library.runner import Runner
 
 LIMITS = ["paths", "tall|square|wide-decode|wide-long|wide-over-block", "unbatched|batched-many"]
 small = attention_impl(framework="numpy", dtypes=["float32"], head_dims=[8], unsupported=LIMITS)
@@ -62,12 +64,38 @@ def test_an_update_gives_a_green_run_until_the_fault_is_mended(
     monkeypatch.setitem(sys.modules, "varied", module := ModuleType("varied"))
     module.kernel, settings = faulty, {"known_failures": tmp_path / "known.toml", "diagnose": False}
     assert check("varied:kernel", known_failures_update=True, **settings).ok
-    assert check("varied:kernel", **settings).ok
     assert check("varied:kernel", level="smoke", **settings).ok
+    assert (whole := check("varied:kernel", **settings)).ok
+    assert check("varied:kernel", cases=[case.case for case in whole.cases], **settings).ok
     module.kernel = small(attend)
     assert {case.kinds[0] for case in check("varied:kernel", **settings).cases if case.kinds} == {
         "now-passes"
     }
+
+
+def test_an_update_keeps_the_entry_of_a_case_whose_own_call_cannot_run_here(
+    attend, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "varied", module := ModuleType("varied"))
+    calls = []
+
+    @small
+    def kernel(q, k, v, *, is_causal=False):
+        calls.append(1)
+        if len(calls) == 1:
+            raise Unsupported("not on this machine")
+        return attend(q, k, v, is_causal)
+
+    module.kernel, path = kernel, tmp_path / "known.toml"
+    suite = Runner.of("varied:kernel", None, Settings()).suite
+    id = f"pairs[{next(iter(suite.calls(suite.pace).varied))}]"
+    path.write_text(
+        f'version = 2\n[[known]]\nsuite = "{suite.label}"\ncase = "{id}"\nreason = "x"\n'
+    )
+    (case,) = check(
+        "varied:kernel", cases=[id], known_failures=path, known_failures_update=True
+    ).cases
+    assert case.outcome == "unsupported" and case.passed_inputs and id in path.read_text()
 
 
 def test_a_pattern_that_only_a_hard_input_needs_is_not_stale(attend):

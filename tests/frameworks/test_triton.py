@@ -1,5 +1,6 @@
 """Triton kernels with no GPU, in Triton's interpreter."""
 
+import inspect
 import runpy
 from pathlib import Path
 
@@ -102,6 +103,12 @@ def test_the_plan_holds_only_what_the_interpreter_can_run(kernel):
     assert suite.suite.sizes(suite.cases["default"])["N"] == 3
     assert "bfloat16 is not checked: the interpreter lacks it" in suite.summary
     assert not kernel().suite.varied_calls
+
+
+def test_planning_leaves_no_unwritten_result_in_the_functions_cache(kernel):
+    cached = "    return KEPT.setdefault(q.shape, out)\n\nKEPT = {}\n"
+    suite = kernel("    return out\n", cached, level="smoke")
+    assert suite.suite.interpreted and not inspect.unwrap(suite.suite.function).__globals__["KEPT"]
 
 
 def test_a_function_that_launches_no_kernel_here_keeps_bfloat16(kernel):

@@ -12,6 +12,7 @@ from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.library.start import operator_named, suite_for
 from pytest_attn_conformance.planning import calls
+from pytest_attn_conformance.planning.axes import LEVELS
 from pytest_attn_conformance.planning.calls import Pace
 from pytest_attn_conformance.planning.constraints import Constraint
 from pytest_attn_conformance.planning.triples import cover_triples
@@ -101,6 +102,28 @@ def test_each_level_makes_the_calls_of_the_one_before(pace):
         return {run.name for run in (*runs(suite, pace), *varied)}
 
     assert names("smoke") < names("standard") < names("thorough")
+
+
+def test_a_varied_call_has_the_same_case_at_the_thorough_level():
+    standard, thorough = (built(eager, level).calls(Pace.EAGER) for level in LEVELS[1:])
+    assert standard.varied == thorough.varied
+
+
+@pytest.mark.parametrize("pattern", ["causal+!float32", "causal+float32", "causal+head-dim-32"])
+def test_a_pattern_about_a_default_binds_the_sizes_as_it_reads(pattern):
+    @attention_impl(framework="numpy", unsupported=[pattern, "gqa|mqa"])
+    def function(q, k, v, *, is_causal=False): ...
+
+    suite = built(function)
+    sized = [c for c in suite.plan.cases if c.group == "pairs" and suite.space.is_about_sizes(c)]
+    assert not any(case.has(pattern) for case in (*sized, *suite.varied_calls))
+    assert any(case.has("causal") for case in sized) == ("!" not in pattern)
+
+
+def test_only_the_cases_that_make_varied_calls_leave_out_hard_inputs():
+    suite = built(eager)
+    thinned = suite.calls(Pace.EAGER).inputs
+    assert {case.group for case in suite.plan.cases if case.name in thinned} == {"pairs"}
 
 
 def test_an_interpreter_gets_fewer_calls_in_which_each_input_still_meets_each_value():

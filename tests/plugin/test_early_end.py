@@ -88,6 +88,15 @@ def test_a_fork_or_a_finished_run_may_end_as_it_likes(host):
     assert host.run("--attn-impl=mine:ends", "-k", "test_forks").ret == 0
 
 
+# As plugins that run a failed test again do.
+DELAYING = """
+from _pytest.runner import runtestprotocol
+
+def pytest_runtest_protocol(item, nextitem):
+    for report in runtestprotocol(item, nextitem=nextitem, log=False):
+        item.ihook.pytest_runtest_logreport(report=report)
+    return True
+"""
 FAILS_AND_THEN = """
 calls = []
 
@@ -105,11 +114,13 @@ def fails_and_then(q, k, v):
     [
         ("raise KeyboardInterrupt", []),
         ("raise KeyboardInterrupt", ["-n1"]),
+        ("raise KeyboardInterrupt", ["-pdelaying"]),
         ("os._exit(3)", ["-n1", "--max-worker-restart=0"]),
     ],
-    ids=["interrupt", "interrupted worker", "crash"],
+    ids=["interrupt", "interrupted worker", "delayed reports", "crash"],
 )
 def test_a_failure_is_shown_at_once_and_outlives_its_test(host, ending, flags):
+    host.pytester.makepyfile(delaying=DELAYING)
     host.add_kernels(FAILS_AND_THEN.format(ending))
     result = host.suite("fails_and_then", *REPORTS, *flags)
     result.stdout.fnmatch_lines(["*::core[[]default[]] fails: output differs*", "*1 failed*"])

@@ -155,18 +155,24 @@ class TorchExecutor(EagerExecutor):
 
     def launches_triton(self, workload: Workload) -> bool:
         """Whether the interpreter would run one of its kernels."""
-        with self._rehearsing() as launches:
-            self._eager.observe(workload)  # What it raises is for the real call to report.
-        return bool(launches)
+        if "triton" not in sys.modules or self._eager.device != "cpu":
+            return False
+        try:
+            with self._rehearsing(), interpreter.stopping_at_a_launch():
+                self._eager.observe(workload)  # What it raises is for the real call to report.
+        except interpreter.Launched:
+            return True
+        return False
 
     @contextmanager
-    def _rehearsing(self) -> Iterator[list[Any]]:
-        """Nothing is compiled, and kernels are only listed."""
+    def _rehearsing(self) -> Iterator[None]:
+        """Nothing is compiled, and no Triton kernel is launched."""
         with ExitStack() as stack:
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             if "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-            yield stack.enter_context(self._eager.interpreting(launch=False))
+            stack.enter_context(self._eager.interpreting(launch=False))
+            yield
 
 
 def _graphs_compiled() -> int:

@@ -39,6 +39,25 @@ def has_kernels() -> bool:
     return any(home.split(".")[0] not in ("triton", "torch") for home in homes)
 
 
+class Launched(BaseException):
+    """It ends a call before the function can keep what a kernel has not written."""
+
+
+@contextmanager
+def stopping_at_a_launch() -> Iterator[None]:
+    """For use inside `interpreting`."""
+
+    def stop(*args: Any, **kwargs: Any) -> None:
+        raise Launched
+
+    runtime = importlib.import_module("triton.runtime.interpreter")
+    with (
+        patch.object(sys.modules["triton"].JITFunction, "run", stop),
+        patch.object(runtime.InterpretedFunction, "run", stop),
+    ):
+        yield
+
+
 @contextmanager
 def interpreting(on_the_cpu: bool, allowed: bool, launch: bool) -> Iterator[list[Any]]:
     """Gives the kernels that were launched. Without `launch`, they are only listed."""
