@@ -59,8 +59,8 @@ def plain_loop() -> None:
     shapes = ((10, 14), (14, 10), (12, 12), (1, 14), (136, 136))
     choices = product((32, 128), ("float32", "bfloat16"), (6, 2), *[(False, True)] * 2, shapes)
     for H, dtype, K, causal, biased, (T, S) in islice(choices, PROGRAMS):
-        sizes = {"query": (4, T, 6, H), "key": (4, S, K, H), "value": (4, S, K, H)}
-        sizes |= {"bias": (4, 6, T, S)} if biased else {}
+        sizes = {"query": (2, T, 6, H), "key": (2, S, K, H), "value": (2, S, K, H)}
+        sizes |= {"bias": (2, 6, T, S)} if biased else {}
         arrays = {name: random.standard_normal(size).astype(dtype) for name, size in sizes.items()}
         program = jax.jit(partial(both_ways, is_causal=causal))
         jax.block_until_ready(program(arrays, arrays["query"]))

@@ -11,6 +11,7 @@ from pytest_attn_conformance import KnownFailure, attention_impl
 @attention_impl(
     value_dim=True,
     softcap_after_bias=True,
+    unsupported=["bfloat16+wide-decode+sharded-heads"],  # It can crash jax 0.12.1's CPU compiler.
     known_failures=[
         KnownFailure(
             when="window+!square",

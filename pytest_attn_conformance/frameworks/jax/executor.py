@@ -24,9 +24,9 @@ from .simulation import dots, interpreters
 from .simulation.stand_ins import own_limits
 
 # A program takes 100 to 200 times the size of its lowered text in memory.
-KEPT = 3_000_000
+KEPT = 1_000_000
 """The text of the programs held for later cases."""
-CLEAR_AFTER = 1_500_000
+CLEAR_AFTER = 1_000_000
 """JAX's own caches hold on to every program, so they are cleared after this much new text."""
 
 
