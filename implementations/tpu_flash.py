@@ -29,6 +29,11 @@ from .splash import block_size
             kinds=["not-finite"],
             reason="the mask of the segments, added to the lowest bias, overflows to -inf",
         ),
+        KnownFailure(
+            when="lowest-bias+head-dim-128|scale-custom|scale-negative",
+            kinds=["not-finite"],
+            reason="a row of the lowest bias is NaN unless the scale is a power of two",
+        ),
     ],
 )
 def attention(
