@@ -17,8 +17,8 @@ SMALL_BYTES = 2e6
 
 
 def seeds_of(run, suite):
-    """A small case's own input meets every seed. Each other input meets one, in turn."""
-    if not run.extra and suite.operator.sizing.run_bytes(suite.sizes(run)) <= SMALL_BYTES:
+    """A small case's own input meets every seed. Each other call meets one, in turn."""
+    if run.is_own and suite.operator.sizing.run_bytes(suite.sizes(run)) <= SMALL_BYTES:
         return SEEDS
     return [zlib.crc32(run.name.encode()) % len(SEEDS)]
 

@@ -48,14 +48,16 @@ def entry(
         return None
     more = (signature, *(hashlib.sha256(x).hexdigest() for x in constants))
     settings = {k: v for k, v in jax.config.values.items() if isinstance(v, str | int | float)}
-    settings |= compiler_options("cpu")
+    settings |= compiler_options("cpu", text)
     key = (_machine(), os.environ.get("XLA_FLAGS"), sorted(settings.items()), more, text)
     return folder / hashlib.sha256(repr(key).encode()).hexdigest()
 
 
-def compiled(lowered: jax.stages.Lowered, path: Path | None, devices: Sequence[Any]) -> Any:
+def compiled(
+    lowered: jax.stages.Lowered, text: str, path: Path | None, devices: Sequence[Any]
+) -> Any:
     """The executable. Any fault of the cache costs a compile and nothing more."""
-    options = compiler_options(devices[0].platform)
+    options = compiler_options(devices[0].platform, text)
     if path is None:
         return lowered.compile(options)
     with contextlib.suppress(Exception):

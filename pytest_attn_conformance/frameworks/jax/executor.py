@@ -175,7 +175,7 @@ class JaxExecutor:
             entry = cache.entry(self._cache_folder, lowered, text, workload.signature)
             devices = self._placement.devices(workload) or list(jax.tree.leaves(args)[0].devices())
             with blaming_the_function("compiling"), own_limits():
-                executable = cache.compiled(lowered, entry, devices)
+                executable = cache.compiled(lowered, text, entry, devices)
         on_the_cpu = self.evidence.target.platform == "cpu"
         roundoff = 0.0 if on_the_cpu else dots.matmul_roundoff(traced.jaxpr)
         slow = interpreters.is_slow(traced.jaxpr, text)

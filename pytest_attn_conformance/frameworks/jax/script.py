@@ -11,9 +11,10 @@ from . import transforms
 _RUN = """\
     devices = jax.devices()[:DEVICES] if TRANSFORM.split else None
     run = transformed(FUNCTION, OPTIONS, CALLING, TRANSFORM)
-    if TRANSFORM.name != "eager":
-        run = jax.jit(run, compiler_options=compiler_options(jax.default_backend()))
     placed = [place(group, TRANSFORM, devices) for group in (arrays, cotangents)]
+    if TRANSFORM.name != "eager":
+        lowered = jax.jit(run).lower(*placed)
+        run = lowered.compile(compiler_options(jax.default_backend(), lowered.as_text()))
     (plain, differentiated, gradients), faults = run(*placed), []"""
 
 _ON_TARGET = """\

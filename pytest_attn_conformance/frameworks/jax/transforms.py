@@ -13,9 +13,18 @@ from ...core.result_types import require_usable
 Tree = dict[str, Any]
 
 
-def compiler_options(platform: str) -> dict[str, Any]:
-    """The CPU computes half precision in float32, and would skip roundings that a chip makes."""
-    return {"xla_allow_excess_precision": False} if platform == "cpu" else {}
+def compiler_options(platform: str, text: str) -> dict[str, Any]:
+    """For the program with this lowered text."""
+    if platform != "cpu":
+        return {}
+    # The CPU computes half precision in float32, and would skip roundings that a chip makes.
+    options: dict[str, Any] = {"xla_allow_excess_precision": False}
+    # A program runs only a few times, so outside a loop quick code is not worth its compiling.
+    if "stablehlo.while" not in text:
+        options["xla_backend_optimization_level"] = 0
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
 
 
 def transformed(

@@ -26,6 +26,10 @@ from .calls import batched, lacks_batch, sampled
 from .oracle import Solution, answers, gather, grouped, solve
 from .visibility import padded_rows
 
+NEGLIGIBLE = FLOAT32**2
+"""A smaller weight may be lost. Where each row has one peak, a whole gradient may consist of such
+weights, which the rounding of a scaled query moves by far more than a roundoff."""
+
 
 def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
     """With the gradients, if the call has a cotangent."""
@@ -57,7 +61,8 @@ def _bounded(call: Call, precision: Precision, quick: bool) -> dict[str, Expecte
         independent = _root_sum_square(s, arrays, growth, on_top, backward)
     if not quick or precision.storage <= FLOAT32 * max(16 * abs(s.lse).max(), 1):
         growth = 1 + _magnitude(s, arrays)
-        accumulated = _absolute(s, arrays, growth, precision.underflow / FLOAT32, backward)
+        underflow = max(precision.underflow, NEGLIGIBLE)
+        accumulated = _absolute(s, arrays, growth, underflow / FLOAT32, backward)
 
     bounds = {}
     for name, terms in _terms_summed(s, arrays).items():
