@@ -39,6 +39,12 @@ xla = attention_impl(
             versions={"jax": "<0.8.2"},
             reason="a window with no other restriction is ignored",
         ),
+        KnownFailure(
+            when="q-lengths+!kv-lengths+!wide-decode",
+            kinds=["values", "gradient"],
+            versions={"jax": "<0.7.2"},
+            reason="without key lengths, rows past the query length are not zero",
+        ),
     ],
 )
 

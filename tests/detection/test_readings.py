@@ -9,7 +9,7 @@ from benchmarks.detection.attention_model import FLASH
 from benchmarks.detection.correct_attention import CORRECT
 from benchmarks.detection.steps import rounded
 from benchmarks.detection.traced_faults import flash
-from benchmarks.detection.trials import checker, runs_of
+from benchmarks.detection.trials import Staged, Trial, checker, runs_of
 
 JAX_NN = ("bias", "mask", "is_causal", "query_seq_lengths", "key_value_seq_lengths")
 
@@ -87,3 +87,13 @@ def test_the_loose_reading_admits_tf32_and_no_wrong_default_scale(kinds):
     assert "values" in kinds(coarse, "default")
     assert kinds(coarse, "default", loose=["tf32"]) == []
     assert "values" in kinds(wrong, "head-dim-24", loose=["tf32"])
+
+
+def test_a_gradient_that_only_negligible_weights_make_is_no_false_alarm():
+    """Each row sees one peak at most, so the true gradient of the query is near 1e-26."""
+    base = checker("attention", flash, level="smoke")
+    case = base.suite.case(
+        "pairs[bfloat16+head-dim-128+scale-custom+bias-full+mask-per-example+causal+window-int"
+        "+unbatched+peaked-logits-few+value-dim-larger+query-offset+segments+dropout]"
+    )
+    assert Staged(base, Trial(case, seed=7)).worst(CORRECT["query scaled, then rounded"]) < 1
