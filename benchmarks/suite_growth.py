@@ -8,7 +8,7 @@ oracle's own work, the float64 results and gradients of the whole call with no b
 
 import time
 import tracemalloc
-from dataclasses import dataclass
+from types import SimpleNamespace
 
 from pytest_attn_conformance.implementations import reference
 
@@ -22,21 +22,6 @@ from pytest_attn_conformance.operators.attention.oracle import answers, solve
 
 USUAL = {"B": 2, "T": 136, "S": 136, "N": 6, "K": 2, "H": 64}
 GROWN = ("B", "T", "S", "TS", "NK", "H")
-
-
-@dataclass
-class Answered:
-    """An executor and its program in one."""
-
-    observation: Observation
-    evidence: object
-    slow, matmul_roundoff = False, 0.0
-
-    def prepare(self, workload, check_kernel, keep):
-        return self
-
-    def run(self, workload):
-        return self.observation
 
 
 def cost(work):
@@ -68,7 +53,9 @@ def costs(sizes):
     right = {name: x.astype("bfloat16") for name, x in oracle().items()}
     results = {"output": right["output"]}
     gradients = {name: right[name] for name in ("dquery", "dkey", "dvalue")}
-    executor = Answered(Observation(results, results, gradients), base.evidence)
+    observation = Observation(results, results, gradients)
+    program = SimpleNamespace(slow=False, matmul_roundoff=0.0, run=lambda workload: observation)
+    executor = SimpleNamespace(evidence=base.evidence, prepare=lambda *_: program)
     checker = Checker(base.suite, executor, base.settings)
     assert checker.verdict(case).passed
     return *cost(lambda: checker.verdict(case)), *cost(oracle)

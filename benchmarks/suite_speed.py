@@ -89,7 +89,7 @@ def main() -> None:
     commands = {"plain loop": [os.path.abspath(__file__), "--plain-loop"]}
     for name, (flags, package, _) in RUNS.items():
         if find_spec(package) and any(word in name for word in options.only):
-            commands[name] = ["-m", "pytest", "--attn-only", *flags]
+            commands[name] = ["-m", "pytest", "--attn-only", "-pno:randomly", *flags]
     costs: dict[str, list[Cost]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         for _, (name, command) in product(range(options.rounds), commands.items()):

@@ -293,8 +293,9 @@ fault("float32 bias rounded beside a mask", "half+bias+mask", "bias is rounded",
 fault("logits rounded", "half", scores=rounded)
 fault("saved logsumexp rounded", "half", saved_lse=lambda x, s: np.where(
       s.total > 0, s.rounded(x), x))
-fault("sum of weights in half precision", "half+blocks", divisor=lambda x, s: np.maximum(
-      half_sum(np.exp(s.logits - s.largest), np.ones((s.S, 1), F32), s, 1), x / 100))
+fault("sum of weights in half precision", "half+blocks", named="sinks is ignored",  # It has none.
+      divisor=lambda x, s: np.maximum(
+          half_sum(np.exp(s.logits - s.largest), np.ones((s.S, 1), F32), s, 1), x / 100))
 fault("output summed in half precision", "half+blocks", out=lambda x, s: half_sum(
       np.exp(s.logits - s.largest) * s.dropped, s.v, s, 4) / s.divisor)
 fault("dvalue summed in half precision", "half+blocks",

@@ -353,6 +353,7 @@ NAMED = {
         f"wide-decode-long+?{HALF}+mqa+value-dim-smaller+?residual",  # As over a latent cache.
         # Training and decoding as most models do them. The grid's rows all have some option.
         f"square-128x128+?{FLOAT16}+?head-dim-64+?gqa-4x2",
+        f"square-192|square-blocks+?{HALF}+causal+dropout",
         f"wide-decode-long-1x1024+?{HALF}+?head-dim-128+?gqa-8x2+?batch-of-one",
         # Sizes that are too costly, or too degenerate, to be paired in the grid below.
         *SWEPT,
