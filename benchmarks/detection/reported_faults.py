@@ -392,7 +392,12 @@ fault(
 )
 
 # jax-ml/jax#15169
-fault("final state taken after the padding", "lengths", steps=lambda x, s: x | (not s.reverse))
+fault(
+    "final state taken after the padding",
+    "lengths",
+    named="seq_lengths is ignored",
+    steps=lambda x, s: x | (not s.reverse),
+)
 
 
 # flagos-ai/FlagGems#5015, its second defect. Assumed: units that are never computed hold zeros.
