@@ -122,7 +122,8 @@ def test_lstm_on_a_worked_example():
 @pytest.mark.parametrize("name", ANSWERS)
 def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
     """Or a seventh, for a state's, a weight's or a sink's gradient: those sum many roundings.
-    So does that of an array which mapped calls share, whose bounds add up.
+    So does that of an array which mapped calls share, whose bounds add up. An array of at most 20
+    numbers gets a seventh too, since all of so few may happen to cancel.
 
     A sum over hundreds of examples or dozens of heads mostly cancels, and gets a quarter. Where
     no query sees two keys, a logit's gradient is zero but for what a sink leaves, and is left out.
@@ -147,8 +148,9 @@ def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
             # underflows, as beside a sink that takes all the weight.
             if abs(expected.want).max() > 1e-38 and result not in lonely:
                 summed = case.has("batched-many|mqa-large") and result in shared
+                many = np.count_nonzero(expected.want) > 20
                 too_much = expected.want * (
-                    1 + 1 / (4 if summed else 10 if result in tight - unmapped else 7)
+                    1 + 1 / (4 if summed else 10 if many and result in tight - unmapped else 7)
                 )
                 assert judge.ratios(too_much, expected).max() > 1, (case.id, result)
                 checked[result] += 1
