@@ -89,9 +89,9 @@ def _small_triples(space: Space, doomed: Sequence[str]) -> tuple[list[Row], int]
     choices = {axis.name: axis.values for axis in space.axes if len(axis.values) > 1}
     choices[INPUT] = (space.defaults[INPUT], *space.hard_inputs)
     factors = Factors(space, choices, {})
-    rules = list(_rules(factors))
     if len(factors.levels) < 3:
         return [], 0
+    rules = list(_rules(factors))
     avoiding = list(map(factors.ruling_out, (*doomed, *space.hiding)))
     rounds = [rules + avoiding, rules + avoiding[: len(doomed)], rules]
     rows = list(factors.decoded(cover_triples(factors.levels, rounds), space.can_run))

@@ -7,7 +7,7 @@ from itertools import product
 from .axes import Space
 from .constraints import Constraint
 from .patterns import parse
-from .verify import coverage
+from .verify import prove
 
 Row = dict[str, str]
 Classes = tuple[str, ...]
@@ -92,11 +92,7 @@ class Factors:
         return tuple(all_.index(n) for n, (_, all_) in zip(names, self._factors, strict=True))
 
     def proven(self, strength: int, rows: Iterable[Row], rules: Sequence[Constraint]) -> int:
-        """How many combinations these rows hold. It has to be all that the rules allow."""
-        proof = coverage(self.levels, strength, map(self.encoded, rows), rules)
-        if proof.missing or proof.invalid:
-            raise AssertionError(f"the verifier rejects the plan: {proof}")
-        return proof.covered
+        return prove(self.levels, strength, map(self.encoded, rows), rules)
 
     def _classes(self, cells: Iterable[tuple[int, int]]) -> dict[str, Classes]:
         classes: dict[str, Classes] = {}

@@ -8,13 +8,12 @@ from ..errors import SetupError
 from .axes import GROUPS, INPUT, Axis, Case, Space
 from .constraints import Constraint
 from .covering import count_valid, cover
+from .factors import Row
 from .grid import grid_rows
 from .patterns import parse
-from .verify import coverage
+from .verify import coverage, prove
 
 SMOKE_CASES = 12
-
-Row = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,7 @@ def plan(
 
     paired = {axis.name: axis.values for axis in space.axes}
     rows = indexed(paired, [case.values for case in cases.values()])
-    proof = coverage(levels, 3 if level == "thorough" else 2, rows, constraints)
-    if proof.missing or proof.invalid:
-        raise AssertionError(f"the verifier rejects the plan: {proof}")
+    prove(levels, 3 if level == "thorough" else 2, rows, constraints)
 
     # An axis with one value would add pairs that say nothing, and flatter the share covered.
     varied = [axis for axis in space.axes if len(axis.values) > 1]

@@ -36,9 +36,9 @@ class _Missing:
         }
         self.pairs = [0] * self.count
         for axis, cells in self.of_axis.items():
-            others = [c for c, (a, _) in enumerate(self.cells) if a != axis]
+            others = self.among([c for c, (a, _) in enumerate(self.cells) if a != axis])
             for cell in cells:
-                self.pairs[cell] = self.among(others)
+                self.pairs[cell] = others
 
     def among(self, cells: Sequence[int]) -> int:
         """The bits of each two of these cells, the lower one first."""

@@ -62,6 +62,19 @@ def coverage(
     return Coverage(covered + len(missing), covered, tuple(missing), tuple(invalid))
 
 
+def prove(
+    levels: Sequence[int],
+    strength: int,
+    rows: Iterable[Sequence[int]],
+    constraints: Sequence[Constraint],
+) -> int:
+    """How many tuples a plan's rows hold. It has to be all that the constraints allow."""
+    proof = coverage(levels, strength, rows, constraints)
+    if proof.missing or proof.invalid:
+        raise AssertionError(f"the verifier rejects the plan: {proof}")
+    return proof.covered
+
+
 def _written_out(rule: Constraint, levels: Sequence[int]) -> Rule:
     every = product(*(range(levels[axis]) for axis in rule.scope))
     return rule.scope, [values for values in every if rule.allows(*values)]

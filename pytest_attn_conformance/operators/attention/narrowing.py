@@ -8,18 +8,15 @@ from ...planning.axes import Space
 from . import packing
 from .axes import (
     GRID,
-    HEADS,
     HIDES_MOST_KEYS,
     INPUTS,
     PACKINGS,
     PREFIX_WHEN_ALWAYS_ALIGNED,
-    SHAPE_CLASSES,
-    SIZED_SHAPES,
     SPACE,
     SPLIT_SEQUENCES,
-    with_value_dims,
 )
 from .declaration import AttentionDeclaration, HeadsDeclaration
+from .shapes import HEADS, SHAPE_CLASSES, SIZED_SHAPES, with_value_dims
 from .sizes import affordable, head_counts, head_family
 
 

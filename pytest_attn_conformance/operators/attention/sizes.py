@@ -13,8 +13,9 @@ from ...core.sampling import Sample, some
 from ...errors import SetupError
 from ...planning.axes import Case
 from . import packing
-from .axes import HEADS, LENGTHS, NEXT_VALUE_DIM, SHAPES, SHARDINGS, SIZED_SHAPES, shape_name
+from .axes import LENGTHS, SHARDINGS
 from .declaration import AttentionDeclaration, HeadsDeclaration
+from .shapes import HEADS, NEXT_VALUE_DIM, SHAPES, SIZED_SHAPES, shape_name
 
 HUNDREDS = 320  # Of heads times examples: more than any GPU has multiprocessors.
 PAST_16_BITS = 2**16 + 2**10

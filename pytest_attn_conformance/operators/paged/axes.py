@@ -2,6 +2,7 @@
 
 from ...planning.axes import Axis, Grid, Space
 from ..attention import axes as dense
+from ..attention import shapes
 
 HALF, FLOAT16 = dense.HALF, dense.FLOAT16
 QUANTISED = "int8|float8"
@@ -34,7 +35,7 @@ HEAD_CLASSES = {
     **dict.fromkeys(("gqa-odd-10x2", "gqa-odd", "gqa-12x2", "gqa-many-24x2"), ("uneven",)),
     **dict.fromkeys(("gqa-16x2", "gqa-many", "mqa-large", "gqa-many-32x2"), ("8 or more",)),
 }
-HEADS |= {name: dense.HEADS[name] for name in HEAD_CLASSES if name not in HEADS}
+HEADS |= {name: shapes.HEADS[name] for name in HEAD_CLASSES if name not in HEADS}
 
 WINDOWS = {
     "window-short": 5,
@@ -171,7 +172,7 @@ GRID = Grid(
     values={
         "shape": tuple(shape_name(*shape) for shape in IN_THE_GRID),
         "page": ("page-16", "page-32", "page-64", "page-128", "page-400"),
-        "head_dim": tuple(f"head-dim-{H}" for H in dense.SERVED_HEAD_DIMS),
+        "head_dim": tuple(f"head-dim-{H}" for H in shapes.SERVED_HEAD_DIMS),
         "heads": tuple(HEAD_CLASSES),
         "dtype": ("bfloat16", "float16"),
         "window": ("no-window", "window-long"),
