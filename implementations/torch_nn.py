@@ -12,16 +12,14 @@ from pytest_attn_conformance import KnownFailure, attention_impl, lstm_impl
 _LARGE_GROUPS = "gqa-16x2|gqa-many-24x2|gqa-many-32x2|mqa-large"
 
 
-@attention_impl(
-    framework="torch",
-    layout="BNTH",
-    value_dim=True,
+attention = attention_impl(
+    scaled_dot_product_attention,
+    convention="sdpa",
     strict=["empty-rows", "vmap"],
     backend="flash",
     # PyTorch's rules on the CPU. Every other call takes its math path, in silence.
     fused_when="!bias+!mask-3d+!dropout+!value-dim+!strides-last+!unbatched"
     + "+mha" * (torch.__version__ < "2.9"),
-    unsupported=["bias+mask", "causal+bias|mask"],  # It takes only one of the three.
     known_failures=[
         KnownFailure(
             when="causal+scale-zero|scale-negative",
@@ -50,27 +48,6 @@ _LARGE_GROUPS = "gqa-16x2|gqa-many-24x2|gqa-many-32x2|mqa-large"
     # Which kernel CUDA takes depends on the GPU. Name one with --attn-backend.
     on={"gpu": {"backend": "none", "fused_when": None, "known_failures": []}},
 )
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    *,
-    bias: Tensor | None = None,
-    mask: Tensor | None = None,
-    scale: float | None = None,
-    is_causal: bool = False,
-    dropout_rate: float = 0.0,
-) -> Tensor:
-    return scaled_dot_product_attention(
-        query,
-        key,
-        value,
-        attn_mask=mask if bias is None else bias,
-        dropout_p=dropout_rate,
-        is_causal=is_causal,
-        scale=scale,
-        enable_gqa=query.shape[-3] != key.shape[-3],
-    )
 
 
 @lstm_impl(

@@ -21,6 +21,10 @@ class SetupError(ValueError):
     """Bad input or a missing tool. The message is complete, so it is shown without a traceback."""
 
 
+class Unfit(SetupError):
+    """The function's signature is not the contract's, though it may be a convention's."""
+
+
 class PluginError(SetupError):
     """A fault of this package's. Met inside a user's function, it is still not that function's."""
 

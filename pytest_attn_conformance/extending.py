@@ -1,5 +1,8 @@
-"""The names that an operator or a framework of your own is made of. See docs/extending.md."""
+"""What an operator, a convention or a framework of your own is made of. See docs/extending.md."""
 
+from .conventions._form import Callee as Callee
+from .conventions._form import Form as Form
+from .conventions._form import Send as Send
 from .core.call import Call as Call
 from .core.call import Expected as Expected
 from .core.calling import invoke as invoke

@@ -2,7 +2,7 @@
 
 import os
 import traceback
-from types import FrameType
+from types import FrameType, TracebackType
 
 PACKAGE = os.path.dirname(__file__) + os.sep
 MESSAGE_LINES = 24
@@ -19,13 +19,20 @@ def library_of(frame: FrameType) -> str:
     return (frame.f_globals.get("__name__") or "").partition(".")[0]
 
 
+def own_frames(error: BaseException) -> list[TracebackType]:
+    """The entries of its traceback that are the implementation's: not ours, nor a framework's."""
+    entries, entry = [], error.__traceback__
+    while entry:
+        frame = entry.tb_frame
+        if not is_ours(frame.f_code.co_filename) and library_of(frame) not in _PLUMBING:
+            entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
 def describe(error: BaseException) -> str:
-    """The exception, with the implementation's last frames and none of ours or a framework's."""
-    frames = traceback.StackSummary.extract(
-        (frame, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not is_ours(frame.f_code.co_filename) and library_of(frame) not in _PLUMBING
-    )
+    """The exception, with the implementation's last frames."""
+    frames = traceback.StackSummary.extract((e.tb_frame, e.tb_lineno) for e in own_frames(error))
     # XLA wraps an error from a callback in two stack traces, neither of which says anything.
     text = str(error).partition("Suspected Python Code Location")[0]
     lines = f"{type(error).__name__}: {text}".strip().splitlines()

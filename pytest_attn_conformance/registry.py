@@ -21,7 +21,7 @@ DEFAULT_OPERATOR, DEFAULT_FRAMEWORK = "attention", "jax"
 _OURS = {
     "operator": ("*/contract.py", "OPERATOR"),
     "framework": ("*/framework.py", "FRAMEWORK"),
-    "convention": ("[!_]*.py", "adapt"),
+    "convention": ("[!_]*.py", "form"),
 }
 """For each kind, the files in its folder that define one, and the name that they give it."""
 
@@ -33,6 +33,8 @@ class Flag(NamedTuple):
     """As an ini option."""
     built_ins: Mapping[str, str]
     """Names, and the `module:attr` under `implementations/` that each stands for."""
+    wrapping: Mapping[str, str] = {}
+    """For a built-in that lists a library's faults, the function of that library that it calls."""
 
     def __str__(self) -> str:
         return "--" + self.option.replace("_", "-")

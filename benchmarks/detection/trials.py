@@ -52,7 +52,7 @@ def checker(operator, function, **settings):
 
 def with_function(base, function):
     """A checker for another function with the same claims, without planning again."""
-    implementation = replace(base.suite.implementation, function=function)
+    implementation = replace(base.suite.implementation, original=function)
     return checker_for(replace(base.suite, implementation=implementation), base.settings)
 
 

@@ -1,4 +1,4 @@
-"""One file for each family of signatures.
+"""One file for each family of signatures. Its `form(callee)` says how to call one of them.
 
-Its `adapt(function)` gives a declared function that follows an operator's contract.
+These files are pasted into scripts, so they import only `_form`, `_rows` and exceptions.
 """

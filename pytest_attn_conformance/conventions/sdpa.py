@@ -1,45 +1,47 @@
 """The signature of `torch.nn.functional.scaled_dot_product_attention`."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from typing import Any
 
-from ..core.decorating import signature_of
-from ..operators.attention.contract import attention_impl
+from ._form import Callee, Form, Send
 
-KEYWORDS = {"mask": "attn_mask", "bias": "attn_mask", "dropout_rate": "dropout_p"}
-
-
-def _original(  # It is written in C, and has no signature to read.
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> None: ...
+_NAMES = {
+    "mask": "attn_mask",
+    "bias": "attn_mask",
+    "dropout_rate": "dropout_p",
+    "is_causal": "is_causal",
+    "scale": "scale",
+    "grouped": "enable_gqa",
+}
+_OFF = {"dropout_rate": 0.0, "is_causal": False, "grouped": False}
 
 
-def adapt(function: Callable[..., Any]) -> Callable[..., Any]:
-    signature = signature_of(function)
-    if signature is None or any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
-        signature = inspect.signature(_original)
-    parameters = dict(signature.parameters)
-    has_groups = parameters.pop("enable_gqa", None) is not None
+def _sdpa(send: Send, query: Any, key: Any, value: Any, **options: Any) -> Any:
+    if query.shape[send.traits["heads"]] != key.shape[send.traits["heads"]]:
+        options["grouped"] = True
+    return send(query, key, value, **options)
 
-    @functools.wraps(function)
-    def call(query: Any, key: Any, value: Any, **keywords: Any) -> Any:
-        groups = {"enable_gqa": True} if query.shape[-3] != key.shape[-3] else {}
-        return function(query, key, value, **keywords, **groups)
 
-    vars(call)["__signature__"] = signature.replace(parameters=list(parameters.values()))
-    return attention_impl(
-        call,
-        framework="torch",
-        layout="BNTH",
-        keywords={word: name for word, name in KEYWORDS.items() if name in parameters},
-        unsupported=["causal+bias|mask", *["gqa|mqa"] * (not has_groups)],
+def form(callee: Callee) -> Form:
+    is_pytorchs = (callee.package, callee.name) == ("torch", "scaled_dot_product_attention")
+    is_opaque = callee.is_open and not callee.find(" ".join(_NAMES.values()))
+    takes_groups = is_opaque or callee.find("enable_gqa")
+    heads_first = callee.declared.get("layout", "BNTH").startswith("BNTH")
+    return Form(
+        "attention",
+        "[B,N,T,H]" if heads_first else "[B,T,N,H]",
+        _sdpa,
+        _NAMES,
+        _OFF,
+        declared={
+            "layout": "BNTH",
+            "value_dim": True,
+            "unsupported": ["bias+mask", "causal+bias|mask", *["gqa|mqa"] * (not takes_groups)],
+        },
+        traits={"heads": -3 if heads_first else -2},
+        certain=bool(
+            is_pytorchs
+            or callee.find("attn_mask enable_gqa")
+            or (callee.find("dropout_p") and callee.find("is_causal scale"))
+        ),
+        unnamed=tuple(_NAMES.values()) * is_opaque,
     )

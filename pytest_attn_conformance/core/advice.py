@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterator
 
 from ..planning.axes import Case
 from .checker import IN_THE_BACKWARD_PASS
+from .operator import Symptoms
 from .suite import Suite
+from .verdict import Verdict
 
 _FORWARD_ONLY = (
     'if it has no backward pass, declare gradients=False; if it has only some, gradients=["{}"]'
@@ -15,19 +17,33 @@ _STRIDES = 'if it is meant for contiguous inputs only, declare unsupported=["str
 
 
 def hint(
-    suite: Suite, case: Case, kinds: list[str], message: str, inputs: Collection[str] = ()
+    suite: Suite, case: Case, verdict: Verdict, message: str, inputs: Collection[str] = ()
 ) -> str | None:
-    """For the smallest failing case, once no misreading has explained it. `inputs` fail too."""
+    """For the smallest failing case. `inputs` fail too."""
     explaining, framework = suite.operator.explaining, suite.framework
-    if not {"raised", "fell-back"} & set(kinds):
-        return explaining.hint(suite.declaration, case, kinds, inputs)
+    symptoms = Symptoms(suite.declaration, case, verdict.kinds, message, verdict.misreading, inputs)
+    if not {"raised", "fell-back"} & set(verdict.kinds):
+        return explaining.hint(symptoms)
     remedies = {**explaining.remedies, **framework.remedies}
     if case.has("strides"):
         remedies["(?i)contiguous|stride"] = _STRIDES
     if suite.declaration.gradients and "no forward" not in message:
         signs = (_NO_BACKWARD_KERNEL, IN_THE_BACKWARD_PASS, *framework.no_backward_pass)
         remedies["|".join(signs)] = _FORWARD_ONLY.format(suite.declaration.with_gradients[0])
-    return next((remedy for text, remedy in remedies.items() if re.search(text, message)), None)
+    fitting = (remedy for text, remedy in remedies.items() if re.search(text, message))
+    return next(fitting, None) or explaining.hint(symptoms)
+
+
+def recognised(suite: Suite) -> list[str]:
+    """For the header: how the function is taken to be called, and what it will be passed."""
+    implementation, declared = suite.implementation, suite.declaration
+    if not implementation.recognised:
+        return []
+    keywords, names, options = declared.contract.keywords, implementation.names, suite.options
+    passed = [name for role, name in names.items() if role in options or not keywords.get(role)]
+    passed += [declared.spelling(word) for word in options if word in keywords.keys() - names]
+    listed = ", ".join(dict.fromkeys([*passed, *declared.axes])) or "no keyword"
+    return [implementation.recognised, f"passed: {listed}"]
 
 
 def notes(suite: Suite) -> Iterator[str]:

@@ -29,6 +29,10 @@ class Calling:
                 found[name] = found[name].swapaxes(axis, axis + 1)
         return found
 
+    def swapped_in(self, name: str) -> int:
+        """For a result or a gradient, the first of the two axes, or else 0."""
+        return self.swapped.get(name if name in self.results else name[1:], 0)
+
 
 @dataclass(frozen=True)
 class Transformation:

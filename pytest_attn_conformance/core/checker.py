@@ -19,6 +19,7 @@ from .draws import Draws
 from .executor import Executor, KernelUse, Program, Raised
 from .expected import expected_of
 from .findings import CRASHED, PLUGIN_ERROR, Finding
+from .insight import Insight
 from .precision import Precision
 from .result_types import WrongResult
 from .settings import Settings
@@ -46,15 +47,16 @@ class Checker:
         suite: Suite,
         executor: Executor,
         settings: Settings,
-        other_arrays: Callable[[], str | None] = lambda: None,
+        insight: Insight | None = None,
     ) -> None:
-        """The last gives a hint if the function takes another framework's arrays."""
-        self.other_arrays = cache(other_arrays)
+        self.insight = insight or Insight()
         self.suite = suite
         self.executor = executor
         self.settings = settings
         self.evidence = executor.evidence
         self.device_lost = False
+        self.error: BaseException | None = None
+        """What the function raised for the last verdict. No verdict keeps it: it holds arrays."""
         self.budget = Budget(inf)
         """Of the explanation that is under way."""
         self.pace = suite.pace
@@ -92,7 +94,7 @@ class Checker:
 
     def verdict(self, case: Case, keep: bool = True, explain: bool = True) -> Verdict:
         """`keep` lets later cases share the program that is prepared for this one."""
-        explain = explain and self.settings.diagnose
+        explain, self.error = explain and self.settings.diagnose, None
         verdict, stopped = self.guarded(partial(self._check, case, keep, explain))
         self._verdicts[case.at, case.name] = verdict = encodable(verdict or stopped)
         return verdict
@@ -108,6 +110,8 @@ class Checker:
 
     def _stopped_by(self, error: Exception) -> Verdict:
         verdict = stopped_by(error)
+        if isinstance(error, Raised):
+            self.error = self.error or error.error
         if {"raised", PLUGIN_ERROR} & set(verdict.kinds) and not self.executor.device_works():
             self.device_lost = True
             return Verdict([Finding(CRASHED, _DEVICE_LOST), *verdict.findings])

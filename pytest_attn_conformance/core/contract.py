@@ -24,3 +24,5 @@ class Contract:
     """The integer arrays that a framework turns into its own random keys."""
     strict: tuple[str, ...] = ("jvp", "vmap")
     loose: tuple[str, ...] = ("tf32",)
+    either: tuple[str, ...] = ()
+    """Those that conventions choose, so that a declaration may name them in both lists."""

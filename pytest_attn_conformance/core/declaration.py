@@ -76,8 +76,11 @@ class Declaration:
         require_backend(self.backend or None)
         require_among("target", filter(None, [self.target]), TARGETS)
         require_among("keyword", self.keywords, self.contract.keywords)
-        require_among("strict reading", self.strict, self.contract.strict)
-        require_among("loose reading", self.loose, self.contract.loose)
+        for name in ("strict", "loose"):
+            known = dict.fromkeys((*getattr(self.contract, name), *self.contract.either))
+            require_among(f"{name} reading", getattr(self, name), known)
+        for name in (name for name in self.strict if name in self.loose):
+            raise SetupError(f"{name!r} is in both strict and loose")
         require_among("platform", self.on, PLATFORMS)
         for platform in self.on:
             self.for_platform(platform)
@@ -141,6 +144,11 @@ class Declaration:
     @property
     def absent(self) -> tuple[str, ...]:
         """The contract's keywords that belong to another form of it."""
+        return ()
+
+    @property
+    def implied(self) -> tuple[str, ...]:
+        """The values that hold in every case, so that no case has to name them."""
         return ()
 
     @property

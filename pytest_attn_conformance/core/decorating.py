@@ -37,7 +37,7 @@ def attach(function: Any, declared: Declared) -> Any:
 
 
 def find(function: Callable[..., Any]) -> Declared | None:
-    found = (getattr(layer, _ATTRIBUTE, None) for layer in _layers(function))
+    found = (getattr(layer, _ATTRIBUTE, None) for layer in layers(function))
     return next((x for x in found if isinstance(x, Declared)), None)
 
 
@@ -53,7 +53,7 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
-def _layers(function: Any) -> Iterator[Any]:
+def layers(function: Any) -> Iterator[Any]:
     """A callable, and what it calls through partials, wrappers and `__call__`, outermost first."""
     seen: list[Any] = []
     while function is not None and not any(function is layer for layer in seen):

@@ -21,6 +21,7 @@ COSTLIER = 4
 SMALL_BYTES = 64e6
 SECONDS = 30
 """For the explanation of one failure."""
+_VALUES = ("N", "True", "False", "None")
 
 
 @dataclass(frozen=True)
@@ -78,16 +79,16 @@ def explain(
     each = zip(workload.calls, *map(workload.unstacked, (observation.results, misses)), strict=True)
     worst = max(each, key=lambda call: any(wrong.any() for wrong in call[2].values()))
     return Diagnosis(
-        misreading or statements.multiples(wrong, expected),
+        misreading or explaining.fault(*worst) or statements.multiples(wrong, expected),
         [*statements.of(workload, wrong, expected), *explaining.describe(*worst)],
         seen,
     )
 
 
 def rough_way(finding: Finding) -> tuple[str, ...]:
-    """How a smaller case has to fail. An exception's later words may name the options."""
-    words = re.findall(r"\b[A-Za-z_]+\b", finding.gist)[:6] if finding.kind == "raised" else ()
-    return finding.kind, finding.about, *words
+    """How a smaller case has to fail. An exception has the same words, but for sizes and values."""
+    words = re.findall(r"\b[A-Za-z_]+\b", finding.gist) if finding.kind == "raised" else ()
+    return finding.kind, finding.about, *(word for word in words if word not in _VALUES)
 
 
 def reduce(case: Case, suite: Suite, fails: Callable[[Case], bool]) -> Case:

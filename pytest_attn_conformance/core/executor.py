@@ -72,9 +72,9 @@ class Branches:
 class Raised(Exception):
     """The function raised, or its framework refused it. The message describes that exception."""
 
-    def __init__(self, phase: Phase, description: str) -> None:
-        super().__init__(description)
-        self.phase = phase
+    def __init__(self, phase: Phase, error: BaseException) -> None:
+        super().__init__(describe(error))
+        self.phase, self.error = phase, error
 
 
 class Program(Protocol):
@@ -151,4 +151,4 @@ def blaming_the_function(phase: Phase) -> Iterator[None]:
         if timeout := _PYTEST_TIMEOUT.search(f"{type(error).__name__}: {text}"):
             for failed in stops("fail"):
                 raise failed(timeout[1]).with_traceback(error.__traceback__) from None
-        raise Raised(phase, describe(error)) from None
+        raise Raised(phase, error) from None

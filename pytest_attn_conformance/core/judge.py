@@ -32,7 +32,8 @@ def by_type(workload: Workload, observation: Observation) -> tuple[Observation, 
     def comparable(arrays: Arrays, names: list[str], call: str = "") -> Arrays:
         kept = dict(arrays)
         for name in (name for name in names if arrays.get(name) is not None or required(arrays)):
-            if fault := type_fault(name + call, kept.get(name), *types[name]):
+            swapped = workload.calling.swapped_in(name)
+            if fault := type_fault(name + call, kept.get(name), *types[name], swapped):
                 findings.append(Finding(*fault, about=name + call))
                 if fault[0] == "shape" or kept[name].dtype.kind not in "biufV":
                     kept.pop(name, None)

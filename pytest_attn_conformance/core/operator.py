@@ -70,6 +70,19 @@ class Sizing:
 
 
 @dataclass(frozen=True)
+class Symptoms:
+    """Of the smallest failing case."""
+
+    declared: Any
+    case: Case
+    kinds: Sequence[str]
+    message: str
+    misreading: str | None
+    inputs: Collection[str]
+    """Those that fail."""
+
+
+@dataclass(frozen=True)
 class Explaining:
     """What a failure can say in the operator's own terms."""
 
@@ -87,8 +100,10 @@ class Explaining:
     """Reads a pattern back from the function, given the first call's wrong arrays."""
     remedies: Mapping[str, str] = field(default_factory=dict)
     """For a regular expression in what the function raised, what the user can declare."""
-    hint: Callable[[Any, Case, Sequence[str], Collection[str]], str | None] = lambda *_: None
-    """The same for wrong values: of the declaration, the case, the kinds and the failing inputs."""
+    hint: Callable[[Symptoms], str | None] = lambda symptoms: None
+    """The same for any other failure."""
+    fault: Callable[[Call, Arrays, Arrays], str | None] = lambda call, results, wrong: None
+    """A name for what no misreading explains, given what `describe` is."""
 
 
 @dataclass(frozen=True)

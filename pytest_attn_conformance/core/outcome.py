@@ -30,6 +30,8 @@ class Conclusion(NamedTuple):
     """The smallest case that fails as this one does."""
     entries: list[KnownFailure] | None = None
     """What an update is to list for it, in place of its own entries."""
+    error: BaseException | None = None
+    """What the function raised, if that is the failure."""
 
 
 def suite_info(
@@ -67,6 +69,7 @@ def suite_info(
         options=dict(suite.options),
         varied_calls=len(varied),
         triples=suite.calls(suite.pace).triples,
+        recognised=advice.recognised(suite),
     )
 
 
@@ -87,11 +90,13 @@ def conclude(
     update it gets none, and the case ends as it will once the file has its new entries.
     """
     excuses, told = Excuses(checker, known, case, test or case.id), list[Case]()
+    errors = list[BaseException | None]()
 
     def judged(run: Case, verdict: Verdict) -> None:
         left = excuses.unexcused(run, verdict)
         if left.findings and not (told or checker.settings.known_failures_update):
             told.append(run)
+            errors.append(checker.error if "raised" in left.kinds else None)
             result = _on(pending(checker.suite.label, case, excuses.test), run, left)
             found(replace(result, outcome="failed", failed_inputs=[_failed_input(run, left)]))
 
@@ -99,7 +104,7 @@ def conclude(
     result, smallest = _decide(excuses, examined)
     listable = all(kind in KINDS for _, verdict in examined.runs for kind in verdict.kinds)
     if not (checker.settings.known_failures_update and listable):
-        return Conclusion(result, smallest)
+        return Conclusion(result, smallest, error=next(iter(errors), None) if listable else None)
     entries = listing.entries(excuses, examined, result.cause if result.kinds else "")
     if checker.settings.ignore_known_failures:
         return Conclusion(result, smallest, entries)
@@ -232,12 +237,22 @@ def _failed(
             # The fewer the options, the plainer the pattern.
             keys_seen=_titled(there.keys_seen, smallest) or _titled(here.keys_seen, run),
         )
-    said = "\n".join([result.message, *result.statements])
+    # A smaller case shows what one fault does, where this one may have several.
+    said = "\n".join([its.message, *result.statements])
     inputs = [failed["input"] for failed in result.failed_inputs]
-    hint = None if its.misreading else advice.hint(checker.suite, smallest, its.kinds, said, inputs)
+    hint, insight = advice.hint(checker.suite, smallest, its, said, inputs), checker.insight
     if {"raised", "shape"} & set(its.kinds):
-        hint = checker.other_arrays() or hint
-    return replace(result, hint=hint), smallest
+        hint = insight.other_arrays() or hint
+    inherited = insight.inherited(run, verdict.findings)
+    result = replace(result, call=_call(checker, run), inherited=inherited)
+    if smallest is not run:
+        message = its.message.split("\n")[0]
+        result = replace(result, reduced_message=message, reduced_call=_call(checker, smallest))
+    return replace(result, hint=None if inherited else hint), smallest
+
+
+def _call(checker: Checker, case: Case) -> str | None:
+    return checker.guarded(lambda: checker.insight.received(checker.workload(case)))[0]
 
 
 def _titled(seen: KeysSeen | None, case: Case) -> KeysSeen | None:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import combinations
 from typing import Any
 
-from ..errors import SetupError
+from ..errors import SetupError, Unfit
 from ..planning.axes import Case, Space
 from .calling import Calling
 from .declaration import Declaration
@@ -120,9 +120,7 @@ class Parameters:
             raise SetupError(f"axes names a keyword that the function lacks: {error}") from None
         if refusal := self._binding_error(self.required):
             wanted = f"{declared.contract.name}({', '.join(declared.positional)})"
-            raise SetupError(
-                f"it cannot be called as {wanted}: {refusal}. Is it for another operator?"
-            )
+            raise Unfit(f"it cannot be called as {wanted}: {refusal}. Is it for another operator?")
 
     def require_real_call(self, refused: Case) -> None:
         """Python's own `TypeError` would pass for the function's refusal."""
@@ -159,7 +157,7 @@ class Parameters:
         keywords = ", ".join(f'"{w}": "{n}"' for w, n in {**declared.keywords, **mapping}.items())
         left_out = ", ".join(f'"{pattern}"' for pattern in patterns)
         remedy = f"declare keywords={{{keywords}}}" if mapping else "let it be passed by keyword"
-        raise SetupError(
+        raise Unfit(
             f"no case would pass {', '.join(found.values())}, so a fault there could not show. If "
             f"the meaning is the contract's, {remedy}; if not, convert it in a wrapper. To leave "
             f"it unchecked, declare unsupported=[{left_out}]"

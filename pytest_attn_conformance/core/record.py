@@ -11,7 +11,7 @@ from ..planning.plan import indexed, input_pairs
 from ..planning.verify import coverage
 from ..registry import ID_PREFIX
 from ..targets import LOWERED
-from .findings import PLUGIN_ERROR, KeysSeen, Picture
+from .findings import PLUGIN_ERROR, Finding, KeysSeen, Picture
 
 OUTCOMES = {
     "passed": "passed",
@@ -79,6 +79,12 @@ class CaseResult:
     """Those that were not checked in full, each with the reason."""
     needs_chip: bool = False
     """Whether this machine, and not the function, kept it from running."""
+    call: str | None = None
+    """The arguments of the call that fails, as the function got them."""
+    reduced_message: str | None = None
+    reduced_call: str | None = None
+    inherited: str | None = None
+    """The fault of a library that the function calls, if this is one that a built-in lists."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "CaseResult":
@@ -93,10 +99,24 @@ class CaseResult:
     @property
     def cause(self) -> str:
         """One line that the failures of one cause share."""
-        what = self.reduced_misreading or FAILURES.get(self.kinds[0]) or self.message.split("\n")[0]
+        what = self.inherited or self.reduced_misreading or FAILURES.get(self.kinds[0])
+        what = what or self._first_line
         if self.reduced is None:
             return what
         return f"{'the default call' if self.reduced == 'default' else self.reduced}: {what}"
+
+    @property
+    def fault(self) -> str:
+        """What failures share if one fault explains them, whatever their smallest cases are."""
+        raised = self.kinds[0] == "raised" and Finding("raised", self._first_line).gist
+        is_telling = raised and len(raised.split()) > 2  # A bare assert says nothing.
+        hint = self.hint and f"{self.kinds[0] == 'raised'} {self.hint}"
+        named = self.inherited or self.reduced_misreading or (is_telling and raised) or hint
+        return named or self.cause
+
+    @property
+    def _first_line(self) -> str:
+        return self.reduced_message or self.message.split("\n")[0]
 
     @property
     def vouches(self) -> bool:
@@ -135,6 +155,8 @@ class SuiteInfo:
     varied_calls: int = 0
     triples: int = 0
     """How many those calls hold."""
+    recognised: list[str] = field(default_factory=list)
+    """How the function is taken to be called, unless it or the defaults say so."""
 
     def evidence_of(self, case: CaseResult) -> str:
         return (
@@ -143,7 +165,8 @@ class SuiteInfo:
 
     @property
     def header(self) -> str:
-        return f"{self.label}: {self.planned} cases planned; evidence: {self.evidence_description}"
+        first = f"{self.label}: {self.planned} cases planned; evidence: {self.evidence_description}"
+        return "\n  ".join([first, *self.recognised])
 
 
 @dataclass(frozen=True)
@@ -213,13 +236,15 @@ class SuiteResult:
 
     @property
     def causes(self) -> dict[str, list[CaseResult]]:
-        """The failures by cause, the commonest first. One misreading is one cause, wherever it
-        shows, and goes by its smallest case."""
+        """The failures by cause, the commonest first, and of each the plainest case first. One
+        fault is one cause, wherever it shows, and goes by its smallest case."""
         grouped: dict[str, list[CaseResult]] = {}
-        for case in self.cases:
+        for case in sorted(self.cases, key=lambda case: len(case.input or "") + len(case.case)):
             if case.outcome == "failed":
-                grouped.setdefault(case.reduced_misreading or case.cause, []).append(case)
-        named = {min((c.cause for c in cases), key=len): cases for cases in grouped.values()}
+                grouped.setdefault(case.fault, []).append(case)
+        named: dict[str, list[CaseResult]] = {}
+        for cases in grouped.values():
+            named.setdefault(min((case.cause for case in cases), key=len), []).extend(cases)
         return dict(sorted(named.items(), key=lambda item: (-len(item[1]), item[0])))
 
     @property

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any
@@ -12,7 +12,7 @@ from ..errors import SetupError, require_among
 from ..planning import ids
 from ..planning.axes import REFUSED, Case, Space
 from ..planning.calls import Calls, Pace, plan_calls
-from ..planning.patterns import parse
+from ..planning.patterns import in_family, parse
 from ..planning.plan import Plan, from_recipe, plan
 from . import claims, promise, refusals
 from .call import Sizes
@@ -30,12 +30,22 @@ class Implementation:
     """A function, with all that was found out about it before any planning."""
 
     name: str
-    function: Callable[..., Any]
+    original: Callable[..., Any]
     operator: Operator
     framework: Framework
     declaration: Declaration
     """For all platforms."""
     built_in: bool = False
+    adapt: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
+    """From a function with the original's signature to one that follows the contract."""
+    recognised: str = ""
+    """What was found out that the user did not say."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The original's name for each of the contract's keywords, and for its other arguments."""
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        return self.adapt(self.original)
 
 
 @dataclass(frozen=True)
@@ -156,15 +166,23 @@ class Suite:
     def unclaimed(self) -> list[str]:
         """The paired values that are left out, a whole family as one word, and the limits."""
         left_out, stand_ins = [], self.space.stand_ins
+        claimed = {*self.space.axis_of, *self.declaration.implied}
         for axis in self.whole_space.axes:
-            missing = [v for v in axis.values if stand_ins.get(v, v) not in self.space.axis_of]
+            missing = [v for v in axis.values if stand_ins.get(v, v) not in claimed]
             is_size = all(value.rpartition("-")[2].isdigit() for value in axis.values)
             for value in () if is_size else missing:
                 family = [v for v in axis.values if v.split("-")[0] == value.split("-")[0]]
                 whole = len(family) > 1 and set(family) <= set(missing)
                 left_out.append(_common_words(family) if whole else value)
-        limits = [text for text in self.declaration.unsupported if {*text.split("|")} - {*left_out}]
-        return list(dict.fromkeys([*left_out, *limits]))
+
+        def says_more(text: str) -> bool:
+            terms = (term.words for term in parse(text).terms if not term.negated)
+            return all(any(map(is_claimed, words)) for words in terms)
+
+        def is_claimed(word: str) -> bool:
+            return not any(in_family(word, family) for family in left_out)
+
+        return list(dict.fromkeys([*left_out, *filter(says_more, self.declaration.unsupported)]))
 
 
 def build(implementation: Implementation, settings: Settings) -> Suite:

@@ -37,7 +37,8 @@ def main():
     )
 {run}
     for name, (shape, dtypes) in TYPES.items():
-        faults += filter(None, [type_fault(name, (plain | gradients).get(name), shape, dtypes)])
+        got = (plain | gradients).get(name)
+        faults += filter(None, [type_fault(name, got, shape, dtypes, CALLING.swapped_in(name))])
     for _, text in faults:
         print(text)
     if failed := bool(faults):
@@ -91,7 +92,7 @@ def write(
         "import base64, importlib, io, sys, types\n\n" + "import ml_dtypes\n" * bool(widened),
         opening + _STAND_IN.format(decorators=[name for name in public if name.endswith("_impl")]),
         function,
-        *map(_source, modules),
+        *map(source_of, modules),
         *(f"{k} = {pprint.pformat(v, width=90, sort_dicts=False)}" for k, v in constants.items()),
         _MAIN.format(run=run),
         f'DATA = """\n{data}"""\n',
@@ -100,6 +101,7 @@ def write(
     return "\n".join(parts)
 
 
-def _source(module: ModuleType) -> str:
+def source_of(module: ModuleType) -> str:
     """Without its docstring, and without its imports of the other pasted modules."""
-    return re.sub(r"(?m)^from \..*\n", "", inspect.getsource(module).split('"""', 2)[2])
+    code = inspect.getsource(module).split('"""', 2)[2]
+    return re.sub(r"(?m)^from \.\S* import (\([^)]*\)|.*)\n", "", code)

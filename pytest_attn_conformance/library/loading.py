@@ -14,7 +14,7 @@ from typing import Any
 from ..errors import SetupError, unknown
 from ..frames import describe
 from ..frameworks.jax import startup
-from ..registry import BUILT_INS, flags
+from ..registry import BUILT_INS, DEFAULT_OPERATOR, flags
 
 EXTRAS = {name: name for name in ("keras", "flax", "equinox", "tokamax", "torch", "onnxruntime")}
 EXTRAS["onnx"] = "onnxruntime"
@@ -35,7 +35,9 @@ def locate(operator: str, spec: str) -> tuple[str, str]:
     elif spec.endswith(".py"):
         raise SetupError(f"name the function too, as in {spec}:{operator}")
     elif ":" not in spec:
-        installed = {p.name: p for p in entry_points(group=f"pytest_attn_conformance.{operator}")}
+        # A function that is named as attention may be another operator's.
+        groups = (f"pytest_attn_conformance.{name}" for name in (DEFAULT_OPERATOR, operator))
+        installed = {point.name: point for group in groups for point in entry_points(group=group)}
         if spec not in installed:
             error = unknown("implementation", spec, [*built_ins, *installed])
             raise SetupError(f"{error} Name your own as module:attr or file.py:attr.")

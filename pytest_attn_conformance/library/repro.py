@@ -16,6 +16,7 @@ from ..planning.axes import Case
 from ..planning.patterns import parse
 from ..registry import BUILT_INS
 from . import loading
+from .adapting import Adapter
 
 
 def can_reproduce(result: CaseResult) -> bool:
@@ -36,9 +37,8 @@ def write(checker: Checker, case: Case, spec: str, folders: Sequence[Path]) -> t
     heading = textwrap.fill(about, 100, initial_indent="# ", subsequent_indent="# ")
     expected = expected_of(workload, checker.precision(case, workload))
     function = _function(checker.suite.operator.name, spec, folders)
-    if convention := checker.suite.declaration.convention:
-        function += "from pytest_attn_conformance.registry import load\n"
-        function += f'FUNCTION = load("convention", {convention!r})(FUNCTION)\n'
+    if isinstance(adapter := checker.suite.implementation.adapt, Adapter):
+        function += adapter.script()
     script = checker.executor.script(workload, expected, function)
     name = re.sub(r"[^A-Za-z0-9]+", "_", f"{label} {case.at} {case.name}").strip("_")
     return f"repro_{name[-200:]}.py", f"{heading}\n{script}"

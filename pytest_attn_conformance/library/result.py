@@ -35,22 +35,19 @@ class Result:
     @property
     def failures(self) -> list[Failure]:
         """The commonest cause first, and of each cause the case with the fewest values first."""
-        return [failure for cause in self._by_cause() for failure in cause]
-
-    def _by_cause(self) -> list[list[Failure]]:
         (suite,) = self._run.suites
         return [
-            [
-                Failure(case.id, failure.text(case, suite.info.evidence_of(case)))
-                for case in sorted(cases, key=lambda case: len(case.case))
-            ]
+            Failure(case.id, failure.text(case, suite.info.evidence_of(case)))
             for cases in suite.causes.values()
+            for case in cases
         ]
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        shown = ("\n".join(cause[0]) for cause in self._by_cause()[: terminal.SHOWN_CAUSES])
+        (suite,) = self._run.suites
+        causes = list(suite.causes.values())[: terminal.SHOWN_CAUSES]
+        shown = (failure.of_a_cause(cases, suite.info.evidence_of(cases[0])) for cases in causes)
         summary = [terminal.title(self._run), *(line for line, _ in terminal.lines(self._run))]
         return "\n\n".join([*shown, "\n".join([*summary, *self._notes])])

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import registry
-from ..core import decorating, outcome
+from ..core import outcome
 from ..core.checker import Checker
 from ..core.known import failures_file
 from ..core.known.entry import KnownFailure
-from ..core.operator import Operator
 from ..core.record import CaseResult, SuiteInfo
 from ..core.settings import Settings
 from ..core.suite import Suite, ever_planned
@@ -39,6 +38,8 @@ class Runner:
     folders: Sequence[Path]
     tests: list[str] = field(default_factory=list)
     """The ids that its cases run under, where fixtures add their parameters."""
+    error: BaseException | None = None
+    """What the function raised, if the last case failed for that."""
 
     @classmethod
     def of(
@@ -51,23 +52,24 @@ class Runner:
     ) -> "Runner":
         """`implementation` is a function, or a SPEC that is looked for in `folders`."""
         folders = folders or [Path.cwd()]
+        operator = operator or registry.DEFAULT_OPERATOR
         if settings.devices:
             os.environ["JAX_NUM_CPU_DEVICES"] = str(settings.devices)
         spec: str | None
         if isinstance(implementation, str):
-            function = loading.load(operator or registry.DEFAULT_OPERATOR, implementation, folders)
+            function = loading.load(operator, implementation, folders)
             name, spec = name or implementation, implementation
         else:
             function = implementation
             name, spec = _name_of(function, settings), loading.spec_of(function)
-        suite = suite_for(_operator_of(function, operator), name, function, settings)
+        suite = suite_for(operator_named(operator), name, function, settings)
         known = failures_file.for_suite(failures_file.of_run(settings), suite.label, suite.words)
-        framework = suite.declaration.framework or registry.DEFAULT_FRAMEWORK
-        spec = spec if registry.is_ours("framework", framework) else None
+        parts = {kind: getattr(suite.declaration, kind) for kind in ("framework", "convention")}
+        spec = spec if all(registry.is_ours(*part) for part in parts.items() if part[1]) else None
         if settings.repro and not spec:
             raise SetupError(
-                "a standalone script needs a function of a built-in framework, and one that it "
-                "can import, such as 'file.py:attr'"
+                "a standalone script needs a function of a built-in framework and convention, and "
+                "one that it can import, such as 'file.py:attr'"
             )
         return cls(suite, settings, known, spec, folders)
 
@@ -130,7 +132,7 @@ class Runner:
                 )
             return replace(result, again=again(None, result.input))
 
-        result, smallest, entries = outcome.conclude(
+        result, smallest, entries, self.error = outcome.conclude(
             self.checker, case, self.known, test, lambda result: found(repeatable(result))
         )
         script = None
@@ -150,10 +152,3 @@ def _name_of(function: Any, settings: Settings) -> str:
             "their known failures. Name this one as 'module:attr' or 'file.py:attr'"
         )
     return f"{module}:{own}"
-
-
-def _operator_of(function: Callable[..., Any], name: str | None) -> Operator:
-    """A declared function brings its operator, which then need not be installed."""
-    if name is None and (declared := decorating.find(function)):
-        return declared.operator
-    return operator_named(name or registry.DEFAULT_OPERATOR)

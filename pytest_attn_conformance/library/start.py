@@ -1,24 +1,31 @@
 """Joins a function, its operator, its convention and its framework."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from .. import registry
+from ..core import decorating
 from ..core.checker import Checker
 from ..core.framework import Framework, Request
+from ..core.insight import Insight
 from ..core.operator import Operator
 from ..core.settings import Settings
 from ..core.suite import Implementation, Suite, build
 from ..core.vetting import vet
-from ..errors import SetupError
+from ..errors import SetupError, Unfit
 from ..frameworks.jax import startup
+from ..registry import DEFAULT_OPERATOR
+from . import recognition
+from .adapting import Adapter
+from .inherited import Inherited
 from .loading import is_built_in
+from .received import Received
 
-_NOT_JAX = 'If the function takes other arrays, declare framework="torch" or framework="numpy".'
+_OTHER = 'If the function takes other arrays, declare framework="jax", "torch" or "numpy".'
 
 
 def operator_named(name: str) -> Operator:
@@ -32,19 +39,39 @@ def operator_named(name: str) -> Operator:
 def suite_for(
     operator: Operator, name: str, function: Callable[..., Any], settings: Settings
 ) -> Suite:
+    """If the default operator is asked for, the function may turn out to be another's."""
+    built_in, may_differ = is_built_in(operator.name, name), operator.name == DEFAULT_OPERATOR
+    if may_differ and (declared := decorating.find(function)):
+        operator = declared.operator  # It need not be installed.
     if not registry.is_ours("operator", operator.name):  # Ours are vetted by their tests.
         vet(operator)
-    built_in, fields = is_built_in(operator.name, name), operator.declared_on(function)
-    flags = Settings() if built_in else settings
-    if flags.framework and not fields.get("framework"):
-        fields["framework"] = flags.framework
-    if convention := fields.get("convention") or flags.convention:
-        function = registry.load("convention", convention)(function)
-        fields = _together(operator.declared_on(function), fields) | {"convention": convention}
-    framework, declaration = _framework(fields.get("framework")), operator.declaring(fields)
-    return build(
-        Implementation(name, function, operator, framework, declaration, built_in), settings
+    fields = _declared(operator, function, Settings() if built_in else settings)
+    found = recognition.recognise(function, operator.name, fields, built_in)
+    if found.form.operator != operator.name:
+        if operator.name != DEFAULT_OPERATOR:
+            raise SetupError(
+                f"its signature is one of {found.form.operator}, not of {operator.name}"
+            )
+        operator = operator_named(found.form.operator)
+    adapter = Adapter(found, operator.contract)
+    framework = _framework(found.callee.framework, is_named="framework" in fields)
+    implementation = Implementation(
+        name,
+        function,
+        operator,
+        framework,
+        operator.declaring(adapter.fields),
+        built_in,
+        adapter,
+        "" if built_in else recognition.in_words(found, framework.arrays),
+        adapter.names,
     )
+    try:
+        suite = build(implementation, settings)
+    except Unfit as error:
+        raise SetupError(f"{error}{recognition.other_readings(found)}") from None
+    recognition.require_one_layout(found)
+    return suite
 
 
 def checker_for(suite: Suite, settings: Settings) -> Checker:
@@ -57,24 +84,24 @@ def checker_for(suite: Suite, settings: Settings) -> Checker:
             "device evidence is required, which means an accelerator, but the function would run "
             f"on the {executor.evidence.description}"
         )
-    return Checker(suite, executor, settings, partial(_other_arrays, suite, settings))
+    other_arrays = cache(partial(_other_arrays, suite, settings))
+    insight = Insight(other_arrays, Received(suite, settings), Inherited(suite, executor.evidence))
+    return Checker(suite, executor, settings, insight)
 
 
-def _together(conventions: Mapping[str, Any], users: Mapping[str, Any]) -> dict[str, Any]:
-    """A declaration adds to a convention's names and limits, and wins everywhere else."""
-    fields = {**conventions, **users}
-    fields["keywords"] = {**conventions.get("keywords", {}), **users.get("keywords", {})}
-    fields["unsupported"] = (*conventions.get("unsupported", ()), *users.get("unsupported", ()))
-    return fields
+def _declared(operator: Operator, function: Callable[..., Any], flags: Settings) -> dict[str, Any]:
+    fields = {"framework": flags.framework, "convention": flags.convention}
+    fields |= {name: x for name, x in operator.declared_on(function).items() if x is not None}
+    return {name: x for name, x in fields.items() if x is not None}
 
 
-def _framework(name: str | None) -> Framework:
+def _framework(name: str, is_named: bool = True) -> Framework:
     startup.prepare()
     try:
-        framework = registry.load("framework", name or registry.DEFAULT_FRAMEWORK)
+        framework = registry.load("framework", name)
     except SetupError as error:
-        missing = name is None and isinstance(error.__cause__, ModuleNotFoundError)
-        raise SetupError(str(error) + f"\n{_NOT_JAX}" * missing) from None
+        missing = not is_named and isinstance(error.__cause__, ModuleNotFoundError)
+        raise SetupError(str(error) + f"\n{_OTHER}" * missing) from None
     if not isinstance(framework, Framework):
         raise SetupError(f"the entry point of the framework {name} has to name a Framework")
     return framework
@@ -94,7 +121,7 @@ def _other_arrays(suite: Suite, settings: Settings) -> str | None:
             return verdict.ratio is not None
         return False
 
-    own = declared.framework or registry.DEFAULT_FRAMEWORK
+    own = str(declared.framework)
     # A function that takes NumPy arrays may well take JAX's, but not the other way round.
     names = sorted(registry.installed("framework"), key=lambda n: n == registry.DEFAULT_FRAMEWORK)
     others = [name for name in names if name != own and name in sys.modules]
@@ -102,9 +129,10 @@ def _other_arrays(suite: Suite, settings: Settings) -> str | None:
         return None
     if (fitting := next(filter(returns, others), None)) is None:
         return None
+    is_declared = "framework" in getattr(decorating.find(implementation.original), "fields", ())
     return (
         f"it was given {suite.framework.arrays}, but it runs on {_framework(fitting).arrays}. "
         f'Declare framework="{fitting}"'
         + f", or pass --attn-framework={fitting}"
-        * (own == registry.DEFAULT_FRAMEWORK)
+        * (not is_declared)
     )

@@ -43,7 +43,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(name, f"As {flag}.", type=kind)
         _OPTIONS.add(name)
 
-    for operator, (option, built_ins) in flags().items():
+    for operator, (option, built_ins, _) in flags().items():
         text = f"Add the {operator} suite for module:attr, file.py:attr or an entry point."
         text += f" Built in: {', '.join(built_ins)}." * bool(built_ins)
         add(option, "SPEC", text, repeatable=True)
@@ -61,11 +61,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "N",
         "Other input values, same cases; for --attn-thin, other cases. Default: 0.",
     )
-    add("attn_framework", "NAME", "jax, torch or numpy: the arrays of a function that names none.")
+    add("attn_framework", "NAME", "jax, torch or numpy, if the function does not show it.")
     add(
         "attn_convention",
         "NAME",
-        "The family of signatures, such as sdpa, that a function follows.",
+        "sdpa, flash-attn, transformers, vllm or flashinfer, if its parameters do not show it.",
     )
     add("attn_forward_only", None, "Check no gradient, as if gradients=False were declared.")
     add("attn_devices", "N", "Start JAX with N CPU devices, for a mesh that is built on import.")
@@ -118,7 +118,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def _names_a_suite(config: pytest.Config, typed: Any) -> bool:
-    named = any(getattr(typed, option) or config.getini(option) for option, _ in flags().values())
+    named = any(getattr(typed, option) or config.getini(option) for option, *_ in flags().values())
     return named or any(arg.startswith(ID_PREFIX) for arg in typed.file_or_dir)
 
 

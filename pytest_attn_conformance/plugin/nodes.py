@@ -67,6 +67,7 @@ class SuiteModule(pytest.Module):
 
 def _test(group: str, cases: Sequence[Case]) -> Callable[..., None]:
     def test(request: pytest.FixtureRequest, attn_case: Case) -> None:
+        __tracebackhide__ = True
         request.node.subject.run(request.node)
 
     test.__name__ = test.__qualname__ = group

@@ -16,6 +16,7 @@ from ..registry import ID_PREFIX
 from ..report import failure, terminal
 from ..testcount.ini import option, paths
 from . import host
+from .causes import OnceEach
 from .settings import timeout
 
 PAYLOAD = "attn_conformance"
@@ -48,6 +49,7 @@ class Recorder:
         config.add_cleanup(self._guard.close)
         self._uncollected = False
         self._run: Run | None = None
+        self._plugins.register(OnceEach(lambda: self._run), "attn-causes")
 
     def pytest_sessionstart(self) -> None:
         """Whatever ends the run from here on, its status and its reports say that it did."""

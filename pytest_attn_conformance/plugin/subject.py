@@ -2,11 +2,13 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from types import TracebackType
 from typing import Any
 
 import pytest
 
 from ..core.record import CaseResult
+from ..frames import own_frames
 from ..library import repro
 from ..library.runner import Runner
 from ..planning.calls import Pace
@@ -67,4 +69,17 @@ class Subject:
             text = failure.text(result, runner.info.evidence_of(result))
             if runner.spec and repro.can_reproduce(result) and not finished.script:
                 text += "\nfor a standalone script, add --attn-repro=DIR"
-            pytest.fail(text, pytrace=False)
+            failed, runner.error = _failure(text, runner.error), None
+            __tracebackhide__ = failed.pytrace
+            raise failed
+
+
+def _failure(text: str, error: BaseException | None) -> Any:
+    """With the function's own frames, so that `--tb`, `-l` and `--pdb` show them."""
+    frames = None
+    for entry in reversed(own_frames(error) if error else []):
+        frames = TracebackType(frames, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    failed = pytest.fail.Exception(text, pytrace=frames is not None)
+    if error and frames:
+        failed.__cause__ = error.__cause__
+    return failed.with_traceback(frames)

@@ -19,7 +19,7 @@ from ..core.settings import Settings
 from ..errors import SetupError, unknown
 from ..frameworks.jax import startup
 from ..planning.axes import Case
-from ..registry import ID_PREFIX, flags
+from ..registry import DEFAULT_OPERATOR, ID_PREFIX, flags
 from ..testcount.ini import option
 from ..versions import NEWEST_JAX, untested_jax
 from . import folder
@@ -144,7 +144,9 @@ class SuiteHooks:
     def _modules(self, session: pytest.Session) -> list[SuiteModule]:
         parent = folder.node(session, self._folder, self._collected)
         settings = replace(self._settings, cache=self._cache_folder())
-        self._subjects = [self._subject(*key, spec, settings) for key, spec in self._specs.items()]
+        subjects = [self._subject(*key, spec, settings) for key, spec in self._specs.items()]
+        # A flag and an id may name one suite, since the function decides its operator.
+        self._subjects = list({s.runner.suite.label: s for s in subjects}.values())
         modules = [SuiteModule.of(parent, subject) for subject in self._subjects]
         suites = [module.nodeid for module in modules]
         for text in self._ids:
@@ -188,7 +190,7 @@ class SuiteHooks:
             self._config.hook.pytest_deselected(items=dropped)
 
     def pytest_report_header(self) -> list[str]:
-        names = ", ".join(f"{operator}[{name}]" for operator, name in self._specs)
+        names = ", ".join(dict.fromkeys(name for _, name in self._specs))
         lines = [f"{names}; level {self._settings.level}, seed {self._settings.seed}"]
         if version := untested_jax():
             lines.append(f"jax {version} is newer than {NEWEST_JAX}, the newest that is tested")
@@ -233,7 +235,13 @@ class SuiteHooks:
             self._session.shouldfail = "the device is lost; with -n 1, a new process would go on"
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        labels = [f"{operator}[{name}]" for operator, name in self._specs]
+        labels = [
+            f"{operator}[{name}]"
+            for named, name in self._specs
+            for operator in flags()
+            if named == operator
+            or (named == DEFAULT_OPERATOR and name not in flags()[named].built_ins)
+        ]
         others = dict.fromkeys(e.suite for e in self._known if not any(map(e.is_for, labels)))
         if others:
             terminalreporter.line(f"known failures for suites not in this run: {', '.join(others)}")

@@ -83,7 +83,7 @@ def _suite(number: int, suite: SuiteResult) -> str:
     parts.append(f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>")
     for cause, cases in suite.causes.items():
         parts.append(f"<h3>{len(cases)} failed: {escape(cause)}</h3>")
-        for index, case in enumerate(sorted(cases, key=lambda case: len(case.case))):
+        for index, case in enumerate(cases):
             text = failure.text(case, suite.info.evidence_of(case), drawn=False)
             parts.append(
                 f"<details{'' if index else ' open'}><summary>{escape(case.case)}</summary>"

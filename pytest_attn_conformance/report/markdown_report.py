@@ -34,8 +34,7 @@ def render(run: Run) -> str:
         parts.append("\n".join(f"- {escape_markdown(line)}" for line in lines))
         causes = list(suite.causes.items())
         for cause, cases in causes[:SHOWN_CAUSES]:
-            example = min(cases, key=lambda case: len(case.case))
-            text = f"{example.id}\n{failure.text(example, suite.info.evidence_of(example))}"
+            text = failure.of_a_cause(cases, suite.info.evidence_of(cases[0]))
             parts.append(f"### {len(cases)} failed: {escape_markdown(cause[:SHOWN_CHARACTERS])}")
             parts.append(markdown_code(text[:SHOWN_CHARACTERS]))
         if len(causes) > SHOWN_CAUSES:

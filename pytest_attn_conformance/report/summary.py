@@ -43,7 +43,7 @@ def alert(suite: SuiteResult) -> str | None:
 
 def facts(suite: SuiteResult) -> list[str]:
     info, cases = suite.info, suite.cases
-    lines = [f"evidence: {evidence(suite)}"]
+    lines = [*info.recognised, f"evidence: {evidence(suite)}"]
     checked = [case.fused for case in cases if case.fused is not None]
     if info.kernel_unchecked:
         lines.append(

@@ -40,7 +40,8 @@ def transformed(
         keys = {name: jax.random.key(arrays[name]) for name in how.seeds}
         results = invoke(kernel, calling.swap(arrays | keys), options, calling)
         for name, (shape, dtypes) in how.results.items():
-            require_usable(name, results[name], tuple(shape), dtypes, name in how.flowing)
+            flows, swapped = name in how.flowing, calling.swapped_in(name)
+            require_usable(name, results[name], tuple(shape), dtypes, flows, swapped)
         return results
 
     function = checked

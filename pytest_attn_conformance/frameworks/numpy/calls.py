@@ -48,5 +48,5 @@ def observe(
         if hasattr(results[name], "shape") and not isinstance(results[name], np.ndarray):
             got = type(results[name]).__name__
             raise WrongResult("shape", f"{name} is a {got}, want a NumPy array")
-        require_usable(name, results[name], tuple(shape), dtypes, differentiated=False)
+        require_usable(name, results[name], tuple(shape), dtypes, False, calling.swapped_in(name))
     seen.plain = {name: np.array(x) for name, x in results.items() if x is not None}

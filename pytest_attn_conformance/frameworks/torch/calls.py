@@ -178,7 +178,8 @@ class Calls:
             x = results[name]
             if hasattr(x, "shape") and not isinstance(x, torch.Tensor):
                 raise WrongResult("shape", f"{name} is a {type(x).__name__}, want a torch tensor")
-            require_usable(name, x, tuple(shape), dtypes, name in self.transform.flowing)
+            flows, swapped = name in self.transform.flowing, self.calling.swapped_in(name)
+            require_usable(name, x, tuple(shape), dtypes, flows, swapped)
         return {name: x for name, x in results.items() if x is not None}
 
     def _trained(self, wanted: Collection[str]) -> Tensors:

@@ -25,4 +25,12 @@ FLAG = Flag(
         "keras-torch": "keras_torch:attention",
         "onnxruntime": "onnxruntime_attention:attention",
     },
+    {
+        **dict.fromkeys(("xla", "cudnn"), "jax's dot_product_attention"),
+        **dict.fromkeys(("flax", "flax-nnx"), "flax's dot_product_attention"),
+        "tpu-flash": "jax's flash_attention",
+        "tokamax": "tokamax's dot_product_attention",
+        "torch": "torch's scaled_dot_product_attention",
+        "flex": "torch's flex_attention",
+    },
 )

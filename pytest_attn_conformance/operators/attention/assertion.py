@@ -62,7 +62,9 @@ def assert_attention_close(
     keywords = {"query": query, "key": key, "value": value, **options}
     if residual is not None:
         output, keywords["return_residual"] = (output, residual), True
-    slips = [{"layout": other} for other in ("BTNH", "BNTH") if layout not in (other, "packed")]
+    others = [other for other in ("BTNH", "BNTH") if layout not in (other, "packed")]
+    slips: list[dict[str, Any]] = [{"layout": other} for other in others]
+    slips += [{"loose": [*loose, "residual-layout"]}] * (residual is not None)
     Assertion(OPERATOR, _call, CUTTING, keywords, output, cotangent, gradients).check(
         declared, slips
     )

@@ -16,6 +16,8 @@ No term is negative, so a bound that lacks some is no wider. A quick one lacks t
 in float32, and the second in half precision, unless the logits are large enough for it to matter.
 """
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 
@@ -93,11 +95,18 @@ def _bounded(call: Call, precision: Precision, quick: bool) -> dict[str, Expecte
     if "padded-rows" in reading.loose:
         bounds["output"] = np.where(padded[..., None], np.nan, bounds["output"])
     bounds["residual"] = np.where(empty, np.nan, bounds["residual"])
+    if "residual-base" in reading.loose:
+        want["residual"], bounds["residual"] = (x["residual"] / np.log(2) for x in (want, bounds))
     if not call.options.get("return_residual"):
         del want["residual"]
 
     first = {name: 0 if lacks_batch(call, name) else ... for name in want}
-    return {n: Expected(x[first[n]], bounds[n][first[n]]) for n, x in want.items()}
+    expected = {n: Expected(x[first[n]], bounds[n][first[n]]) for n, x in want.items()}
+    if "residual-sink" in reading.loose and "residual" in want and "sinks" in arrays:
+        sinkless = {name: x for name, x in call.arrays.items() if name != "sinks"}
+        other = replace(call, arrays=sinkless, cotangents={})
+        expected["residual"] = _bounded(other, precision, quick)["residual"]
+    return expected
 
 
 def _magnitude(s: Solution, arrays: Arrays) -> np.ndarray:

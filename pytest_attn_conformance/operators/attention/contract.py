@@ -1,7 +1,7 @@
 """The attention operator, put together from this folder's parts."""
 
 from ...core.operator import Explaining, Operator, Sizing
-from . import bounds, dropout, hints, inputs, keys_seen, misreadings, packing, sizes
+from . import bounds, dropout, empty_rows, hints, inputs, keys_seen, misreadings, packing, sizes
 from .axes import SHARDINGS, SPACE, VARIANTS
 from .declaration import CONTRACT, AttentionDeclaration
 from .narrowing import narrow
@@ -22,7 +22,8 @@ OPERATOR = Operator(
         describe=packing.describe,
         keys_seen=keys_seen.read,
         remedies=hints.OF_HEADS | hints.OF_LENGTHS,
-        hint=hints.of_values,
+        hint=hints.hint,
+        fault=empty_rows.fault,
     ),
     Sizing(
         of_case=sizes.sizes,

@@ -52,6 +52,9 @@ SPELLINGS = {
     "key_scale": "k_scale k_descale",
     "value_scale": "v_scale v_descale",
 }
+RESIDUALS = ("residual-base", "residual-layout", "residual-sink")
+"""In base 2; with its last two axes swapped; without the sink."""
+LAYOUTS = ("BTNH", "BNTH", "BNTH->BTNH", "packed")
 CONTRACT = Contract(
     "attention",
     positional=("query", "key", "value"),
@@ -63,7 +66,8 @@ CONTRACT = Contract(
     explicit=tuple(KEYWORDS)[7:],
     seeds=("dropout_rng",),
     strict=("jvp", "vmap", "empty-rows", "nan-padding", "huge-logits", "sharded-sequence"),
-    loose=("tf32", "padded-rows", "logits"),
+    loose=("tf32", "padded-rows", "logits", *RESIDUALS),
+    either=("empty-rows", *RESIDUALS),
 )
 _NO_SPLIT = 'it raises on a split sequence. For a ring, declare strict=["sharded-sequence"]'
 
@@ -106,7 +110,7 @@ class AttentionDeclaration(HeadsDeclaration):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive("seq_multiple", self.seq_multiple)
-        require_among("layout", [self.layout], ("BTNH", "BNTH", "packed"))
+        require_among("layout", [self.layout], LAYOUTS)
         require_among("causal_alignment", [self.causal_alignment], ("top-left", "bottom-right"))
 
     @property
@@ -123,8 +127,13 @@ class AttentionDeclaration(HeadsDeclaration):
 
     @property
     def swapped(self) -> dict[str, int]:
-        heads_first = {**dict.fromkeys(("query", "key", "value", "output"), -3), "residual": -2}
-        return heads_first if self.layout == "BNTH" else {}
+        taken, given = self.layout.startswith("BNTH"), self.layout.endswith("BNTH")
+        swapped = dict.fromkeys(("query", "key", "value") * taken + ("output",) * given, -3)
+        return swapped | ({"residual": -2} if given != ("residual-layout" in self.loose) else {})
+
+    @property
+    def implied(self) -> tuple[str, ...]:
+        return (self.causal_alignment,)
 
     def promises(self, case: Case) -> bool:
         return not self._split_unasked(case) and super().promises(case)

@@ -1,9 +1,8 @@
 """What to declare, where a failure suggests that the function was not meant to take the call."""
 
-from collections.abc import Collection, Sequence
+import re
 
-from ...planning.axes import Case
-from .declaration import HeadsDeclaration
+from ...core.operator import Symptoms
 
 # A pattern in what was raised, and the remedy.
 OF_HEADS = {
@@ -26,15 +25,54 @@ _FINITE_PADDING = (
     'select, or if your engine keeps them finite, declare loose=["finite-padding"]'
 )
 
+_NOT_BOTH = 'if it takes a mask or causal but not both, declare unsupported=["causal+{}"]'
+_LEFT_ONLY = 'if its windows go to the left only, declare unsupported=["{}"]'
+_TWO_SIDED = "window-both|window-int|window-right|window-large"
+_LAST_TWO_SWAPPED = r"residual is \w+\[((?:\d+, )*)(\d+), (\d+)\], want \w+\[\1\3, \2\]"
+_HEADS_SWAPPED = r"output is \w+\[((?:\d+, )?)(\d+), (\d+), (\d+)\], want \w+\[\1\3, \2, \4\]"
 
-def of_values(
-    declared: HeadsDeclaration, case: Case, kinds: Sequence[str], inputs: Collection[str]
-) -> str | None:
-    if "not-finite" in kinds and case.has("nan-padding"):
+
+def hint(seen: Symptoms) -> str | None:
+    if "shape" in seen.kinds:
+        return _of_a_shape(seen)
+    if "raised" in seen.kinds or seen.misreading:
+        return _of_a_limit(seen)
+    return None if "fell-back" in seen.kinds else _of_values(seen)
+
+
+def _of_a_shape(seen: Symptoms) -> str | None:
+    if re.search(_LAST_TWO_SWAPPED, seen.message):
+        kind = "strict" if "residual-layout" in seen.declared.loose else "loose"
+        return (
+            f'its last two axes are swapped. If that is meant, declare {kind}=["residual-layout"]'
+        )
+    layout = getattr(seen.declared, "layout", "")
+    if layout.startswith("BNTH") and re.search(_HEADS_SWAPPED, seen.message):
+        other, axes = ("BNTH->BTNH", "[B,T,N,H]") if layout == "BNTH" else ("BNTH", "[B,N,T,H]")
+        return f'it returns {axes}. If that is meant, declare layout="{other}"'
+    return None
+
+
+def _of_a_limit(seen: Symptoms) -> str | None:
+    """No value can be dropped from the case, so it fails for its very combination."""
+    case, misreading = seen.case, seen.misreading or ""
+    if case.has("causal+bias|mask") and (not misreading or " is ignored" in misreading):
+        return _NOT_BOTH.format("mask" if case.has("mask") else "bias")
+    if case.has(_TWO_SIDED) and (not misreading or "has no right side" in misreading):
+        return _LEFT_ONLY.format(_TWO_SIDED)
+    lacks_edge = "has no right edge" in misreading or (not misreading and "causal" in seen.message)
+    if "causal" in case.values and case.has("window+!causal") and lacks_edge:
+        return _LEFT_ONLY.format("window+!causal")
+    return None
+
+
+def _of_values(seen: Symptoms) -> str | None:
+    declared, case = seen.declared, seen.case
+    if "not-finite" in seen.kinds and case.has("nan-padding"):
         return _FINITE_PADDING if "finite-padding" in declared.contract.loose else None
-    in_values = set(kinds) <= {"values", "gradient", "not-finite"}
+    in_values = set(seen.kinds) <= {"values", "gradient", "not-finite"}
     # If it takes hidden keys to fail, the number that hides them is the likelier cause.
     unmasked = "!mask|causal|window|segments|kv-lengths"
-    large = "high-logits|overflow" + "|low-logits" * ("high-logits" in inputs)
+    large = "high-logits|overflow" + "|low-logits" * ("high-logits" in seen.inputs)
     rounded = in_values and case.has(f"!float32+!autocast+{large}+{unmasked}")
     return _ROUNDED_LOGITS if rounded and "logits" not in declared.loose else None

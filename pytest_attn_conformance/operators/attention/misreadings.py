@@ -29,6 +29,17 @@ def of_the_scale(call: Call) -> Iterator[tuple[str, Call]]:
         yield text, call.with_options(scale=value)
 
 
+def of_the_residual(call: Call) -> Iterator[tuple[str, Call]]:
+    """Libraries differ here, so each comes with the line that makes it the right answer."""
+    loose, points = call.reading.loose, {"residual-base": ("is in base 2", "is in base e")}
+    if "sinks" in call.arrays:
+        points["residual-sink"] = ("leaves the sink out", "includes the sink")
+    for name, (departing, holding) in points.items() if "residual" in call.results else ():
+        text, kind = (holding, "strict") if name in loose else (departing, "loose")
+        other = call.with_reading(loose=tuple({*loose} ^ {name}))
+        yield f'the residual {text} (if that is meant, declare {kind}=["{name}"])', other
+
+
 def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     """Each description completes "matches the oracle when ..."."""
     arrays, options = call.arrays, call.options
@@ -55,6 +66,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     yield from call.ignoring(("query_offset", "logit_softcap", "query_segment_ids"))
 
     yield from of_the_scale(call)
+    yield from of_the_residual(call)
 
     offset = options.get("query_offset", 0)
     alignment = call.reading.aligned(options)["causal_alignment"]
@@ -78,6 +90,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         left, right = np.broadcast_to(options["local_window_size"], 2)
         for text, window in (
             ("has no right edge", (left, FAR)),
+            ("has no right side", (left, 0)),
             ("has no left edge", (FAR, right)),
             ("has its sides swapped", (right, left)),
             ("is one short on the left", (left - 1, right)),
@@ -87,8 +100,6 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
             ("is one too long on the right", (left, right + 1)),
         ):
             yield f"the window {text}", with_options(local_window_size=window)
-        if isinstance(options["local_window_size"], int):
-            yield "an int window has no right side", with_options(local_window_size=(left, 0))
         if masks_fit and (offset or alignment == "bottom-right"):
             unmoved = with_mask_for("local_window_size", seen(local_window_size=(left, right)))
             yield "the window ignores the queries' offset or alignment", unmoved

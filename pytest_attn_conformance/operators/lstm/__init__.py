@@ -16,4 +16,5 @@ FLAG = Flag(
         "keras-torch": "keras_torch:lstm",
         "onnxruntime": "onnxruntime_lstm:lstm",
     },
+    {"torch": "torch's LSTM"},
 )

@@ -27,7 +27,7 @@ OPERATOR = Operator(
         describe=description.describe,
         keys_seen=slots_read.read,
         remedies=hints.OF_HEADS,
-        hint=hints.of_values,
+        hint=hints.hint,
     ),
     Sizing(
         of_case=sizes.sizes,

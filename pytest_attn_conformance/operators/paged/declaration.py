@@ -7,7 +7,7 @@ from typing import Any
 from ...core.contract import Contract
 from ...core.declaration import DTYPES, dtype_name, require_positive
 from ...errors import SetupError, require_among
-from ..attention.declaration import SPELLINGS, HeadsDeclaration
+from ..attention.declaration import RESIDUALS, SPELLINGS, HeadsDeclaration
 
 QUANTISED = {"int8": "int8", "float8": "float8_e4m3fn"}
 """Each dtype of quantised pages, by its name in a case."""
@@ -32,7 +32,8 @@ CONTRACT = Contract(
     may_require=("key_scale", "value_scale", "new_key", "new_value"),
     explicit=tuple(KEYWORDS)[2:],
     strict=("nan-padding", "huge-logits"),
-    loose=("tf32", "logits", "scratch-page", "finite-padding"),
+    loose=("tf32", "logits", "scratch-page", "finite-padding", *RESIDUALS),
+    either=RESIDUALS,
 )
 
 
@@ -61,3 +62,7 @@ class PagedDeclaration(HeadsDeclaration):
         require_among("cache dtype", self.cache_dtypes, (*DTYPES, *QUANTISED.values()))
         self._require_list("scales", str, '["tensor"]')
         require_among("form of scale", self.scales, SCALES)
+
+    @property
+    def swapped(self) -> dict[str, int]:
+        return {"residual": -2} if "residual-layout" in self.loose else {}

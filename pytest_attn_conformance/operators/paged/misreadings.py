@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.call import Call
-from ..attention.misreadings import of_the_scale
+from ..attention.misreadings import of_the_residual, of_the_scale
 
 
 def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
@@ -22,6 +22,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     yield from call.ignoring(("scale", "local_window_size", "logit_softcap", "sinks"))
     yield from call.ignoring(("key_scale", "value_scale"))
     yield from of_the_scale(call)
+    yield from of_the_residual(call)
     for text, step in (("short", -1), ("too long", 1)) if "local_window_size" in options else ():
         window = options["local_window_size"] + step
         yield f"the window is one {text}", call.with_options(local_window_size=window)

@@ -1,0 +1,48 @@
+"""The contracts' own signatures: dense, packed or paged, and maybe with a result in `out`."""
+
+from typing import Any
+
+from ._form import Callee, Form, Send
+from ._rows import EAGER, unwritten, written
+
+_OUT = "out o output"
+
+
+def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
+    out, place = unwritten(arrays[0], arrays[2]), send.traits["place"]
+    if place is None:
+        returned = send(*arrays, **options, out=out)
+    else:
+        returned = send(*arrays[:place], out, *arrays[place:], **options)
+    results = (*written(out, returned, options), *arrays[1:3] * ("new_key" in options))
+    return results if len(results) > 1 else out
+
+
+def form(callee: Callee) -> Form:
+    """It is `certain` if its leading parameters are named as those of a packed or a paged call."""
+    out = callee.find(_OUT) if callee.requires(callee.find(_OUT)) else None
+    names = [name for name in callee.defaults if name != out]
+    layout = callee.declared.get("layout")
+    is_paged = len(names) > 5 and "table" in names[3] and all(map(callee.requires, names[3:6]))
+    is_packed = layout == "packed" or (not layout and names[3:4] == ["query_starts"])
+    operator = "paged" if is_paged and not layout else callee.operator
+    query, count, declared = f"[{','.join((layout or 'BTNH')[:4])}]", 3, {}
+    if operator == "paged":
+        query, count = "[Q,N,H]", 6
+    elif is_packed:
+        query, count, declared = "[Q,N,H]", 5, {"layout": "packed"}
+    certain = is_paged or is_packed
+    if out is None:
+        return Form(operator, query, None, declared=declared, certain=certain, leading=count)
+    place = list(callee.defaults).index(out)
+    return Form(
+        operator,
+        query,
+        _filling_out,
+        {"out": out} if place >= count else {},
+        declared=declared,
+        traits={"place": None if place >= count else place},
+        certain=certain,
+        frameworks=EAGER,
+        leading=count + (place < count),
+    )

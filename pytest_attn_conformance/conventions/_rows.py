@@ -1,0 +1,95 @@
+"""Array work that several conventions share. It serves torch tensors and NumPy arrays alike."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from ..core.result_types import WrongResult, type_fault
+from ._form import Send
+
+EAGER = ("torch", "numpy")
+"""A call that reads lengths, or writes in place, cannot be traced."""
+
+
+def library_of_array(x: Any) -> Any:
+    return sys.modules["torch" if hasattr(x, "new_full") else "numpy"]
+
+
+def integers(values: Sequence[int], like: Any) -> Any:
+    if hasattr(like, "new_tensor"):
+        return like.new_tensor(values)
+    return library_of_array(like).array(values, like.dtype)
+
+
+def query_counts(query_starts: Any) -> list[int]:
+    return [end - start for start, end in pairwise(query_starts.tolist())]
+
+
+def ragged_batch(page_table: Any, query_starts: Any, key_lengths: Any) -> dict[str, Any]:
+    """By role, a paged batch as FlashAttention and vLLM describe it."""
+    return {
+        "page_table": page_table,
+        "query_starts": query_starts,
+        "key_lengths": key_lengths,
+        "max_query_length": max(query_counts(query_starts)),
+        "max_key_value_length": max(key_lengths.tolist()),
+    }
+
+
+def left_window(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a paged call, with its window as a pair."""
+    return {k: (x, 0) if k == "local_window_size" else x for k, x in options.items()}
+
+
+def wanted_results(returned: Any, options: Mapping[str, Any]) -> Any:
+    """The output, and the residual if it was asked for. A family may return more after them."""
+    if not (isinstance(returned, tuple | list) and returned):
+        return returned
+    return tuple(returned[:2]) if options.get("return_residual") else returned[0]
+
+
+def by_row(send: Send, returned: Any, query: Any, V: int, options: Mapping[str, Any]) -> list[Any]:
+    """The output as [rows,N,V] and any residual as [rows,N], of the query that was passed."""
+    *rows, N, _ = query.shape
+    dtype, returned = str(query.dtype).rpartition(".")[2], wanted_results(returned, options)
+    parts: list[Any] = [*returned, None] if isinstance(returned, tuple) else [returned, None]
+    output, residual = parts[:2]
+    _require_shape("output", output, (*rows, N, V), dtype)
+    if not options.get("return_residual"):
+        return [output.reshape(-1, N, V)]
+    swapped = send.traits["residual_swapped"]
+    shape = (*rows[:-1], N, rows[-1]) if swapped else (*rows, N)
+    _require_shape("residual", residual, shape, "float32")
+    residual = residual.swapaxes(-1, -2) if swapped else residual
+    return [output.reshape(-1, N, V), residual.reshape(-1, N)]
+
+
+def with_padding(send: Send, results: Sequence[Any], rows: int, order: Sequence[int] = ()) -> Any:
+    """What `by_row` gave, as the contract's results. Padding is not judged, so any row will do."""
+    order = list(order or range(len(results[0])))
+    output, *residual = (x[order + order[-1:] * (rows - len(order))] for x in results)
+    if send.traits["residual_swapped"]:
+        residual = [x.swapaxes(0, 1) for x in residual]
+    return (output, *residual) if residual else output
+
+
+def unwritten(query: Any, value: Any) -> Any:
+    """For `out`. It holds NaN, so that what the function does not write shows."""
+    shape = (*query.shape[:-1], value.shape[-1])
+    if hasattr(query, "new_full"):
+        return query.new_full(shape, float("nan"))
+    return library_of_array(query).full(shape, float("nan"), query.dtype)
+
+
+def written(out: Any, returned: Any, options: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The results of a function that fills `out`. It may return that too, before any residual."""
+    parts = returned if isinstance(returned, tuple | list) else [returned]
+    others = [x for x in parts if x is not out] or [None]
+    return (out, others[0]) if options.get("return_residual") else (out,)
+
+
+def _require_shape(name: str, result: Any, shape: tuple[int, ...], dtype: str) -> None:
+    fault = type_fault(name, result, shape, [dtype])
+    if fault and fault[0] == "shape":
+        raise WrongResult(*fault)

@@ -1,0 +1,62 @@
+"""The signature of vLLM's `unified_attention`."""
+
+from typing import Any
+
+from ._form import Callee, Form, Send
+from ._rows import EAGER, left_window, library_of_array, ragged_batch, unwritten, written
+
+_NAMES = {
+    "out": "out",
+    "query_starts": "cu_seqlens_q",
+    "max_query_length": "max_seqlen_q",
+    "key_lengths": "seqused_k",
+    "max_key_value_length": "max_seqlen_k",
+    "scale": "softmax_scale",
+    "is_causal": "causal",
+    "local_window_size": "window_size",
+    "page_table": "block_table",
+    "logit_softcap": "softcap",
+    "query_scale": "q_descale",
+    "key_scale": "k_descale",
+    "value_scale": "v_descale",
+    "sinks": "sinks",
+    "quantisation": "kv_quant_mode",
+}
+_OFF = {"is_causal": True, "local_window_size": (-1, -1), "logit_softcap": 0.0, "quantisation": 0}
+_FP8_PER_TENSOR = 1
+
+
+def _unified(
+    send: Send, query: Any, key_pages: Any, value_pages: Any, *batch: Any, **options: Any
+) -> Any:
+    if "key_scale" in options:
+        shape, spread = (len(batch[0]), key_pages.shape[2]), library_of_array(query).broadcast_to
+        options |= {name: spread(options[name], shape) for name in ("key_scale", "value_scale")}
+        options["quantisation"] = _FP8_PER_TENSOR
+    out, values = unwritten(query, value_pages), ragged_batch(*batch) | left_window(options)
+    returned = send(query, key_pages, value_pages, out=out, **values)
+    if not send.names["out"]:
+        return returned
+    return written(out, returned, options) if options.get("return_residual") else out
+
+
+def form(callee: Callee) -> Form | None:
+    named = all(map(callee.find, ("cu_seqlens_q", "seqused_k", "block_table")))
+    if not (named or (callee.is_open and len(callee.defaults) <= 4)):
+        return None
+    return Form(
+        "paged",
+        "[Q,N,H]",
+        _unified,
+        _NAMES,
+        _OFF,
+        declared={
+            "page_sizes": [16, 48, 256],  # Any multiple of 16.
+            "cache_dtypes": ["float8_e4m3fn"],
+            "scales": ["tensor"],
+            "unsupported": ["strides-last"] * (callee.framework == "torch"),
+        },
+        certain=named and not callee.find("cu_seqlens_k cache_seqlens"),
+        frameworks=EAGER,
+        unnamed=() if named else tuple(_NAMES.values())[:-1],
+    )

@@ -1,0 +1,158 @@
+"""Finds out how a function is called: its framework, its convention and its operator."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .. import registry
+from ..conventions import _contract
+from ..conventions._form import Callee, Form
+from ..core.decorating import layers, signature_of
+from ..errors import SetupError
+from ..operators.attention.declaration import KEYWORDS, SPELLINGS
+from . import reach
+
+_HAVE_CONVENTIONS = ("attention", "paged")
+_OF_CONVENTIONS = "torch"
+"""The framework of a function that follows one and shows no other."""
+
+
+@dataclass(frozen=True)
+class Recognised:
+    callee: Callee
+    form: Form
+    convention: str | None = None
+    others: Mapping[str, Form] = field(default_factory=dict)
+    """The conventions that it may follow, though its names do not settle that."""
+
+
+def recognise(
+    function: Callable[..., Any], operator: str, declared: Mapping[str, Any], built_in: bool
+) -> Recognised:
+    """What is `declared` is not looked for."""
+    callee, framework = _callee(function, operator, declared), declared.get("framework")
+    shown = (
+        {framework} if framework or built_in else reach.frameworks_of(function, callee.annotations)
+    )
+    framework = next(iter(shown)) if len(shown) == 1 else None
+    plain = replace(callee, framework=framework or registry.DEFAULT_FRAMEWORK)
+    callee = replace(callee, framework=framework or _OF_CONVENTIONS)
+    if convention := declared.get("convention"):
+        found = Recognised(callee, _named(convention, callee), convention)
+    elif built_in or operator not in _HAVE_CONVENTIONS:
+        return Recognised(plain, Form(operator, "", None))
+    else:
+        found = _by_its_names(callee, Recognised(plain, _contract.form(plain)))
+    if found.convention and len(shown) > 1:
+        raise SetupError(
+            'its code names both JAX and PyTorch. Declare framework="jax" or framework="torch", '
+            "or pass --attn-framework"
+        )
+    if found.form.frameworks and found.callee.framework not in found.form.frameworks:
+        why = f"the {found.convention} convention" if found.convention else "a result in `out`"
+        choices = " or ".join(f'framework="{name}"' for name in found.form.frameworks)
+        raise SetupError(f"{why} is for {choices}, and this is {found.callee.framework}")
+    return found
+
+
+def _named(convention: str, callee: Callee) -> Form:
+    form = registry.load("convention", convention)(callee)
+    if not isinstance(form, Form):
+        raise SetupError(
+            f"its parameters ({', '.join(callee.defaults)}) are not those of the {convention} "
+            "convention"
+        )
+    return form
+
+
+def _by_its_names(callee: Callee, contract: Recognised) -> Recognised:
+    forms: dict[str, Form] = {}
+    names, declared = list(callee.defaults), callee.declared
+    # The operands of a packed or paged contract may well be named as a family names its own.
+    options = {*names[contract.form.leading * contract.form.certain :]} - KEYWORDS.keys()
+    for name in registry.installed("convention"):
+        if registry.is_ours("convention", name) and (
+            form := registry.load("convention", name)(callee)
+        ):
+            own = set(form.found(callee).values())
+            is_described = not own.isdisjoint(declared.get("keywords", {}).values())
+            if not is_described and (own & options or (form.certain and not contract.form.certain)):
+                forms[name] = form
+    certain = [name for name, form in forms.items() if form.certain and not _is_mixed(callee, form)]
+    if len(certain) == 1:
+        return Recognised(callee, forms[certain[0]], certain[0])
+    return replace(contract, others=forms)
+
+
+def _is_mixed(callee: Callee, form: Form) -> bool:
+    """Whether it spells one of the family's options as the family does not."""
+    own = form.found(callee).values()
+    spellings = (f"{role} {SPELLINGS.get(role, '')}" for role in form.names if role in KEYWORDS)
+    theirs = {name for names in form.names.values() for name in names.split()}
+    return any(
+        name in callee.defaults and name not in (*own, *theirs)
+        for names in spellings
+        for name in names.split()
+    )
+
+
+def in_words(found: Recognised, arrays: str) -> str:
+    """Empty if all is as the declaration and the defaults say."""
+    callee, form = found.callee, found.form
+    said = callee.declared.get("framework", registry.DEFAULT_FRAMEWORK), callee.operator
+    is_said = (
+        callee.framework,
+        form.operator,
+    ) == said and form.declared.items() <= callee.declared.items()
+    if is_said and not form.call:
+        return ""
+    family = (
+        f"the {found.convention} convention" if found.convention else "the contract's signature"
+    )
+    how = "declared" if "convention" in callee.declared else "recognised"
+    return f"{how}: {family}, on {arrays}" + f", with a query {form.query}" * bool(form.query)
+
+
+def other_readings(found: Recognised) -> str:
+    """To follow an error about the contract's reading."""
+    return "".join(
+        f"\nIf it follows the {name} convention, which takes {form.query}, "
+        f'declare convention="{name}" or pass --attn-convention={name}'
+        for name, form in found.others.items()
+    )
+
+
+def require_one_layout(found: Recognised) -> None:
+    """PyTorch's own attention has heads first, and shares `scale` and `is_causal` with ours."""
+    callee, form = found.callee, found.form
+    is_told = found.convention or form.certain or callee.declared.keys() & {"framework", "layout"}
+    only_ours = (KEYWORDS.keys() - {"scale", "is_causal"}) & callee.defaults.keys()
+    if (callee.framework, form.operator) == ("torch", "attention") and not (is_told or only_ours):
+        raise SetupError(
+            "it takes torch tensors, but its parameters do not say in which layout.\n"
+            'For [B,N,T,H], as in scaled_dot_product_attention, declare convention="sdpa" or pass '
+            "--attn-convention=sdpa\n"
+            'For the contract\'s [B,T,N,H], declare layout="BTNH" or pass --attn-framework=torch'
+        )
+
+
+def _callee(function: Callable[..., Any], operator: str, declared: Mapping[str, Any]) -> Callee:
+    signature, innermost = signature_of(function), list(layers(function))[-2]
+    every = list(signature.parameters.values()) if signature else []
+    named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    annotations = {p.name: p.annotation for p in named if p.annotation is not p.empty}
+    with suppress(Exception):  # A name in one may be imported for type checking alone.
+        annotations |= inspect.get_annotations(innermost, eval_str=True)
+    return Callee(
+        name=getattr(innermost, "__name__", type(innermost).__name__),
+        package=reach.package_of(innermost),
+        defaults={p.name: p.default for p in named},
+        annotations={name: str(annotation) for name, annotation in annotations.items()},
+        is_open=signature is None or any(p.kind is p.VAR_KEYWORD for p in every),
+        attributes=frozenset(reach.names_in(function)),
+        framework=registry.DEFAULT_FRAMEWORK,
+        operator=operator,
+        declared=declared,
+    )
