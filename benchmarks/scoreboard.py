@@ -4,6 +4,7 @@
     python benchmarks/scoreboard.py --run VENVS DIR  # runs each kernel, with its reports in DIR
     python benchmarks/scoreboard.py DIR              # only reads the reports that are there
 
+With --serving, as `.ci/serving` passes it, the page is serving.md and the folder examples/serving.
 A report is named after its row, as in `levanter.smoke.json`, and a row may have several. The exit
 status is 1 if a case fails that no known failure explains.
 """
@@ -31,7 +32,6 @@ from report_tables import (
 from pytest_attn_conformance.registry import Flag, flags
 
 ROOT = Path(__file__).resolve().parent.parent
-KERNELS = ROOT / "examples" / "kernels"
 ATTENTION, PAGED = flags()["attention"], flags()["paged"]
 
 
@@ -41,18 +41,29 @@ class Row:
     package: str
     spec: str
     jax: str = "0.12.1"
-    """It names the venv, and the list of its packages in examples/kernels/requirements."""
+    """It names the venv, and the list of its packages. It is empty for what people serve with."""
     flags: str = ""
     also: str = ""
     """More cases to run, as an expression for `-k`."""
     operator: Flag = ATTENTION
+    whole: bool = False
+    """Whether it is quick enough for the standard level."""
 
     @property
-    def adapter(self) -> str:
+    def folder(self) -> str:
+        return "examples/kernels" if self.jax else "examples/serving"
+
+    @property
+    def venv(self) -> str:
+        return f"jax-{self.jax}" if self.jax else "serving"
+
+    @property
+    def adapter(self) -> str | None:
         """From the repository's root."""
         if built_in := self.operator.built_ins.get(self.spec):
             return f"implementations/{built_in.partition(':')[0]}.py"
-        return f"examples/kernels/{self.spec.partition(':')[0]}"
+        source = self.spec.partition(":")[0]
+        return f"{self.folder}/{source}" if source.endswith(".py") else None
 
 
 LOWERS = "--attn-require=lowered"
@@ -90,6 +101,22 @@ ROWS = [
     Row("paged-cudnn", "jax", "cudnn", operator=PAGED),
 ]
 
+SDPA = "torch.nn.functional:scaled_dot_product_attention"
+TRANSFORMERS = "transformers.integrations.sdpa_attention:sdpa_attention_forward"
+VLLM = "vllm.v1.attention.ops.triton_unified_attention:unified_attention"
+CORNERS = "[window-zero] or [scale-zero] or [scale-negative]"
+SERVING = [
+    Row("pytorch", "torch", SDPA, "", whole=True),
+    Row("transformers-sdpa", "transformers", TRANSFORMERS, "", whole=True),
+    Row("transformers-eager", "transformers", "transformers_eager.py:attention", "", whole=True),
+    Row("mlx", "mlx", "mlx_attention.py:attention", "", whole=True),
+    Row("openvino", "openvino", "openvino_attention.py:attention", "", whole=True),
+    Row("onnxruntime", "onnxruntime", "onnxruntime", "", whole=True),
+    Row("vllm", "vllm", VLLM, "", also=CORNERS, operator=PAGED),
+    Row("sglang-decode", "sglang", "sglang_triton.py:decode", "", also=CORNERS, operator=PAGED),
+    Row("sglang-extend", "sglang", "sglang_triton.py:extend", "", also=CORNERS, operator=PAGED),
+]
+
 # Each column is a pattern over the values of a case, and names the case that has it alone.
 FEATURES = {
     "float32": "default",
@@ -120,15 +147,17 @@ EXAMPLE = "Smallest input:"
 
 def selections(row: Row) -> dict[str, list[str]]:
     """The smoke level combines options, so alone it could not say which of them fails."""
+    if row.whole:
+        return {"standard": []}
     wanted = [*(f"[{name}]" for name in FEATURES.values()), row.also]
     plain = ["-k", " or ".join(filter(None, wanted))]
     if row.operator is PAGED:
-        plain = ["--attn-group=core,masks"]
+        plain = ["-k", row.also] if row.also else ["--attn-group=core,masks"]
     return {"smoke": ["--attn-level=smoke"], "features": plain}
 
 
 def run(row: Row, venvs: Path, folder: Path) -> None:
-    python = [ROOT / ".ci" / "offline", venvs / f"jax-{row.jax}" / "bin" / "python"]
+    python = [ROOT / ".ci" / "offline", venvs / row.venv / "bin" / "python"]
     ask = f"from importlib.metadata import version; print(version({row.package!r}))"
     version = subprocess.check_output([*python, "-c", ask], text=True).strip()
     for old in reports_of(row, folder):
@@ -138,7 +167,7 @@ def run(row: Row, venvs: Path, folder: Path) -> None:
         options = [f"{row.operator}={row.spec}", *row.flags.split(), f"--attn-report={path}"]
         options += ["--attn-no-diagnose", "-o", f"cache_dir={venvs / 'cache' / row.name}"]
         command = [*python, "-m", "pytest", "-q", *options, *selection]
-        if subprocess.run(command, cwd=KERNELS, check=False).returncode not in (0, 1):
+        if subprocess.run(command, cwd=ROOT / row.folder, check=False).returncode not in (0, 1):
             raise SystemExit(f"{row.name} did not run")
         report = json.loads(path.read_text(encoding="utf-8"))
         path.write_text(json.dumps(report | {"library_version": version}), encoding="utf-8")
@@ -168,7 +197,8 @@ class Result:
 
     @property
     def link(self) -> str:
-        return f"[`{self.row.name}`](../{self.row.adapter})"
+        name, adapter = f"`{self.row.name}`", self.row.adapter
+        return f"[{name}](../{adapter})" if adapter else name
 
 
 def read(row: Row, folder: Path) -> Result:
@@ -298,25 +328,28 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=[row.name for row in ROWS],
+        choices=[row.name for row in (*ROWS, *SERVING)],
         metavar="ROW",
         help="run only these rows; the others keep their reports",
     )
-    parser.add_argument("--page", type=Path, default=ROOT / "benchmarks" / "scoreboard.md")
+    parser.add_argument("--serving", action="store_true", help="the rows of serving.md")
+    parser.add_argument("--page", type=Path)
     arguments = parser.parse_args(argv)
 
-    before, after = written_parts(arguments.page, "scoreboard.py")
+    rows, name = (SERVING, "serving.md") if arguments.serving else (ROWS, "scoreboard.md")
+    page = arguments.page or ROOT / "benchmarks" / name
+    before, after = written_parts(page, "scoreboard.py")
     folder = arguments.reports.resolve()
-    for row in ROWS:
+    for row in rows:
         if arguments.run and row.name in (arguments.only or [row.name]):
             folder.mkdir(parents=True, exist_ok=True)
             run(row, arguments.run.resolve(), folder)
-    results = [read(row, folder) for row in ROWS if reports_of(row, folder)]
+    results = [read(row, folder) for row in rows if reports_of(row, folder)]
     if not results:
         raise SystemExit(f"{folder} has no report that is named after a row")
-    if missing := [row.name for row in ROWS if not reports_of(row, folder)]:
+    if missing := [row.name for row in rows if not reports_of(row, folder)]:
         print(f"left off the page, for want of a report: {', '.join(missing)}")
-    arguments.page.write_text("\n\n".join([before, *sections(results), after]), encoding="utf-8")
+    page.write_text("\n\n".join([before, *sections(results), after]), encoding="utf-8")
 
     failed = [(r.row.name, c["case"]) for r in results for c in r.cases if c["outcome"] == "failed"]
     for name, case in failed:

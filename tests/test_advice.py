@@ -9,7 +9,9 @@ from jax.nn import dot_product_attention as right
 
 from pytest_attn_conformance import attention_impl
 from pytest_attn_conformance.core import advice, outcome
+from pytest_attn_conformance.core.findings import Finding
 from pytest_attn_conformance.core.settings import Settings
+from pytest_attn_conformance.core.verdict import Verdict
 from pytest_attn_conformance.errors import SetupError
 from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 from pytest_attn_conformance.report.failure import text as failure_text
@@ -49,7 +51,7 @@ def test_a_mask_value_that_is_too_high_is_not_blamed_on_rounded_logits():
     checker = checker_for(build(right), Settings())
     cases = [c for c in checker.suite.plan.cases if c.has("bfloat16+causal")]
     run = next(run for run in checker.suite.space.on_each_input(cases[0]) if run.has("overflow"))
-    assert advice.hint(checker.suite, run, ["values"], "") is None
+    assert advice.hint(checker, run, Verdict([Finding("values", "")]), "") is None
 
 
 def test_the_kernel_is_checked_on_a_chosen_input():

@@ -94,7 +94,7 @@ def test_the_paged_pages_adapter_passes_and_fails_as_shown_without_its_plus_one(
 
 
 def test_the_readmes_kernel_fails_as_the_readme_shows(pytester):
-    pytester.makepyfile(kernels=blocks(README, "python")[1])
-    command, shown = blocks(README, "console")[0].split("\n", 1)
+    pytester.makepyfile(kernels=blocks(README, "python")[2])
+    command, shown = blocks(README, "console")[1].split("\n", 1)
     printed = pytester.runpytest_subprocess(*command.split()[2:], "-k", "scale-zero").stdout.str()
     assert not_printed(shown, printed) == []

@@ -73,6 +73,8 @@ class Form:
     """Those whose arrays `call` can take, unless it takes any."""
     leading: int = 3
     """How many arguments `call` passes by position."""
+    note: str = ""
+    """For the summary: what this form leaves unchecked."""
     unnamed: tuple[str, ...] = ()
     """The names that the function is taken to have if it has `**kwargs`."""
 

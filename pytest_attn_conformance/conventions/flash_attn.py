@@ -157,6 +157,8 @@ def form(callee: Callee) -> Form:
         names=_VARLEN | _OPTIONS,
         declared={**dense.declared, "layout": "packed"},
         traits={**dense.traits, "eager": callee.framework in EAGER},
+        note='its page table is not passed; --paged-impl or operator="paged" checks that'
+        * bool(callee.find(_TABLE)),
         certain=True,
     )
 

@@ -1,11 +1,13 @@
 """What a user can declare or pass, for a failure or a run that suggests they meant to."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from ..planning.axes import Case
-from .checker import IN_THE_BACKWARD_PASS
+from ..planning.plan import from_recipe
+from .checker import IN_THE_BACKWARD_PASS, Checker
 from .operator import Symptoms
+from .statements import DECISIVE
 from .suite import Suite
 from .verdict import Verdict
 
@@ -16,13 +18,19 @@ _NO_BACKWARD_KERNEL = r"no backward \S+ kernel computes"
 _STRIDES = 'if it is meant for contiguous inputs only, declare unsupported=["strides"]'
 
 
-def hint(
-    suite: Suite, case: Case, verdict: Verdict, message: str, inputs: Collection[str] = ()
-) -> str | None:
-    """For the smallest failing case. `inputs` fail too."""
+def hint(checker: Checker, case: Case, verdict: Verdict, message: str) -> str | None:
+    """For the smallest failing case."""
+    suite, kinds, ratio = checker.suite, verdict.kinds, verdict.ratio
     explaining, framework = suite.operator.explaining, suite.framework
-    symptoms = Symptoms(suite.declaration, case, verdict.kinds, message, verdict.misreading, inputs)
-    if not {"raised", "fell-back"} & set(verdict.kinds):
+
+    def kinds_of(recipe: str) -> list[str]:
+        row = from_recipe(suite.space, recipe)
+        return checker.known(Case(case.group, suite.space.spell(row), row)).kinds if row else []
+
+    is_slight = ratio is not None and ratio < DECISIVE and "not-finite" not in kinds
+    declared, misreading = suite.declaration, verdict.misreading
+    symptoms = Symptoms(declared, case, kinds, message, misreading, is_slight, kinds_of)
+    if not {"raised", "fell-back"} & set(kinds):
         return explaining.hint(symptoms)
     remedies = {**explaining.remedies, **framework.remedies}
     if case.has("strides"):
@@ -53,5 +61,6 @@ def notes(suite: Suite) -> Iterator[str]:
     lacking, planned = suite.framework.interpreter_lacks, suite.plan.varied.get("dtype", ())
     if suite.interpreted and lacking in suite.space.axis_of and lacking not in planned:
         yield f"{lacking} is not checked: the interpreter lacks it, so only a GPU can"
+    yield from filter(None, [suite.implementation.note])
     if idle := suite.parameters.never_passed():
         yield f"never passed: {', '.join(idle)}; keywords= maps the contract's names to yours"

@@ -134,24 +134,25 @@ class Checker:
         same = set(again.kinds) >= set(verdict.kinds)
         return replace(verdict, diagnosis=again.diagnosis) if same else verdict
 
+    def known(self, case: Case) -> Verdict:
+        """For an explanation. It is empty if it would take a call that is not allowed."""
+        if found := self._verdicts.get((case.at, case.name)):
+            return found
+        # This runs under the failed case's fixtures, so no other case may get its program.
+        allowed = self.settings.diagnose and self.budget.allows()
+        return self.verdict(case, keep=False) if allowed else Verdict()
+
     def smallest_failing(self, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
         """The fewest of a failed case's values that still fail in the same way, explained."""
         if case.has(f"memory|{REFUSED}") or case.at:
             return case, verdict
-
-        def known(case: Case) -> Verdict:
-            if found := self._verdicts.get((case.at, case.name)):
-                return found
-            # This runs under the failed case's fixtures, so no other case may get its program.
-            return self.verdict(case, keep=False) if self.budget.allows() else Verdict()
-
         way = diagnosis.rough_way(verdict.findings[0])
         smallest = diagnosis.reduce(
-            case, self.suite, lambda c: way in map(diagnosis.rough_way, known(c).findings)
+            case, self.suite, lambda c: way in map(diagnosis.rough_way, self.known(c).findings)
         )
         if smallest is case:
             return case, verdict
-        return smallest, self.explained(smallest, known(smallest), keep=False)
+        return smallest, self.explained(smallest, self.known(smallest), keep=False)
 
     def _check(self, case: Case, keep: bool, explain: bool) -> Verdict:
         self._require_room(case)

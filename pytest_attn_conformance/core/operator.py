@@ -1,7 +1,7 @@
 """What an operator states. All but its contract, axes, inputs and oracle is optional."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
@@ -78,8 +78,10 @@ class Symptoms:
     kinds: Sequence[str]
     message: str
     misreading: str | None
-    inputs: Collection[str]
-    """Those that fail."""
+    is_slight: bool
+    """Whether its results are only a few bounds off."""
+    kinds_of: Callable[[str], Sequence[str]]
+    """How the function fails in the case of some other recipe."""
 
 
 @dataclass(frozen=True)

@@ -239,11 +239,12 @@ def _failed(
         )
     # A smaller case shows what one fault does, where this one may have several.
     said = "\n".join([its.message, *result.statements])
-    inputs = [failed["input"] for failed in result.failed_inputs]
-    hint, insight = advice.hint(checker.suite, smallest, its, said, inputs), checker.insight
+    hint, insight = advice.hint(checker, smallest, its, said), checker.insight
     if {"raised", "shape"} & set(its.kinds):
         hint = insight.other_arrays() or hint
-    inherited = insight.inherited(run, verdict.findings)
+    inherited = insight.inherited(smallest, its.findings) and insight.inherited(
+        run, verdict.findings
+    )
     result = replace(result, call=_call(checker, run), inherited=inherited)
     if smallest is not run:
         message = its.message.split("\n")[0]

@@ -110,9 +110,12 @@ class CaseResult:
         """What failures share if one fault explains them, whatever their smallest cases are."""
         raised = self.kinds[0] == "raised" and Finding("raised", self._first_line).gist
         is_telling = raised and len(raised.split()) > 2  # A bare assert says nothing.
-        hint = self.hint and f"{self.kinds[0] == 'raised'} {self.hint}"
-        named = self.inherited or self.reduced_misreading or (is_telling and raised) or hint
-        return named or self.cause
+        return (
+            self.inherited
+            or self.hint
+            or self.reduced_misreading
+            or (raised if raised and is_telling else self.cause)
+        )
 
     @property
     def _first_line(self) -> str:

@@ -33,7 +33,7 @@ def check(
     Args:
         function: The function, or the name of a built-in, `module:attr` or `file.py:attr`.
         operator: "attention", "paged", "lstm" or an installed one. By default, the one that the
-            function is declared for, or else attention.
+            function's declaration or signature shows.
         cases: Only the cases of these ids, whether or not the plan holds them.
         **settings: The plugin's flags: `level`, `seed`, `groups`, `input`, `framework`,
             `convention`, `forward_only`, `backend`, `target`, `require`, `devices`, `memory_limit`,

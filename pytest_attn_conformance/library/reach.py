@@ -1,5 +1,6 @@
 """What a function's code refers to, read without calling it, and so whose arrays it takes."""
 
+import dis
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -27,12 +28,13 @@ def package_of(thing: Any) -> str:
     return str(getattr(owner, "__module__", "")).partition(".")[0]
 
 
-def names_in(function: Any) -> set[str]:
-    """The globals, attributes and modules that its own code looks up."""
+def names_in(function: Any, opcodes: str = "") -> set[str]:
+    """The globals, attributes and modules that its own code looks up, or only some of them."""
 
     def within(code: CodeType) -> set[str]:
-        inner = (within(x) for x in code.co_consts if isinstance(x, CodeType))
-        return set(code.co_names).union(*inner)
+        steps = (x for x in dis.get_instructions(code) if x.opcode in dis.hasname)
+        names = {x.argval.partition(".")[0] for x in steps if x.opname.startswith(opcodes)}
+        return names.union(*(within(x) for x in code.co_consts if isinstance(x, CodeType)))
 
     own = (x for x in layers(function) if isinstance(x, FunctionType | MethodType))
     return set[str]().union(*(within(x.__code__) for x in own if package_of(x) not in _NOT_READ))
@@ -65,8 +67,8 @@ def _of_a_function(function: FunctionType) -> Iterator[Any]:
     yield getattr(function, "__wrapped__", None)
     if package_of(function) in _NOT_READ:
         return
-    names = names_in(function)
-    found = [x for name, x in function.__globals__.items() if name in names]
+    names, home = names_in(function), function.__globals__
+    found = [home[name] for name in sorted(names_in(function, "LOAD_GLOBAL") & home.keys())]
     found += function.__defaults__ or ()
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # It is empty.
@@ -90,8 +92,8 @@ def frameworks_of(function: Callable[..., Any], annotations: Mapping[str, str]) 
     things: list[Any] = []
     for depth, level in enumerate(reached(function)):
         things += level
-        # `names` holds what it imports only once it is called.
-        if found := among([*map(package_of, level), *(names if depth == 1 else ())]):
+        imported = names_in(function, "IMPORT_NAME") if depth == 1 else ()
+        if found := among([*map(package_of, level), *imported]):
             return found
     if any("array_namespace" in name for name in names):
         return set()  # It takes any array.

@@ -1,6 +1,6 @@
 """A call as the function receives it: its own names, its own layout, and each array's strides."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -43,20 +43,17 @@ class Received:
         return suite.framework.start(request)
 
     def _note(self, *operands: Any, **keywords: Any) -> None:
-        self._calls.append(_spelt(self._suite.implementation.original, operands, keywords))
+        signature = signature_of(self._suite.implementation.original)
+        parameters = signature.parameters.values() if signature else ()
+        names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        # One that is written in C, or takes `*args`, goes by the contract's names.
+        names += (*self._suite.declaration.positional, "argument")[len(names) :]
+        self._calls.append(_spelt({**dict(zip(names, operands, strict=False)), **keywords}))
         raise Unsupported
 
 
-def _spelt(
-    function: Callable[..., Any], operands: Sequence[Any], keywords: Mapping[str, Any]
-) -> str:
-    signature = signature_of(function)
-    parameters = signature.parameters.values() if signature else ()
-    names = [f"{p.name}=" for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-    parts = [
-        f"{n}{_shown(x)}" for n, x in zip(names + [""] * len(operands), operands, strict=False)
-    ]
-    parts += [f"{name}={_shown(x)}" for name, x in keywords.items()]
+def _spelt(arguments: Mapping[str, Any]) -> str:
+    parts = [f"{name}={_shown(x)}" for name, x in arguments.items()]
     lines = [parts[0]]
     for part in parts[1:]:
         if len(lines[-1]) + len(part) < WIDTH:

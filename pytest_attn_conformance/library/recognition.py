@@ -80,8 +80,8 @@ def _by_its_names(callee: Callee, contract: Recognised) -> Recognised:
             is_described = not own.isdisjoint(declared.get("keywords", {}).values())
             if not is_described and (own & options or (form.certain and not contract.form.certain)):
                 forms[name] = form
-    certain = [name for name, form in forms.items() if form.certain and not _is_mixed(callee, form)]
-    if len(certain) == 1:
+    certain = [name for name, form in forms.items() if form.certain]
+    if len(certain) == 1 and not _is_mixed(callee, forms[certain[0]]):
         return Recognised(callee, forms[certain[0]], certain[0])
     return replace(contract, others=forms)
 

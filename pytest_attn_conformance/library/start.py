@@ -65,6 +65,7 @@ def suite_for(
         adapter,
         "" if built_in else recognition.in_words(found, framework.arrays),
         adapter.names,
+        found.form.note,
     )
     try:
         suite = build(implementation, settings)

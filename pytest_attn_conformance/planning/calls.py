@@ -44,7 +44,10 @@ def plan_calls(space: Space, plan: Plan, pace: Pace) -> Calls:
     if pace is Pace.INTERPRETED:
         met: set[tuple[str, str]] = set()
         first = [case for case in plan.cases if case.name in plan.smoke]
-        calls = Calls(_thinned(space, first, met) | _thinned(space, later, met))
+        # A real model's sizes cost ten small calls, and the later cases have their classes.
+        alone = {case.name: set[str]() for case in first if space.is_about_sizes(case)}
+        first = [case for case in first if case.name not in alone]
+        calls = Calls(alone | _thinned(space, first, met) | _thinned(space, later, met))
     elif pace is Pace.COMPILED or not hosts:
         calls = Calls(_thinned(space, sized, set()))
     else:

@@ -89,7 +89,7 @@ def start():
         unsupported = ["vmap", "unbatched", "paths", *declared.pop("unsupported", ())]
         settings = declared.pop("settings", Settings())
         declared.setdefault("gradients", backward is not None)
-        declared = attention_impl(attention, unsupported=unsupported, **declared)
+        declared = attention_impl(attention, framework="jax", unsupported=unsupported, **declared)
         built = suite_for(operator_named("attention"), name, declared, settings)
         checker = Checker(built, NumpyExecutor(declared, backward, evidence), settings)
         return checker, Cases(built)

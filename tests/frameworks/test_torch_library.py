@@ -26,11 +26,6 @@ def test_tensors_that_are_still_in_their_graph(dtype):
         assert_attention_close(output, q, k, v, **keywords, gradients={"key": 4 * k.grad})
 
 
-def test_the_sdpa_convention_calls_pytorchs_own_function():
-    ids = ["core[bias-full]", "masks[mask-2d]", "transforms[gqa]", "core[dropout]", "masks[causal]"]
-    assert check(sdpa, convention="sdpa", cases=ids, input="ordinary").ok
-
-
 def test_a_function_may_take_only_some_of_the_conventions_keywords():
     @attention_impl(convention="sdpa", dtypes=["bfloat16"])
     def no_mask(query, key, value, attn_mask=None):

@@ -32,7 +32,7 @@ OTHERS = """
 from dataclasses import replace
 import numpy as np
 from pytest_attn_conformance import attention_impl
-from pytest_attn_conformance.extending import NUMPY
+from pytest_attn_conformance.extending import NUMPY, Form
 
 def start(request):
     def function(*arrays, **options):
@@ -41,11 +41,11 @@ def start(request):
 
 LISTS = replace(NUMPY, arrays="lists", start=start)
 
-def adapt(function):
-    values_first = lambda q, k, v: function(v, k, q)
-    return attention_impl(values_first, framework="lists", dtypes=["float32"], unsupported=["gqa"])
+def form(callee):
+    declared = {"dtypes": ["float32"], "unsupported": ["gqa"]}
+    return Form("attention", "[B,T,N,H]", lambda send, q, k, v: send(v, k, q), declared=declared)
 
-@attention_impl(unsupported=["mqa"])
+@attention_impl(framework="lists", unsupported=["mqa"])
 def kernel(v, k, q):
     assert type(q) is list
     weights = np.exp(np.einsum("btnh,bsnh->btns", q, k) / len(q[0][0][0]) ** 0.5)
@@ -88,14 +88,14 @@ def test_a_framework_and_a_convention(pytester, monkeypatch):
         pytester,
         monkeypatch,
         "[pytest_attn_conformance.frameworks]\nlists = others:LISTS\n"
-        "[pytest_attn_conformance.conventions]\nvalues-first = others:adapt\n",
+        "[pytest_attn_conformance.conventions]\nvalues-first = others:form\n",
     )
     pytester.makepyfile(others=OTHERS)
     flags = ("--attn-impl=others:kernel", "--attn-group=core", "--attn-input=ordinary")
     adapted = pytester.runpytest_subprocess(*flags, "--attn-convention=values-first")
     assert adapted.ret == 0
     adapted.stdout.fnmatch_lines(["*unclaimed: *gqa, mqa*"])
-    assert pytester.runpytest_subprocess(*flags, "--attn-framework=lists", "-x").ret == 1
+    assert pytester.runpytest_subprocess(*flags, "-x").ret == 1
 
 
 def test_a_broken_entry_point_stops_only_the_runs_that_ask_for_it(pytester, monkeypatch):

@@ -82,6 +82,8 @@ def _bounded(call: Call, precision: Precision, quick: bool) -> dict[str, Expecte
         if reading.only_finite:
             bounds[name][...] = np.inf
         bounds[name][abs(x) > largest / 2] = np.nan  # The dtype may not hold the answer.
+    if backward and arrays["query"].dtype == np.float16 and s.q.shape[1] > s.k.shape[1]:
+        bounds["dkey"][_largest_share(s) > largest / 2] = np.nan
     empty, padded = ~s.seen.swapaxes(1, 2).any(-1), padded_rows(arrays)
     if "empty-rows" not in reading.strict:
         bounds["output"] = np.where((empty & ~padded)[..., None], np.inf, bounds["output"])
@@ -107,6 +109,12 @@ def _bounded(call: Call, precision: Precision, quick: bool) -> dict[str, Expecte
         other = replace(call, arrays=sinkless, cotangents={})
         expected["residual"] = _bounded(other, precision, quick)["residual"]
     return expected
+
+
+def _largest_share(s: Solution) -> np.ndarray:
+    """Of one query head in dkey. If keys are repeated for each head, the dtype has to hold it."""
+    shares = (s.scale * s.softcap_slope * s.d_logits).swapaxes(2, 3) @ s.q
+    return abs(shares).reshape(*s.k.shape[:2], -1, *s.k.shape[2:]).max(2).swapaxes(1, 2)
 
 
 def _magnitude(s: Solution, arrays: Arrays) -> np.ndarray:

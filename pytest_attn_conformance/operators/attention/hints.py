@@ -35,9 +35,8 @@ _HEADS_SWAPPED = r"output is \w+\[((?:\d+, )?)(\d+), (\d+), (\d+)\], want \w+\[\
 def hint(seen: Symptoms) -> str | None:
     if "shape" in seen.kinds:
         return _of_a_shape(seen)
-    if "raised" in seen.kinds or seen.misreading:
-        return _of_a_limit(seen)
-    return None if "fell-back" in seen.kinds else _of_values(seen)
+    limit = _of_a_limit(seen) if "raised" in seen.kinds or seen.misreading else None
+    return limit or _of_values(seen)
 
 
 def _of_a_shape(seen: Symptoms) -> str | None:
@@ -68,11 +67,14 @@ def _of_a_limit(seen: Symptoms) -> str | None:
 
 def _of_values(seen: Symptoms) -> str | None:
     declared, case = seen.declared, seen.case
-    if "not-finite" in seen.kinds and case.has("nan-padding"):
+    if "not-finite" in seen.kinds and case.has("nan-padding") and not seen.misreading:
         return _FINITE_PADDING if "finite-padding" in declared.contract.loose else None
+    if "logits" in declared.loose or not case.has("!float32+!autocast"):
+        return None
+    large = "low-logits|high-logits|peaked-logits|overflow|huge-bias|same-sign"
     in_values = set(seen.kinds) <= {"values", "gradient", "not-finite"}
-    # If it takes hidden keys to fail, the number that hides them is the likelier cause.
-    unmasked = "!mask|causal|window|segments|kv-lengths"
-    large = "high-logits|overflow" + "|low-logits" * ("high-logits" in seen.inputs)
-    rounded = in_values and case.has(f"!float32+!autocast+{large}+{unmasked}")
-    return _ROUNDED_LOGITS if rounded and "logits" not in declared.loose else None
+    if not (in_values and (case.has(large) or seen.is_slight)):
+        return None
+    # Where it is the rounding, an offset of every logit shows it in the plainest call, either way.
+    plain = (f"{case['dtype']}+{offset}-logits" for offset in ("high", "low"))
+    return _ROUNDED_LOGITS if all("values" in seen.kinds_of(recipe) for recipe in plain) else None

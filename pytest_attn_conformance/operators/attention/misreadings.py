@@ -74,6 +74,8 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     if options.get("is_causal"):
         if alignment == "top-left" and not packed:
             yield "causal is aligned bottom-right", with_options(query_offset=offset + S - T)
+        elif not packed and "causal_alignment" not in options:
+            yield "causal is aligned top-left", with_options(causal_alignment="top-left")
         shifts = {"hides the diagonal": -1, "shows one future key": 1}
         if "local_window_size" in options and alignment == "top-left" and not packed:
             shifts["is aligned bottom-right and the window is not"] = S - T

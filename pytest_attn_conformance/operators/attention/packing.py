@@ -119,6 +119,6 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     arrays = call.arrays
     one = {name: arrays[name][[0, -1]] for name in ("query_starts", "key_value_starts")}
     yield "all rows are one sequence", call.with_arrays(**one)
-    if call.reading.aligned(call.options)["causal_alignment"] == "top-left":
-        moved = call.with_options(causal_alignment="bottom-right")
-        yield "each sequence is aligned bottom-right", moved
+    alignment = call.reading.aligned(call.options)["causal_alignment"]
+    other = "bottom-right" if alignment == "top-left" else "top-left"
+    yield f"each sequence is aligned {other}", call.with_options(causal_alignment=other)
