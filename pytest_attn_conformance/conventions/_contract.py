@@ -1,11 +1,10 @@
 """The contracts' own signatures: dense, packed or paged, and maybe with a result in `out`."""
 
+import re
 from typing import Any
 
 from ._form import Callee, Form, Send
 from ._rows import EAGER, unwritten, written
-
-_OUT = "out o output"
 
 
 def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
@@ -20,10 +19,12 @@ def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
 
 def form(callee: Callee) -> Form:
     """It is `certain` if its leading parameters are named as those of a packed or a paged call."""
-    out = callee.find(_OUT) if callee.requires(callee.find(_OUT)) else None
+    out = callee.out
     names = [name for name in callee.defaults if name != out]
     layout = callee.declared.get("layout")
     is_paged = len(names) > 5 and "table" in names[3] and all(map(callee.requires, names[3:6]))
+    if is_paged and callee.operator != "paged":  # Many a decode kernel has lengths after its table.
+        is_paged = bool(re.search("start|cu_|ptr", names[4]))
     is_packed = layout == "packed" or (not layout and names[3:4] == ["query_starts"])
     operator = "paged" if is_paged and not layout else callee.operator
     query, count, declared = f"[{','.join((layout or 'BTNH')[:4])}]", 3, {}

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
+OUT = "out o output"
+"""The names of a parameter that a result is written into."""
+
 
 @dataclass(frozen=True)
 class Callee:
@@ -18,7 +21,7 @@ class Callee:
     is_open: bool
     """Whether it has `**kwargs`, or no signature to read."""
     attributes: frozenset[str]
-    """The names that its code looks up."""
+    """The names that its code looks up, or has as strings."""
     framework: str
     operator: str
     """The one that was asked for."""
@@ -30,6 +33,11 @@ class Callee:
 
     def requires(self, name: str | None) -> bool:
         return self.defaults.get(name or "") is Parameter.empty
+
+    @property
+    def out(self) -> str | None:
+        """The parameter that it needs for its result."""
+        return self.find(OUT) if self.requires(self.find(OUT)) else None
 
 
 @dataclass(frozen=True)

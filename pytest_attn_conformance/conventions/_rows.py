@@ -1,7 +1,7 @@
 """Array work that several conventions share. It serves torch tensors and NumPy arrays alike."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -87,6 +87,18 @@ def written(out: Any, returned: Any, options: Mapping[str, Any]) -> tuple[Any, .
     parts = returned if isinstance(returned, tuple | list) else [returned]
     others = [x for x in parts if x is not out] or [None]
     return (out, others[0]) if options.get("return_residual") else (out,)
+
+
+def filling(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """It returns the output that the function writes into `name`, and then what else that gives."""
+
+    def returning(query: Any, *others: Any, **keywords: Any) -> Any:
+        out = unwritten(query, others[1] if others[1:] else query)
+        returned = function(query, *others, **keywords, **{name: out})
+        _, more = written(out, returned, {"return_residual": True})
+        return out if more is None else (out, more)
+
+    return returning
 
 
 def _require_shape(name: str, result: Any, shape: tuple[int, ...], dtype: str) -> None:

@@ -112,11 +112,13 @@ def form(callee: Callee) -> Form:
     unbounded = None if isinstance(default, tuple) and None in default else -1
     named = [names for names in _OPTIONS.values() if callee.find(names) not in (None, "sinks")]
     is_fork, layout = bool(callee.find("fa_version")), callee.declared.get("layout")
+    # A window that is one number is not the family's, and libraries count it in several ways.
+    options = _OPTIONS | ({"local_window_size": ""} if isinstance(default, int) else {})
     dense = Form(
         "attention",
         "[B,N,T,H]" if layout == "BNTH" else "[B,T,N,H]",
         _dense,
-        _OPTIONS,
+        options,
         _OFF | {"local_window_size": (unbounded, unbounded)},
         declared={
             "dtypes": ["bfloat16", "float16"],
@@ -146,7 +148,7 @@ def form(callee: Callee) -> Form:
     if has_cache:  # With no table, a cache is a batch of keys with their lengths.
         always = ["!kv-lengths"] * callee.requires("cache_seqlens")
         declared = {**dense.declared, "unsupported": [*dense.declared["unsupported"], *always]}
-        names = _OPTIONS | {"key_value_seq_lengths": "cache_seqlens"}
+        names = options | {"key_value_seq_lengths": "cache_seqlens"}
         return replace(dense, names=names, declared=declared, certain=True)
     if not (has_starts and callee.find("cu_seqlens_k")):
         return dense
@@ -154,7 +156,7 @@ def form(callee: Callee) -> Form:
         dense,
         query="[Q,N,H]",
         call=_varlen,
-        names=_VARLEN | _OPTIONS,
+        names=_VARLEN | options,
         declared={**dense.declared, "layout": "packed"},
         traits={**dense.traits, "eager": callee.framework in EAGER},
         note='its page table is not passed; --paged-impl or operator="paged" checks that'
@@ -164,7 +166,7 @@ def form(callee: Callee) -> Form:
 
 
 def _paged(callee: Callee, dense: Form) -> Form:
-    names = _VARLEN | {"page_table": _TABLE, "key_lengths": "seqused_k"}
+    names: dict[str, str] = _VARLEN | {"page_table": _TABLE, "key_lengths": "seqused_k"}
     declared = {
         "dtypes": dense.declared["dtypes"],
         "cache_dtypes": [],
@@ -183,9 +185,11 @@ def _paged(callee: Callee, dense: Form) -> Form:
         operator="paged",
         query="[B,T,N,H]" if has_cache else "[Q,N,H]",
         call=_with_kvcache if has_cache else _varlen_paged,
-        names=names | _OPTIONS,
+        names={**names, **dense.names},
         off={**dense.off, "is_causal": True},
         declared=declared,
         certain=not is_vllms,
+        note="a cache with no page table is not checked"
+        * (has_cache and not callee.requires(callee.find(_TABLE))),
         frameworks=EAGER,
     )

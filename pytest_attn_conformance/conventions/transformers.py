@@ -13,7 +13,7 @@ _NAMES = {
     "is_causal": "is_causal",
     "local_window_size": "sliding_window",
     "logit_softcap": "softcap",
-    "sinks": "s_aux",
+    "sinks": "s_aux sinks",
     "bias": "position_bias",
 }
 _NOT_CALLED = [
@@ -38,6 +38,8 @@ def _as_a_model(send: Send, query: Any, key: Any, value: Any, **options: Any) ->
         training="dropout_rate" in options,
         **({"sinks": options["sinks"]} if "sinks" in options else {}),
     )
+    if is_causal and send.traits["asks_module"]:  # A decoder passes no keyword.
+        del options["is_causal"]
     if "mask" in options and not send.traits["boolean"]:
         lowest = library_of_array(query).finfo(query.dtype).min
         options["mask"] = query.new_zeros(()).where(options["mask"], lowest)
@@ -53,7 +55,11 @@ def form(callee: Callee) -> Form | None:
         return None
     # A function may read these two from the module, and leave their keywords to `**kwargs`.
     read = {"is_causal": "is_causal", "sinks": "s_aux"}
-    unnamed = [name for attribute, name in read.items() if attribute in callee.attributes]
+    unnamed = [
+        name
+        for role, name in read.items()
+        if role in callee.attributes and not callee.find(_NAMES[role])
+    ]
     return Form(
         "attention",
         "[B,N,T,H]",
@@ -66,7 +72,11 @@ def form(callee: Callee) -> Form | None:
             "causal_alignment": "bottom-right",
             "unsupported": _NOT_CALLED,
         },
-        traits={"boolean": "sdpa" in callee.name, "overrides": bool(callee.find("is_causal"))},
+        traits={
+            "boolean": "sdpa" in callee.name,
+            "overrides": bool(callee.find("is_causal")),
+            "asks_module": callee.defaults.get("is_causal") is None,
+        },
         certain=bool(leading),
         frameworks=("torch",),
         leading=4,

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ._form import Callee, Form, Send
+from ._form import OUT, Callee, Form, Send
 from ._rows import EAGER, left_window, library_of_array, ragged_batch, unwritten, written
 
 _NAMES = {
-    "out": "out",
+    "out": OUT,
     "query_starts": "cu_seqlens_q",
     "max_query_length": "max_seqlen_q",
     "key_lengths": "seqused_k",
@@ -58,5 +58,5 @@ def form(callee: Callee) -> Form | None:
         },
         certain=named and not callee.find("cu_seqlens_k cache_seqlens"),
         frameworks=EAGER,
-        unnamed=() if named else tuple(_NAMES.values())[:-1],
+        unnamed=() if named else tuple(names.split()[0] for names in _NAMES.values())[:-1],
     )

@@ -61,6 +61,6 @@ def notes(suite: Suite) -> Iterator[str]:
     lacking, planned = suite.framework.interpreter_lacks, suite.plan.varied.get("dtype", ())
     if suite.interpreted and lacking in suite.space.axis_of and lacking not in planned:
         yield f"{lacking} is not checked: the interpreter lacks it, so only a GPU can"
-    yield from filter(None, [suite.implementation.note])
+    yield from suite.implementation.notes
     if idle := suite.parameters.never_passed():
         yield f"never passed: {', '.join(idle)}; keywords= maps the contract's names to yours"

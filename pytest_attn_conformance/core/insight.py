@@ -11,7 +11,7 @@ from .workload import Workload
 @dataclass(frozen=True)
 class Insight:
     other_arrays: Callable[[], str | None] = lambda: None
-    """A hint, if the function takes another framework's arrays."""
+    """A hint, if the function takes another framework's arrays, or another layout."""
     received: Callable[[Workload], str | None] = lambda workload: None
     """The arguments of its call, as the function gets them."""
     inherited: Callable[[Case, Sequence[Finding]], str | None] = lambda case, findings: None

@@ -108,14 +108,10 @@ class CaseResult:
     @property
     def fault(self) -> str:
         """What failures share if one fault explains them, whatever their smallest cases are."""
-        raised = self.kinds[0] == "raised" and Finding("raised", self._first_line).gist
-        is_telling = raised and len(raised.split()) > 2  # A bare assert says nothing.
-        return (
-            self.inherited
-            or self.hint
-            or self.reduced_misreading
-            or (raised if raised and is_telling else self.cause)
-        )
+        if self.kinds[0] == "raised" and not self.inherited:
+            frames = [line for line in self.message.splitlines() if line.startswith("  at ")]
+            return "".join([Finding("raised", self._first_line).gist, *frames[-1:]])
+        return self.inherited or self.hint or self.reduced_misreading or self.cause
 
     @property
     def _first_line(self) -> str:

@@ -42,7 +42,7 @@ class Implementation:
     """What was found out that the user did not say."""
     names: Mapping[str, str] = field(default_factory=dict)
     """The original's name for each of the contract's keywords, and for its other arguments."""
-    note: str = ""
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def function(self) -> Callable[..., Any]:

@@ -46,9 +46,10 @@ class Adapter:
         return [role for role in self.names if role in keywords and keywords[role] not in lacking]
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        call, send = self.found.form.call, self._send(function)
-        if call is None:
+        if (call := self.found.form.call) is None:
             return function
+        out = self.found.filled
+        send = self._send(_rows.filling(function, out) if out else function)
 
         def adapted(*arrays: Any, **options: Any) -> Any:
             return call(send, *arrays, **options)
@@ -64,6 +65,7 @@ class Adapter:
         send = self._send(call)
         return (
             "".join(source_of(module) for module in modules if module)
+            + f"FUNCTION = filling(FUNCTION, {self.found.filled!r})\n" * bool(self.found.filled)
             + f"SEND = Send(FUNCTION, {send.names}, {send.off}, {send.traits})\n"
             + f"FUNCTION = lambda *arrays, **options: {call.__name__}(SEND, *arrays, **options)\n"
         )
@@ -85,7 +87,8 @@ class Adapter:
         """What the convention translates, and then the parameters that it leaves as they are."""
         callee, declared = self.found.callee, self.found.callee.declared
         others = list(callee.defaults.items())[self.found.form.leading :]
-        defaults = {name: x for name, x in others if name not in self.names.values()}
+        passed = (*self.names.values(), self.found.filled)
+        defaults = {name: x for name, x in others if name not in passed}
         users = [*declared.get("keywords", {}).values(), *declared.get("axes", {})]
         taken = [name for name in users if callee.is_open or name in callee.defaults]
         defaults = dict.fromkeys([*self.options, *taken]) | defaults

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .. import registry
+from ..core.decorating import layers
 from ..core.findings import Finding
 from ..core.known.entry import KnownFailure
 from ..core.suite import Suite
@@ -24,7 +25,10 @@ class Inherited:
         """Only if one entry accounts for all that is wrong."""
         for callee, built_in, entry in self._entries:
             if entry.matches(case) and all(map(entry.excuses, findings)):
-                return f"a fault of {callee}, which the built-in {built_in} lists: {entry.reason}"
+                # Code that names a library's function need not take that path in this call.
+                is_it = callee in map(_name, layers(self.suite.implementation.original))
+                fault = f"{'' if is_it else 'probably '}a fault of {callee}"
+                return f"{fault}, which the built-in {built_in} lists: {entry.reason}"
         return None
 
     @cached_property
@@ -35,11 +39,8 @@ class Inherited:
         )
         if implementation.built_in or flag is None:
             return []
-        called = {
-            f"{reach.package_of(thing)}'s {getattr(thing, '__name__', '')}"
-            for level in reach.reached(implementation.original)
-            for thing in filter(callable, level)
-        }
+        levels = reach.reached(implementation.original)
+        called = {_name(thing) for level in levels for thing in filter(callable, level)}
         return [
             (callee, built_in, entry)
             for built_in, callee in flag.wrapping.items()
@@ -56,3 +57,7 @@ class Inherited:
             if declared.backend == suite.backend or not suite.framework.simulates:
                 entries = declared.known_failures
                 yield from (e for e in entries if e.applies(target.name, self.evidence.level))
+
+
+def _name(function: object) -> str:
+    return f"{reach.package_of(function)}'s {getattr(function, '__name__', '')}"

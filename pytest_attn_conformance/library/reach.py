@@ -40,6 +40,12 @@ def names_in(function: Any, opcodes: str = "") -> set[str]:
     return set[str]().union(*(within(x.__code__) for x in own if package_of(x) not in _NOT_READ))
 
 
+def strings_in(function: Any) -> set[str]:
+    """The constants of its own code, such as a name that it gives to `getattr`."""
+    own = (x for x in layers(function) if isinstance(x, FunctionType | MethodType))
+    return {x for layer in own for x in layer.__code__.co_consts if isinstance(x, str)}
+
+
 def reached(function: Any) -> Iterator[list[Any]]:
     """The function itself, then what it refers to, then what those refer to, and so on."""
     seen: dict[int, Any] = {}

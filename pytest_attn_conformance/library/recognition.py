@@ -1,7 +1,7 @@
 """Finds out how a function is called: its framework, its convention and its operator."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from .. import registry
 from ..conventions import _contract
 from ..conventions._form import Callee, Form
+from ..conventions._rows import EAGER
 from ..core.decorating import layers, signature_of
 from ..errors import SetupError
 from ..operators.attention.declaration import KEYWORDS, SPELLINGS
@@ -26,6 +27,11 @@ class Recognised:
     convention: str | None = None
     others: Mapping[str, Form] = field(default_factory=dict)
     """The conventions that it may follow, though its names do not settle that."""
+
+    @property
+    def filled(self) -> str | None:
+        """The parameter for its result, where its family returns that."""
+        return self.callee.out if self.convention and "out" not in self.form.names else None
 
 
 def recognise(
@@ -50,11 +56,23 @@ def recognise(
             'its code names both JAX and PyTorch. Declare framework="jax" or framework="torch", '
             "or pass --attn-framework"
         )
-    if found.form.frameworks and found.callee.framework not in found.form.frameworks:
-        why = f"the {found.convention} convention" if found.convention else "a result in `out`"
-        choices = " or ".join(f'framework="{name}"' for name in found.form.frameworks)
-        raise SetupError(f"{why} is for {choices}, and this is {found.callee.framework}")
+    _require_callable(found)
     return found
+
+
+def _require_callable(found: Recognised) -> None:
+    callee, form, family = found.callee, found.form, f"the {found.convention} convention"
+    frameworks = form.frameworks or EAGER * bool(found.filled)
+    if frameworks and callee.framework not in frameworks:
+        why = family if found.convention and form.frameworks else "a result in `out`"
+        choices = " or ".join(f'framework="{name}"' for name in frameworks)
+        raise SetupError(f"{why} is for {choices}, and this is {callee.framework}")
+    leading, own = list(callee.defaults)[: form.leading], (*form.found(callee).values(), "qkv")
+    if found.convention and any(name in own for name in leading):
+        raise SetupError(
+            f"{family} passes the query, the keys and the values first, but its parameters begin "
+            f"({', '.join(leading)}). Take them apart in a wrapper"
+        )
 
 
 def _named(convention: str, callee: Callee) -> Form:
@@ -80,10 +98,24 @@ def _by_its_names(callee: Callee, contract: Recognised) -> Recognised:
             is_described = not own.isdisjoint(declared.get("keywords", {}).values())
             if not is_described and (own & options or (form.certain and not contract.form.certain)):
                 forms[name] = form
-    certain = [name for name, form in forms.items() if form.certain]
+    certain = [
+        name
+        for name, form in forms.items()
+        if form.certain and not _is_settled(callee, form, options)
+    ]
     if len(certain) == 1 and not _is_mixed(callee, forms[certain[0]]):
         return Recognised(callee, forms[certain[0]], certain[0])
     return replace(contract, others=forms)
+
+
+def _is_settled(callee: Callee, form: Form, options: set[str]) -> bool:
+    """Whether the function fits the contract as it was declared, with no need of this family."""
+    if callee.operator == "paged" != form.operator:
+        return sum(map(callee.requires, callee.defaults)) == 6
+    words = {word for text in callee.declared.get("unsupported", ()) for word in text.split("|")}
+    ruled_out = " ".join(SPELLINGS.get(role, "") for role in KEYWORDS if KEYWORDS[role] in words)
+    telling = options.intersection(form.found(callee).values())
+    return bool(telling) and telling <= {*ruled_out.split()}
 
 
 def _is_mixed(callee: Callee, form: Form) -> bool:
@@ -113,6 +145,18 @@ def in_words(found: Recognised, arrays: str) -> str:
     )
     how = "declared" if "convention" in callee.declared else "recognised"
     return f"{how}: {family}, on {arrays}" + f", with a query {form.query}" * bool(form.query)
+
+
+def unchecked(found: Recognised) -> Iterator[str]:
+    """For the summary: what the function may offer, and its convention does not try."""
+    callee, form, names = found.callee, found.form, found.form.found(found.callee)
+    yield from filter(None, [form.note])
+    if form.operator == "paged" and "is_causal" in names:
+        yield f"{names['is_causal']}=False is not checked: paged attention is always causal"
+    lacking = [x for role, x in form.names.items() if KEYWORDS.get(role) and role not in names]
+    lacking = [x.split()[0] for x in dict.fromkeys(lacking) if x]
+    if found.convention and callee.is_open and lacking:
+        yield f"**kwargs does not get {', '.join(lacking)}; only parameters are checked"
 
 
 def other_readings(found: Recognised) -> str:
@@ -151,7 +195,7 @@ def _callee(function: Callable[..., Any], operator: str, declared: Mapping[str, 
         defaults={p.name: p.default for p in named},
         annotations={name: str(annotation) for name, annotation in annotations.items()},
         is_open=signature is None or any(p.kind is p.VAR_KEYWORD for p in every),
-        attributes=frozenset(reach.names_in(function)),
+        attributes=frozenset(reach.names_in(function) | reach.strings_in(function)),
         framework=registry.DEFAULT_FRAMEWORK,
         operator=operator,
         declared=declared,

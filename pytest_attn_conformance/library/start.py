@@ -15,6 +15,7 @@ from ..core.insight import Insight
 from ..core.operator import Operator
 from ..core.settings import Settings
 from ..core.suite import Implementation, Suite, build
+from ..core.verdict import Verdict
 from ..core.vetting import vet
 from ..errors import SetupError, Unfit
 from ..frameworks.jax import startup
@@ -65,7 +66,7 @@ def suite_for(
         adapter,
         "" if built_in else recognition.in_words(found, framework.arrays),
         adapter.names,
-        found.form.note,
+        tuple(recognition.unchecked(found)),
     )
     try:
         suite = build(implementation, settings)
@@ -85,7 +86,7 @@ def checker_for(suite: Suite, settings: Settings) -> Checker:
             "device evidence is required, which means an accelerator, but the function would run "
             f"on the {executor.evidence.description}"
         )
-    other_arrays = cache(partial(_other_arrays, suite, settings))
+    other_arrays = cache(lambda: _other_arrays(suite, settings) or _other_layout(suite, settings))
     insight = Insight(other_arrays, Received(suite, settings), Inherited(suite, executor.evidence))
     return Checker(suite, executor, settings, insight)
 
@@ -108,6 +109,26 @@ def _framework(name: str, is_named: bool = True) -> Framework:
     return framework
 
 
+def _plainest(suite_with: Callable[[Settings], Suite], settings: Settings) -> Verdict:
+    plain = replace(settings, level="smoke", backend="none", require=None, devices=0)
+    suite = suite_with(plain)
+    return checker_for(suite, plain).verdict(suite.plan.cases[0], explain=False)
+
+
+def _other_layout(suite: Suite, settings: Settings) -> str | None:
+    """A hint, if the plainest call passes with the heads and the tokens the other way round."""
+    implementation, operator = suite.implementation, suite.operator
+    other = {"BTNH": "BNTH", "BNTH": "BTNH"}.get(getattr(suite.declaration, "layout", ""))
+    if implementation.built_in or other is None:
+        return None
+    fields = {**operator.declared_on(implementation.original), "layout": other}
+    function = decorating.attach(implementation.original, decorating.Declared(operator, fields))
+    with suppress(Exception):
+        if _plainest(partial(suite_for, operator, implementation.name, function), settings).passed:
+            return f'it takes a query [{",".join(other)}]. Declare layout="{other}"'
+    return None
+
+
 def _other_arrays(suite: Suite, settings: Settings) -> str | None:
     """A hint, if the plainest call fails in the declared framework and returns in a loaded one."""
     implementation, declared = suite.implementation, suite.implementation.declaration
@@ -115,11 +136,8 @@ def _other_arrays(suite: Suite, settings: Settings) -> str | None:
     def returns(name: str) -> bool:
         with suppress(Exception):
             declaration = replace(declared, framework=name, gradients=False)
-            plain = replace(settings, level="smoke", backend="none", require=None, devices=0)
             there = replace(implementation, framework=_framework(name), declaration=declaration)
-            other = build(there, plain)
-            verdict = checker_for(other, plain).verdict(other.plan.cases[0], explain=False)
-            return verdict.ratio is not None
+            return _plainest(partial(build, there), settings).ratio is not None
         return False
 
     own = str(declared.framework)

@@ -56,6 +56,10 @@ def returns_heads_last(q, k, v):
     return attend(*(x.swapaxes(1, 2) for x in (q, k, v)))[0]
 
 
+def heads_first(q, k, v):
+    return returns_heads_last(q, k, v).swapaxes(1, 2)
+
+
 DIFFERENCES = {
     "base 2": (with_residual(lambda r, _: r * np.float32(np.log2(np.e))), "residual", "in base 2"),
     "layout": (with_residual(lambda r, _: r.swapaxes(1, 2)), "residual", "axes are swapped"),
@@ -66,6 +70,7 @@ DIFFERENCES = {
     "no right side": (left_only(0), "window-both", "to the left only"),
     "refuses the right": (left_only(None), "window-both", "to the left only"),
     "heads last": (returns_heads_last, "default", "it returns [B,T,N,H]"),
+    "heads first": (heads_first, "default", "it takes a query [B,N,T,H]"),
 }
 PLAIN = {"dtypes": ["float32"], "unsupported": ["gqa|mqa|unbatched"]}
 
@@ -77,7 +82,7 @@ def test_the_failure_names_the_difference_and_its_line_makes_the_function_pass(n
     failed = check(attention_impl(kernel, **declared), cases=[f"core[{case}]"], input="ordinary")
     message = failed.failures[0].message
     assert words in message
-    line = eval("dict({})".format(re.search(r'declare (.*[]"])', message)[1]))
+    line = eval("dict({})".format(re.search(r'[dD]eclare (.*[]"])', message)[1]))
     line["unsupported"] = [*PLAIN["unsupported"], *line.get("unsupported", ())]
     mended = attention_impl(kernel, **declared | line)
     result = check(mended, groups=["core", "masks"], input="ordinary")
@@ -115,3 +120,24 @@ def test_a_result_in_out_needs_no_declaration_and_has_to_be_written_whole():
     cases = {"cases": ["core[default]"], "input": "ordinary"}
     assert check(filling(10), **cases).ok
     assert "only the last query is wrong" in check(filling(9), **cases).failures[0].message
+
+
+def test_a_familys_function_may_write_into_out():
+    def kernel(q, k, v, out, softmax_scale=None):
+        scale = 1 if softmax_scale is None else softmax_scale * q.shape[-1] ** 0.5
+        out[...] = attend(q * scale, k, v)[0]
+
+    def checked(function):
+        return check(attention_impl(function, **PLAIN), groups=["core"], input="ordinary")
+
+    assert checked(kernel).ok
+    assert not checked(lambda q, k, v, out, softmax_scale=None: kernel(q, k, v, out)).ok
+
+
+def test_a_function_that_takes_no_window_at_all_is_not_said_to_take_left_ones():
+    def kernel(q, k, v, is_causal=False, local_window_size=None):
+        assert local_window_size is None
+        return left_only(0)(q, k, v, is_causal)
+
+    result = check(attention_impl(kernel, **PLAIN), cases=["masks[window-both]"])
+    assert "left only" not in result.failures[0].message

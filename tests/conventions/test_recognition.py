@@ -81,9 +81,10 @@ def test_the_header_says_what_was_recognised_and_what_will_be_passed():
     [
         ("q, k, v, causal=False", ['{"is_causal": "causal"}', "--attn-convention=flash-attn"]),
         ("q, k, v, attn_mask=None, softmax_scale=None", ["=sdpa", "=flash-attn"]),
+        ("q, k, v, softmax_scale=None, window_size=-1", ["pass softmax_scale, window_size"]),
         ("q, k, v, causal=False, softcap=0.0, sm_scale=None", ['"sm_scale"', "=flash-attn"]),
     ],
-    ids=["one common name", "two families", "a name of neither"],
+    ids=["one common name", "two families", "a window of one number", "a name of neither"],
 )
 def test_two_readings_stop_the_run_and_are_both_named(parameters, readings):
     with pytest.raises(ValueError) as raised:
@@ -103,6 +104,39 @@ def test_a_declaration_that_describes_the_call_is_not_read_again():
     mapped = function("q, k, v, causal=False, softmax_scale=None", keywords=names)
     packed = function("q, k, v, cu_seqlens_q, cu_seqlens_k, is_causal=False", layout="packed")
     assert [reading(suite(f)) for f in (mapped, packed)] == [(None, "BTNH"), (None, "packed")]
+
+
+def test_a_name_that_is_declared_out_does_not_make_a_function_a_familys():
+    parameters = "q, k, v, scale=None, is_causal=False, dropout_p=0.0"
+    assert reading(suite(function(parameters, unsupported=["dropout"]))) == (None, "BTNH")
+    booleans = function("q, k, v, attn_mask=None", unsupported=["bias"])
+    assert reading(suite(booleans)) == ("sdpa", "BNTH")
+    paged = paged_attention_impl(function("q, k, v, pages, starts, cache_seqlens"))
+    assert reading(suite(paged)) == (None, "paged")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "error"),
+    [
+        ("qkv, dropout_p=0.0, softmax_scale=None", r"begin \(qkv, dropout_p, softmax_scale\)"),
+        ("qkv, cu_seqlens, max_seqlen, softmax_scale=None", "Take them apart"),
+        ("q, kv, cu_seqlens_q, cu_seqlens_k", "Take them apart"),
+        ("q, k_cache, v_cache, block_tables, context_lens, scale", "it cannot be called as"),
+    ],
+    ids=["qkv", "varlen qkv", "varlen kv", "lengths after the table"],
+)
+def test_a_signature_that_only_resembles_one_is_refused(parameters, error):
+    with pytest.raises(ValueError, match=error):
+        suite(function(parameters))
+
+
+def test_the_summary_says_what_the_convention_does_not_try():
+    def notes(parameters):
+        return "\n".join(advice.notes(suite(function(parameters))))
+
+    assert "**kwargs does not get dropout_p, causal, " in notes("q, k, v, softmax_scale, **kwargs")
+    cache = notes("q, k_cache, v_cache, cache_seqlens=None, page_table=None, causal=False")
+    assert "causal=False is not checked" in cache and "no page table is not checked" in cache
 
 
 def test_a_declaration_adds_to_a_convention_and_wins_over_it():

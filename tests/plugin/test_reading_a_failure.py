@@ -13,6 +13,14 @@ def raises(q, k, v, *, is_causal=False):
     my_block = 4096
     return helper(my_block) if is_causal else attend(q, k, v)
 
+@tiny
+def raises_twice(q, k, v, *, is_causal=False, scale=None):
+    if is_causal:
+        helper(1)
+    if scale is not None:
+        raise ValueError("no kernel for this block")
+    return attend(q, k, v)
+
 @attention_impl(framework="numpy", layout="BNTH", dtypes=["float32"])
 def wrong_layout(q, k, v):
     return q.swapaxes(1, 2)
@@ -105,3 +113,8 @@ def test_one_fault_is_shown_once_with_the_other_cases(host, run, monkeypatch, wo
     assert in_full.count("\nagain: ") == listed.count("again: ") == 1
     assert f"{count - 1} more cases fail for the same cause" in in_full
     assert [case for case in cause["cases"] if case not in in_full] == []
+
+
+def test_the_same_words_from_two_places_are_two_causes(host, run):
+    host.suite("raises_twice", "--attn-group=core,masks", "--attn-report=report.json")
+    assert len(host.report()["suites"][0]["causes"]) == 2

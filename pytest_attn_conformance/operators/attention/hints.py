@@ -58,7 +58,8 @@ def _of_a_limit(seen: Symptoms) -> str | None:
     if case.has("causal+bias|mask") and (not misreading or " is ignored" in misreading):
         return _NOT_BOTH.format("mask" if case.has("mask") else "bias")
     if case.has(_TWO_SIDED) and (not misreading or "has no right side" in misreading):
-        return _LEFT_ONLY.format(_TWO_SIDED)
+        left = seen.kinds_of("causal+window-left" if "causal" in case.values else "window-left")
+        return None if "raised" in left else _LEFT_ONLY.format(_TWO_SIDED)
     lacks_edge = "has no right edge" in misreading or (not misreading and "causal" in seen.message)
     if "causal" in case.values and case.has("window+!causal") and lacks_edge:
         return _LEFT_ONLY.format("window+!causal")

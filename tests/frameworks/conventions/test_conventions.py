@@ -120,6 +120,7 @@ FAULTS = {
     "fused": {
         "is_causal ignored for the module's": always(None),
         "is_causal None is True": lambda x: x is not False,
+        "is_causal None is False": bool,
         "sliding_window ignored": always(None),
         "sliding_window off by one": if_given(longer),
         "s_aux ignored": always(None),
@@ -193,6 +194,15 @@ def test_the_standard_plan_catches_a_fault_in_each_keyword(checked, name):
     assert [label for label, run in caught.items() if not suite.checker.verdict(run).passed] == []
 
 
+def test_a_function_that_asks_its_module_by_getattr_gets_causal_calls():
+    def never(module, query, key, value, attention_mask, **kwargs):
+        causal = getattr(module, "is_causal", True)
+        return kernels.fused(module, query, key, value, attention_mask, is_causal=causal and False)
+
+    assert check(never, cases=["core[default]"]).ok
+    assert not check(never, cases=["masks[square+causal]"]).ok
+
+
 def test_the_readmes_function_fails_as_the_readme_shows(pytester):
     page = (HERE.parents[2] / "README.md").read_text().partition("`mine.py`")[2]
     source, _, console = page.split("```")[1:4]
@@ -215,7 +225,8 @@ def test_a_fault_that_the_built_in_lists_is_said_to_be_pytorchs():
         return kernels.sdpa(q, k, v, attn_mask, 0.0, is_causal, scale) / (scale != 0)
 
     cases = {"cases": ["edges[scale-zero+causal]"], "input": "ordinary"}
-    assert "which the built-in torch lists" in check(wrapper, **cases).failures[0].message
+    assert "is a fault of torch's scaled_dot" in check(sdpa, **cases).failures[0].message
+    assert "is probably a fault of torch's" in check(wrapper, **cases).failures[0].message
     assert "built-in" not in check(own, **cases).failures[0].message
 
 
