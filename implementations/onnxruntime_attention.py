@@ -28,17 +28,21 @@ from .onnxruntime_node import MICROSOFT, run
         KnownFailure(
             when="op-multihead+causal+wide",
             kinds=["values"],
-            reason="with more keys than queries, MultiHeadAttention's last query sees every key",
+            reason="With more keys than queries, MultiHeadAttention's last query sees every key. "
+            "Smallest input: T = 2, q = k = 0, v = [1, 2, 4, 8]: the output is [1, 3.75].",
         ),
         KnownFailure(
             when="op-multihead+kv-lengths+peaked-logits-few-extreme",
             kinds=["values"],
-            reason="MultiHeadAttention hides a key by adding -10,000, which a larger logit outdoes",
+            reason="MultiHeadAttention hides a key by adding `mask_filter_value`, whose documented "
+            "default of -10,000 a larger logit outdoes. Smallest input: q = 1, k = [0, 20000], "
+            "v = [0, 1] and a length of 1: the output is 1, not 0.",
         ),
         KnownFailure(
             when="op-attention+float16+low-logits|high-logits|peaked-logits|overflow|huge-bias",
             kinds=["values", "not-finite"],
-            reason="Attention keeps its logits in float16",
+            reason="Attention keeps its logits in float16, whatever its `softmax_precision`. "
+            "Smallest input: float16, q = k = 256, v = 1: the output is NaN.",
         ),
     ],
 )
