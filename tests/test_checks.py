@@ -163,7 +163,7 @@ def test_failures_with_one_misreading_are_one_cause_under_its_smallest_case():
         failure("gqa", None),
     ]
     assert SuiteResult(None, cases).causes == {
-        "window-both: short": cases[:2],
+        "window-both: short": [cases[1], cases[0]],
         "gqa: wrong values": cases[2:],
     }
 

@@ -24,9 +24,9 @@ unlowerable = type(jax.lax.add_p)("unlowerable")
 unlowerable.def_abstract_eval(lambda: jax.typeof(np.float32(0)))
 
 
-def start(function):
+def start(function, diagnose=False):
     built = suite_for(operator_named("attention"), "mine", function, Settings())
-    return checker_for(built, Settings(diagnose=False)), Cases(built)
+    return checker_for(built, Settings(diagnose=diagnose)), Cases(built)
 
 
 def verdicts(function, names=NAMES):
@@ -111,7 +111,7 @@ def test_an_error_that_only_sounds_like_ours_is_the_functions():
 
 def test_a_program_that_a_reduction_traced_is_not_given_to_a_later_case():
     factor = 2  # As a fixture of the first case might set it.
-    checker, cases = start(when_causal(lambda x: factor * x))
+    checker, cases = start(when_causal(lambda x: factor * x), diagnose=True)
     verdict = checker.verdict(cases["tall+causal"])
     assert checker.smallest_failing(cases["tall+causal"], verdict)[0].name == "causal"
     factor = 1

@@ -10,7 +10,7 @@ from ..planning.axes import INPUT, Case
 from . import misreadings, statements
 from .call import Arrays, Call, Expected, Rerun
 from .executor import Observation
-from .findings import Finding, KeysSeen
+from .findings import ANY_FIGURE, Finding, KeysSeen
 from .judge import ratios
 from .precision import Precision
 from .suite import Suite
@@ -21,7 +21,7 @@ COSTLIER = 4
 SMALL_BYTES = 64e6
 SECONDS = 30
 """For the explanation of one failure."""
-_VALUES = ("N", "True", "False", "None")
+_VALUES = (ANY_FIGURE, "True", "False", "None")
 
 
 @dataclass(frozen=True)

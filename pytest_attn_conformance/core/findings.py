@@ -14,6 +14,8 @@ CRASHED = "crashed"
 
 DIFFERENTIATED = " of the differentiated call"
 """After a result's name, since that call may run other code than the plain one."""
+ANY_FIGURE = "N"
+"""What stands for a figure in a gist."""
 _PATH = re.compile(r"(?<![\w.])/[^\s'\"]+")
 _FIGURE = re.compile(
     r"(?P<code>\b(?:code|status|errno|error) -?\d+\b(?![.,]\d))"  # This one is a name.
@@ -45,7 +47,7 @@ class Finding:
             # An exception that says nothing, as a bare assert, goes by the code that raised it.
             said += [line.partition(": ")[2] for line in lines if line.startswith("  at ")][-1:]
         text = _PATH.sub("PATH", " ".join(" ".join(said).split()))
-        return abridged(_FIGURE.sub(lambda found: found["code"] or "N", text), 400)
+        return abridged(_FIGURE.sub(lambda found: found["code"] or ANY_FIGURE, text), 400)
 
     @property
     def way(self) -> tuple[str, str, str]:

@@ -31,8 +31,8 @@ def build(parameters, operator="attention", level="smoke", **declared):
     ("operator", "name", "word"),
     [
         ("attention", "causal", "is_causal"),
-        ("attention", "softmax_scale", "scale"),
-        ("attention", "attn_mask", "mask"),
+        ("attention", "sm_scale", "scale"),
+        ("attention", "attention_mask", "mask"),
         ("attention", "window_size", "local_window_size"),
         ("attention", "softcap", "logit_softcap"),
         ("lstm", "lengths", "seq_lengths"),

@@ -20,6 +20,9 @@ def attend(q, k, v, *, is_causal=False):
     weights /= weights.sum(-1, keepdims=True)
     return np.einsum("...nts,...snh->...tnh", weights, v).astype(q.dtype)
 
+def unseen(q, k, v):
+    return globals()["attend"](q, k, v)
+
 def never_causal(q, k, v, *, is_causal=False):
     return attend(q, k, v)
 """
@@ -74,7 +77,8 @@ def test_what_numpy_cannot_promise_is_refused(checked, more, says):
 
 
 def test_a_function_that_gets_jax_arrays_is_told_what_to_declare(checked):
-    assert 'Declare framework="numpy"' in checked(attend)["default"].hint
+    unseen = checked(lambda q, k, v: names["attend"](q, k, v))  # No code can be read through it.
+    assert 'Declare framework="numpy"' in unseen["default"].hint
     assert checked(lambda q, k, v: 1 / 0)["default"].hint is None
 
 
@@ -101,4 +105,4 @@ def test_reports_scripts_and_known_failures_need_no_jax(pytester, without_jax):
 
 
 def test_without_jax_an_undeclared_function_is_told_what_to_declare(without_jax):
-    without_jax("--attn-impl=kernels:attend").stderr.fnmatch_lines(['*framework="numpy"*'])
+    without_jax("--attn-impl=kernels:unseen").stderr.fnmatch_lines(['*framework="numpy"*'])

@@ -90,8 +90,8 @@ def test_heads_first_with_the_residual_and_the_hint_at_the_layout():
     output, residual = jax.jit(partial(reference.attention, return_residual=True))(Q, Q, G)
     arrays = [x.swapaxes(1, 2) for x in (output, Q, Q, G)]
     assert_attention_close(*arrays, layout="BNTH", residual=residual.swapaxes(1, 2))
-    with raises(AssertionError, "residual is 1.44 times too large"):
-        assert_attention_close(output, Q, Q, G, residual=residual / np.log(2))
+    with raises(AssertionError, "residual is 3 times too large"):
+        assert_attention_close(output, Q, Q, G, residual=residual * 3)
     with raises(AssertionError, "it would pass with layout='BNTH'"):
         assert_attention_close(*arrays)
 

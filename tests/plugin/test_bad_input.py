@@ -118,12 +118,16 @@ def test_declaration(declared, message):
         suite_for(ATTENTION, "mine", function, Settings())
 
 
+def test_a_function_of_another_operator_than_the_flag_names():
+    with pytest.raises(SetupError, match="declared as lstm, not as paged"):
+        suite_for(operator_named("paged"), "mine", lstm_impl(lambda *arrays: None), Settings())
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda q, k: q, "cannot be called as attention(query, key, value)"),
         (lambda q, k, v, *, config: q, "'config'"),
-        (lstm_impl(lambda *arrays: None), "declared as lstm, not as attention"),
     ],
 )
 def test_signature(function, message):

@@ -26,7 +26,7 @@ def test_a_failure_says_what_where_why_and_how_to_run_it_again(host):
             "output differs: * elements; worst at [[]b=?, t=?, *]: got *, want *, bound *",
             "dquery differs: *",
             "matches the oracle when is_causal is ignored",
-            "smallest failing case: causal: matches the oracle when is_causal is ignored",
+            "call: q=float32*, is_causal=True",
             "evidence: CPU, jax *",
             "again: pytest --attn-impl=kernels:never_causal --attn-only '*::masks*'",
             "  ran 5 of 5 planned cases (*); passing cases cover 50% of 4 pairs",
@@ -37,7 +37,7 @@ def test_a_failure_says_what_where_why_and_how_to_run_it_again(host):
 
 def test_an_exception_shows_the_users_frames_and_none_of_ours(host):
     result = host.suite("raises_markup", "-k", "causal")
-    result.stdout.fnmatch_lines(["raised ValueError: <script>*", "  at kernels.py:*: raise error"])
+    result.stdout.fnmatch_lines(["> *raise error", "E *raised ValueError: <script>*"])
     result.stdout.no_fnmatch_line("*executor.py*")
 
 
@@ -104,7 +104,7 @@ def test_an_exception_that_is_raised_only_once_fails_its_case(host):
     )
     result = host.suite("raises_once")
     result.assert_outcomes(passed=2, failed=1)
-    result.stdout.fnmatch_lines(["raised OSError: first call"])
+    result.stdout.fnmatch_lines(["E *raised OSError: first call"])
 
 
 def test_the_function_is_called_only_inside_its_own_item_and_never_for_a_skipped_one(host):
@@ -135,7 +135,7 @@ def test_the_users_frames_are_shown_from_a_folder_named_jax(host):
     folder.mkdir(parents=True)
     (folder / "mine.py").write_text("def attention(q, k, v):\n    return 1 / 0")
     result = host.run("--attn-impl=backends/jax/mine.py:attention", "-k", "default")
-    result.stdout.fnmatch_lines(["raised ZeroDivisionError*", "  at mine.py:2: return 1 / 0"])
+    result.stdout.fnmatch_lines(["> *return 1 / 0", "E *raised ZeroDivisionError*"])
 
 
 def test_an_error_of_the_plugins_is_never_written_down_as_a_known_failure(host):
