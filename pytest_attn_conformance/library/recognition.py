@@ -103,9 +103,16 @@ def _by_its_names(callee: Callee, contract: Recognised) -> Recognised:
         for name, form in forms.items()
         if form.certain and not _is_settled(callee, form, options)
     ]
+    if len(certain) > 1:  # Families share names, but seldom those that a function requires.
+        certain = [name for name in certain if _gives_all(callee, forms[name])]
     if len(certain) == 1 and not _is_mixed(callee, forms[certain[0]]):
         return Recognised(callee, forms[certain[0]], certain[0])
     return replace(contract, others=forms)
+
+
+def _gives_all(callee: Callee, form: Form) -> bool:
+    others = {*list(callee.defaults)[form.leading :]} - {*form.found(callee).values(), callee.out}
+    return not any(map(callee.requires, others))
 
 
 def _is_settled(callee: Callee, form: Form, options: set[str]) -> bool:

@@ -51,6 +51,7 @@ SIGNATURES = {
     UNIFIED: ("vllm", "paged"),
     "q, k, v, cu_seqlens_q, seqused_k, block_table, causal": ("vllm", "paged"),
     "q, kv_cache, qo_indptr, indptr, indices, last_page_len": ("flashinfer", "paged"),
+    "q, kv_cache, indptr, indices, last_page_len, causal, return_lse": ("flashinfer", "paged"),
 }
 
 

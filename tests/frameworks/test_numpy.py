@@ -105,4 +105,4 @@ def test_reports_scripts_and_known_failures_need_no_jax(pytester, without_jax):
 
 
 def test_without_jax_an_undeclared_function_is_told_what_to_declare(without_jax):
-    without_jax("--attn-impl=kernels:unseen").stderr.fnmatch_lines(['*framework="numpy"*'])
+    without_jax("--attn-impl=kernels:unseen").stderr.fnmatch_lines(['*framework=*"numpy"*'])

@@ -31,7 +31,9 @@ def attention(q, k, v):
 def test_the_wrong_kind_of_array_gets_the_declaration_that_is_lacking(checked):
     import jax
 
-    undeclared = attention_impl(lambda q, k, v: formula(q, k, v), layout="BNTH")
+    # Its code shows no framework.
+    exec("def call(q, k, v): return kernel[0](q, k, v)", hidden := {"kernel": [formula]})
+    undeclared = attention_impl(hidden["call"], layout="BNTH")
     hint = checked(undeclared)["gqa"].hint
     assert 'it runs on torch tensors. Declare framework="torch", or pass' in hint
     in_jax = attention_impl(

@@ -185,7 +185,7 @@ def test_the_standard_plan_catches_a_fault_in_each_keyword(checked, name):
         hinted = [
             word for word in ("window", "scale-zero") if word in label.replace("e 0", "e-zero")
         ]
-        chosen = [runs[0], *(run for run in runs if all(map(run.has, hinted)))]
+        chosen = [cases[0], *(run for run in runs if all(map(run.has, hinted)))]
         return next((run for run in chosen if suite.checker.verdict(run).findings), None)
 
     caught = {label: first_to_fail(label) for label in FAULTS[name]}
