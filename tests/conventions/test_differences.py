@@ -141,3 +141,19 @@ def test_a_function_that_takes_no_window_at_all_is_not_said_to_take_left_ones():
 
     result = check(attention_impl(kernel, **PLAIN), cases=["masks[window-both]"])
     assert "left only" not in result.failures[0].message
+
+
+def test_a_cache_function_that_is_never_causal_is_asked_whether_it_only_decodes():
+    def kernel(q, k_cache, v_cache, cache_seqlens, block_table):
+        def rows(x, length, pages):
+            k, v = (c[pages].reshape(1, -1, *c.shape[2:])[:, :length] for c in (k_cache, v_cache))
+            return attend(x[None], k, v)[0][0]
+
+        return np.stack(list(map(rows, q, cache_seqlens, block_table)))
+
+    def checked(**declared):
+        function = paged_attention_impl(kernel, dtypes=["float32"], **declared)
+        return check(function, cases=["core[default]"], input="ordinary")
+
+    assert "declare decode_only=True" in checked().failures[0].message
+    assert checked(decode_only=True).ok

@@ -60,6 +60,8 @@ def _of_a_limit(seen: Symptoms) -> str | None:
     if case.has(_TWO_SIDED) and (not misreading or "has no right side" in misreading):
         left = seen.kinds_of("causal+window-left" if "causal" in case.values else "window-left")
         return None if "raised" in left else _LEFT_ONLY.format(_TWO_SIDED)
+    if "later tokens" in misreading and not getattr(seen.declared, "decode_only", True):
+        return "if it takes one query for each sequence, declare decode_only=True"
     lacks_edge = "has no right edge" in misreading or (not misreading and "causal" in seen.message)
     if "causal" in case.values and case.has("window+!causal") and lacks_edge:
         return _LEFT_ONLY.format("window+!causal")
