@@ -12,6 +12,11 @@ EAGER = ("torch", "numpy")
 """A call that reads lengths, or writes in place, cannot be traced."""
 
 
+def never_paged(framework: str) -> list[str]:
+    """An engine lays out a paged call on the host, outside its compiled graphs, from whole rows."""
+    return ["strides-last", "compile"] * (framework == "torch")
+
+
 def library_of_array(x: Any) -> Any:
     return sys.modules["torch" if hasattr(x, "new_full") else "numpy"]
 

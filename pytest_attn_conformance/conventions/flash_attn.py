@@ -12,6 +12,7 @@ from ._rows import (
     integers,
     left_window,
     library_of_array,
+    never_paged,
     query_counts,
     ragged_batch,
     wanted_results,
@@ -172,7 +173,7 @@ def _paged(callee: Callee, dense: Form) -> Form:
         "cache_dtypes": [],
         "loose": ["residual-layout"],
     }
-    declared["unsupported"] = ["head-dim-512", *["strides-last"] * (callee.framework == "torch")]
+    declared["unsupported"] = ["head-dim-512", *never_paged(callee.framework)]
     if callee.find(_TABLE) == "block_table":  # Version 2 takes multiples of 256; the fork, of 16.
         declared["page_sizes"] = [16, 48, 256] if callee.find("seqused_k") else [256, 512]
     if has_cache := bool(callee.find("cache_seqlens")):

@@ -4,7 +4,7 @@ from itertools import accumulate
 from typing import Any
 
 from ._form import Callee, Form, Send
-from ._rows import EAGER, by_row, integers, library_of_array, with_padding
+from ._rows import EAGER, by_row, integers, library_of_array, never_paged, with_padding
 
 _NAMES = {
     "query_starts": "qo_indptr",
@@ -77,7 +77,7 @@ def form(callee: Callee) -> Form | None:
             "scales": ["static"],
             "loose": ["residual-base"],
             # A last page holds at least one key.
-            "unsupported": ["empty-sequences", *["strides-last"] * (callee.framework == "torch")],
+            "unsupported": ["empty-sequences", *never_paged(callee.framework)],
         },
         traits={"cache": cache},
         certain=True,

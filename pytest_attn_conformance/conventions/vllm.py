@@ -3,7 +3,15 @@
 from typing import Any
 
 from ._form import OUT, Callee, Form, Send
-from ._rows import EAGER, left_window, library_of_array, ragged_batch, unwritten, written
+from ._rows import (
+    EAGER,
+    left_window,
+    library_of_array,
+    never_paged,
+    ragged_batch,
+    unwritten,
+    written,
+)
 
 _NAMES = {
     "out": OUT,
@@ -54,7 +62,7 @@ def form(callee: Callee) -> Form | None:
             "page_sizes": [16, 48, 256],  # Any multiple of 16.
             "cache_dtypes": ["float8_e4m3fn"],
             "scales": ["tensor"],
-            "unsupported": ["strides-last"] * (callee.framework == "torch"),
+            "unsupported": never_paged(callee.framework),
         },
         certain=named and not callee.find("cu_seqlens_k cache_seqlens"),
         frameworks=EAGER,

@@ -10,7 +10,7 @@ from . import paths
 from .checker import Checker
 from .verdict import Verdict
 
-_SLOW = "the chip's own interpreter is slow, so hard inputs run only at --attn-level=thorough"
+_SLOW = "each call takes seconds, so hard inputs run only at --attn-level=thorough"
 _INTERPRETED = (
     "the interpreter is slow, so hard inputs run in only some cases, and no call is varied"
 )

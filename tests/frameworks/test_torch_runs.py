@@ -172,6 +172,22 @@ def test_the_cpus_flash_kernel_sums_dvalue_in_half_precision():
     assert abs(plain - 100_000).max() < 400 and abs(fused - 100_000).min() > 10_000
 
 
+def test_a_function_that_is_compiled_anew_for_each_input_gets_only_two(checked, monkeypatch):
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, **k: compile(f, backend="eager", **k))
+
+    def reading(q, k, v):
+        first = torch.compiler.disable(lambda: str(q.flatten()[0].item()))()
+        return formula(q, k, v) * (len(first) > 0)
+
+    def compiled(function):
+        return checked(attention_impl(function, framework="torch", layout="BNTH"))["compile"]
+
+    anew, once = compiled(reading), compiled(lambda q, k, v: formula(q, k, v))
+    assert len(anew.passed_inputs) == 2 < len(once.passed_inputs)
+    assert "hard inputs run only at" in anew.notes[0]
+
+
 def test_a_function_that_compiles_itself_gets_hard_inputs_in_place_of_varied_calls(checked):
     def plain(q, k, v):
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)

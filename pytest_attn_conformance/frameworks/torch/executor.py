@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -51,8 +51,13 @@ class TorchProgram:
     function: Callable[..., Any]
     evidence: Evidence
     may_interpret: bool
+    compiling_runs: list[str] = field(default_factory=list)
     matmul_roundoff = 0.0
-    slow = False
+
+    @property
+    def slow(self) -> bool:
+        """A function that reads its arrays' values in Python is compiled anew for each input."""
+        return len(self.compiling_runs) > 1
 
     @property
     def device(self) -> str:
@@ -64,8 +69,12 @@ class TorchProgram:
             observation = self.observe(workload)
         if launches:
             return replace(observation, notes=[interpreter.NOTE], pace=Pace.INTERPRETED)
-        compiles = _graphs_compiled() > graphs and not workload.transform.startswith("compile")
-        return replace(observation, pace=Pace.COMPILED) if compiles else observation
+        if _graphs_compiled() == graphs:
+            return observation
+        if not workload.transform.startswith("compile"):
+            return replace(observation, pace=Pace.COMPILED)
+        self.compiling_runs.append(workload.case.input)
+        return observation
 
     def kernel_use(self, workload: Workload) -> KernelUse:
         def parts() -> dict[str, dict[str, Arrays]]:
