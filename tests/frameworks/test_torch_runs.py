@@ -188,6 +188,18 @@ def test_a_function_that_is_compiled_anew_for_each_input_gets_only_two(checked, 
     assert "hard inputs run only at" in anew.notes[0]
 
 
+def test_a_failure_under_the_compiler_comes_without_its_trace(pytester):
+    pytester.makeconftest(
+        "import functools, torch, torch._dynamo\n"
+        "torch.compile = functools.partial(torch.compile, backend='eager')"
+    )
+    pytester.makepyfile(mine="def attention(q, k, v, attn_mask=None):\n    return q * 2")
+    case = "attn-conformance/attention[mine:attention]::transforms[compile]"
+    result = pytester.runpytest_subprocess("--attn-impl=mine:attention", "--attn-no-diagnose", case)
+    result.assert_outcomes(failed=1)
+    result.stdout.no_fnmatch_line("*torch.__trace*")
+
+
 def test_a_function_that_compiles_itself_gets_hard_inputs_in_place_of_varied_calls(checked):
     def plain(q, k, v):
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)

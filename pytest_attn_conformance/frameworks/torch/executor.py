@@ -1,5 +1,6 @@
 """Runs a PyTorch function on the CPU or the attached GPU."""
 
+import logging
 import os
 import re
 import sys
@@ -209,6 +210,11 @@ def _fit_for_many_calls() -> Iterator[None]:
         if dynamo := sys.modules.get("torch._dynamo"):
             limits = ("cache_size_limit", "accumulated_cache_size_limit")
             stack.enter_context(dynamo.config.patch(dict.fromkeys(limits, RECOMPILES)))
+        # pytest listens to the compiler's trace, and would print thousands of lines with a failure.
+        trace = logging.getLogger("torch.__trace")
+        for handler in [h for h in trace.handlers if type(h).__module__.startswith("_pytest")]:
+            trace.removeHandler(handler)
+            stack.callback(trace.addHandler, handler)
         # Else a graph that an earlier case compiled allows no second backward pass.
         if functorch := sys.modules.get("torch._functorch.config"):
             stack.enter_context(functorch.patch(donated_buffer=False))

@@ -109,6 +109,7 @@ def flash_4(
     return output, lse if return_lse else None
 
 
+@torch.compiler.disable  # The real one is an op, which the compiler does not look into.
 def flash_varlen(
     q,
     k,
@@ -205,6 +206,7 @@ def flash_3_kvcache(
     return (output.reshape(shape), lse, None, None) if return_softmax_lse else output.reshape(shape)
 
 
+@torch.compiler.disable
 def flash_unpaged_kvcache(q, k_cache, v_cache, cache_seqlens, softmax_scale=None, causal=False):
     each = zip(q, k_cache, v_cache, cache_seqlens.tolist(), strict=True)
     options = softmax_scale, causal, (-1, -1), 0.0
