@@ -20,7 +20,7 @@ from ..core.vetting import vet
 from ..errors import SetupError, Unfit
 from ..frameworks.jax import startup
 from ..registry import DEFAULT_OPERATOR
-from . import recognition
+from . import recognised_text, recognition
 from .adapting import Adapter
 from .inherited import Inherited
 from .loading import is_built_in
@@ -64,14 +64,14 @@ def suite_for(
         operator.declaring(adapter.fields),
         built_in,
         adapter,
-        "" if built_in else recognition.in_words(found, framework.arrays),
+        "" if built_in else recognised_text.in_words(found, framework.arrays),
         adapter.names,
-        tuple(recognition.unchecked(found)),
+        tuple(recognised_text.unchecked(found)),
     )
     try:
         suite = build(implementation, settings)
     except Unfit as error:
-        raise SetupError(f"{error}{recognition.other_readings(found)}") from None
+        raise SetupError(f"{error}{recognised_text.other_readings(found)}") from None
     recognition.require_one_layout(found)
     return suite
 
