@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ._form import Callee, Form, Send
-from ._rows import EAGER, unwritten, written
+from ._rows import EAGER, residual_beside, unwritten
 
 
 def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
@@ -13,7 +13,8 @@ def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
         returned = send(*arrays, **options, out=out)
     else:
         returned = send(*arrays[:place], out, *arrays[place:], **options)
-    results = (*written(out, returned, options), *arrays[1:3] * ("new_key" in options))
+    residual = [residual_beside(out, returned)] if options.get("return_residual") else []
+    results = (out, *residual, *arrays[1:3] * ("new_key" in options))
     return results if len(results) > 1 else out
 
 

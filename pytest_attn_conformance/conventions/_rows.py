@@ -87,11 +87,10 @@ def unwritten(query: Any, value: Any) -> Any:
     return library_of_array(query).full(shape, float("nan"), query.dtype)
 
 
-def written(out: Any, returned: Any, options: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The results of a function that fills `out`. It may return that too, before any residual."""
+def residual_beside(out: Any, returned: Any) -> Any:
+    """Of a function that fills `out`, or None. It may return `out` too, before the residual."""
     parts = returned if isinstance(returned, tuple | list) else [returned]
-    others = [x for x in parts if x is not out] or [None]
-    return (out, others[0]) if options.get("return_residual") else (out,)
+    return next((x for x in parts if x is not out), None)
 
 
 def filling(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -100,8 +99,8 @@ def filling(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     def returning(query: Any, *others: Any, **keywords: Any) -> Any:
         out = unwritten(query, others[1] if others[1:] else query)
         returned = function(query, *others, **keywords, **{name: out})
-        _, more = written(out, returned, {"return_residual": True})
-        return out if more is None else (out, more)
+        residual = residual_beside(out, returned)
+        return out if residual is None else (out, residual)
 
     return returning
 

@@ -9,8 +9,8 @@ from ._rows import (
     library_of_array,
     never_paged,
     ragged_batch,
+    residual_beside,
     unwritten,
-    written,
 )
 
 _NAMES = {
@@ -45,7 +45,7 @@ def _unified(
     returned = send(query, key_pages, value_pages, out=out, **values)
     if not send.names["out"]:
         return returned
-    return written(out, returned, options) if options.get("return_residual") else out
+    return (out, residual_beside(out, returned)) if options.get("return_residual") else out
 
 
 def form(callee: Callee) -> Form | None:

@@ -10,7 +10,7 @@ from .workload import Workload
 
 @dataclass(frozen=True)
 class Insight:
-    other_arrays: Callable[[], str | None] = lambda: None
+    other_call: Callable[[], str | None] = lambda: None
     """A hint, if the function takes another framework's arrays, or another layout."""
     received: Callable[[Workload], str | None] = lambda workload: None
     """The arguments of its call, as the function gets them."""

@@ -237,19 +237,17 @@ def _failed(
             # The fewer the options, the plainer the pattern.
             keys_seen=_titled(there.keys_seen, smallest) or _titled(here.keys_seen, run),
         )
-    # A smaller case shows what one fault does, where this one may have several.
-    said = "\n".join([its.message, *result.statements])
-    hint, insight = advice.hint(checker, smallest, its, said), checker.insight
-    if {"raised", "shape"} & set(its.kinds):
-        hint = insight.other_arrays() or hint
-    inherited = insight.inherited(smallest, its.findings) and insight.inherited(
-        run, verdict.findings
-    )
-    result = replace(result, call=_call(checker, run), inherited=inherited)
+    result = replace(result, call=_call(checker, run))
     if smallest is not run:
         message = its.message.split("\n")[0]
         result = replace(result, reduced_message=message, reduced_call=_call(checker, smallest))
-    return replace(result, hint=None if inherited else hint), smallest
+    inherited = checker.insight.inherited
+    if inherited(smallest, its.findings) and (fault := inherited(run, verdict.findings)):
+        return replace(result, inherited=fault), smallest
+    # A smaller case shows what one fault does, where this one may have several.
+    said = "\n".join([its.message, *result.statements])
+    other = checker.insight.other_call() if {"raised", "shape"} & set(its.kinds) else None
+    return replace(result, hint=other or advice.hint(checker, smallest, its, said)), smallest
 
 
 def _call(checker: Checker, case: Case) -> str | None:

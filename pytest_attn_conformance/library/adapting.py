@@ -25,10 +25,9 @@ class Adapter:
         found, users = self.found, self.found.callee.declared
         fields = _together(found.form.declared, users)
         if "on" in users:
-            on = users["on"].items()
             fields["on"] = {
                 platform: {k: _together(found.form.declared, {**users, **there})[k] for k in there}
-                for platform, there in on
+                for platform, there in users["on"].items()
             }
         return fields | {"framework": found.callee.framework, "convention": found.convention}
 

@@ -33,10 +33,8 @@ class Inherited:
 
     @cached_property
     def _entries(self) -> list[tuple[str, str, KnownFailure]]:
-        implementation, flag = (
-            self.suite.implementation,
-            registry.flags().get(self.suite.operator.name),
-        )
+        implementation = self.suite.implementation
+        flag = registry.flags().get(self.suite.operator.name)
         if implementation.built_in or flag is None:
             return []
         levels = reach.reached(implementation.original)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from math import prod
 from types import SimpleNamespace
 from typing import Any
 
@@ -79,7 +78,7 @@ def _array(x: Any) -> str:
     text = f"{dtype}{shape}"
     if hasattr(x, "is_contiguous") and not x.is_contiguous():
         text += f" with strides {tuple(x.stride())}"
-    if dtype.startswith("int") and len(shape) == 1 and prod(shape) <= SHOWN_INTEGERS:
+    if dtype.startswith("int") and len(shape) == 1 and shape[0] <= SHOWN_INTEGERS:
         with suppress(Exception):  # One that is traced or mapped has no values.
             text += f" holding {x.tolist()}"
     return text

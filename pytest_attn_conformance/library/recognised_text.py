@@ -11,11 +11,8 @@ def in_words(found: Recognised, arrays: str) -> str:
     """Empty if all is as the declaration and the defaults say."""
     callee, form = found.callee, found.form
     said = callee.declared.get("framework", registry.DEFAULT_FRAMEWORK), callee.operator
-    is_said = (
-        callee.framework,
-        form.operator,
-    ) == said and form.declared.items() <= callee.declared.items()
-    if is_said and not form.call:
+    adds_nothing = not form.call and form.declared.items() <= callee.declared.items()
+    if adds_nothing and (callee.framework, form.operator) == said:
         return ""
     family = (
         f"the {found.convention} convention" if found.convention else "the contract's signature"

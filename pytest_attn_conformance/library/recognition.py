@@ -127,14 +127,9 @@ def _is_settled(callee: Callee, form: Form, options: set[str]) -> bool:
 
 def _is_mixed(callee: Callee, form: Form) -> bool:
     """Whether it spells one of the family's options as the family does not."""
-    own = form.found(callee).values()
     spellings = (f"{role} {SPELLINGS.get(role, '')}" for role in form.names if role in KEYWORDS)
     theirs = {name for names in form.names.values() for name in names.split()}
-    return any(
-        name in callee.defaults and name not in (*own, *theirs)
-        for names in spellings
-        for name in names.split()
-    )
+    return any(name in callee.defaults for name in {*" ".join(spellings).split()} - theirs)
 
 
 def require_one_layout(found: Recognised) -> None:

@@ -86,8 +86,8 @@ def checker_for(suite: Suite, settings: Settings) -> Checker:
             "device evidence is required, which means an accelerator, but the function would run "
             f"on the {executor.evidence.description}"
         )
-    other_arrays = cache(lambda: _other_arrays(suite, settings) or _other_layout(suite, settings))
-    insight = Insight(other_arrays, Received(suite, settings), Inherited(suite, executor.evidence))
+    other_call = cache(partial(_other_call, suite, settings))
+    insight = Insight(other_call, Received(suite, settings), Inherited(suite, executor.evidence))
     return Checker(suite, executor, settings, insight)
 
 
@@ -109,17 +109,31 @@ def _framework(name: str, is_named: bool = True) -> Framework:
     return framework
 
 
-def _plainest(suite_with: Callable[[Settings], Suite], settings: Settings) -> Verdict:
-    plain = replace(settings, level="smoke", backend="none", require=None, devices=0)
-    suite = suite_with(plain)
-    return checker_for(suite, plain).verdict(suite.plan.cases[0], explain=False)
+def _other_call(suite: Suite, settings: Settings) -> str | None:
+    """A hint, if even the plainest call fails as it is made, but not if it is made otherwise."""
+    if suite.implementation.built_in or _returns(suite, settings, str(suite.declaration.framework)):
+        return None
+    return _other_arrays(suite, settings) or _other_layout(suite, settings)
+
+
+def _other_arrays(suite: Suite, settings: Settings) -> str | None:
+    # A function that takes NumPy arrays may well take JAX's, but not the other way round.
+    names = sorted(registry.installed("framework"), key=lambda n: n == registry.DEFAULT_FRAMEWORK)
+    others = [n for n in names if n != suite.declaration.framework and n in sys.modules]
+    if (fitting := next(filter(partial(_returns, suite, settings), others), None)) is None:
+        return None
+    declared = getattr(decorating.find(suite.implementation.original), "fields", ())
+    flag = "" if "framework" in declared else f", or pass --attn-framework={fitting}"
+    return (
+        f"it was given {suite.framework.arrays}, but it runs on {_framework(fitting).arrays}. "
+        f'Declare framework="{fitting}"{flag}'
+    )
 
 
 def _other_layout(suite: Suite, settings: Settings) -> str | None:
-    """A hint, if the plainest call passes with the heads and the tokens the other way round."""
     implementation, operator = suite.implementation, suite.operator
     other = {"BTNH": "BNTH", "BNTH": "BTNH"}.get(getattr(suite.declaration, "layout", ""))
-    if implementation.built_in or other is None:
+    if other is None:
         return None
     fields = {**operator.declared_on(implementation.original), "layout": other}
     function = decorating.attach(implementation.original, decorating.Declared(operator, fields))
@@ -129,29 +143,16 @@ def _other_layout(suite: Suite, settings: Settings) -> str | None:
     return None
 
 
-def _other_arrays(suite: Suite, settings: Settings) -> str | None:
-    """A hint, if the plainest call fails in the declared framework and returns in a loaded one."""
-    implementation, declared = suite.implementation, suite.implementation.declaration
+def _returns(suite: Suite, settings: Settings, framework: str) -> bool:
+    implementation = suite.implementation
+    with suppress(Exception):
+        declared = replace(implementation.declaration, framework=framework, gradients=False)
+        there = replace(implementation, framework=_framework(framework), declaration=declared)
+        return _plainest(partial(build, there), settings).ratio is not None
+    return False
 
-    def returns(name: str) -> bool:
-        with suppress(Exception):
-            declaration = replace(declared, framework=name, gradients=False)
-            there = replace(implementation, framework=_framework(name), declaration=declaration)
-            return _plainest(partial(build, there), settings).ratio is not None
-        return False
 
-    own = str(declared.framework)
-    # A function that takes NumPy arrays may well take JAX's, but not the other way round.
-    names = sorted(registry.installed("framework"), key=lambda n: n == registry.DEFAULT_FRAMEWORK)
-    others = [name for name in names if name != own and name in sys.modules]
-    if implementation.built_in or returns(own):
-        return None
-    if (fitting := next(filter(returns, others), None)) is None:
-        return None
-    is_declared = "framework" in getattr(decorating.find(implementation.original), "fields", ())
-    return (
-        f"it was given {suite.framework.arrays}, but it runs on {_framework(fitting).arrays}. "
-        f'Declare framework="{fitting}"'
-        + f", or pass --attn-framework={fitting}"
-        * (not is_declared)
-    )
+def _plainest(suite_with: Callable[[Settings], Suite], settings: Settings) -> Verdict:
+    plain = replace(settings, level="smoke", backend="none", require=None, devices=0)
+    suite = suite_with(plain)
+    return checker_for(suite, plain).verdict(suite.plan.cases[0], explain=False)
