@@ -1,6 +1,6 @@
 """Compare each case of a run on a device with its simulated run. `.ci/device` calls this.
 
-It exits with 1 if any case ended differently, or is missing from either run.
+It exits with 1 if any case ended differently, or if either run did not reach them all.
 """
 
 import argparse
@@ -12,13 +12,13 @@ from pytest_attn_conformance.report.markup import markdown_code, markdown_table
 
 
 def read(path):
-    """The evidence of a JSON report, and its cases by id."""
+    """The evidence of a JSON report, its cases by id, and whether it holds them all."""
     report = json.loads(path.read_text(encoding="utf-8"))
-    if not report["complete"] or not report["suites"]:
-        sys.exit(f"{path}: the run stopped early, or checked nothing")
+    if not report["suites"]:
+        sys.exit(f"{path}: the run checked nothing")
     evidence = sorted({suite["evidence_description"] for suite in report["suites"]})
     cases = {f"{c['suite']}::{c['case']}": c for s in report["suites"] for c in s["cases"]}
-    return "; ".join(evidence), cases
+    return "; ".join(evidence), cases, report["complete"]
 
 
 def ending(case):
@@ -57,17 +57,20 @@ def needs_more_gpus(case):
     return bool(case) and case["outcome"] == "unsupported" and "sharded" in case["case"]
 
 
-def compare(assumptions, device_report, simulated_report):
-    """The page, and the ids of the cases that differ."""
-    (device_evidence, device), (evidence, simulated) = read(device_report), read(simulated_report)
-    pairs = {id_: (device.get(id_), simulated.get(id_)) for id_ in device | simulated}
+def compare(device_report, simulated_report):
+    """The page, the ids of the cases that differ, and whether both runs were complete."""
+    device_evidence, device, device_ended = read(device_report)
+    evidence, simulated, ended = read(simulated_report)
+    whole = device_ended and ended
+    ids = device | simulated if whole else [id_ for id_ in device if id_ in simulated]
+    pairs = {id_: (device.get(id_), simulated.get(id_)) for id_ in ids}
     different = [id_ for id_, pair in pairs.items() if differs(*pair)]
     parts = [
         f"# {device_evidence} against {evidence}",
         f"{len(different)} of {len(pairs)} cases end differently. "
         f"{sum(map(needs_more_gpus, device.values()))} did not run for lack of a second GPU, "
         f"and {sum(map(needs_hopper, device.values()))} for lack of Hopper.",
-        markdown_code(assumptions.read_text(encoding="utf-8")),
+        *["A run stopped early, so these are only the cases that both reached."] * (not whole),
     ]
     for id_ in different:
         sides = zip((device_evidence, evidence), pairs[id_], strict=True)
@@ -78,18 +81,18 @@ def compare(assumptions, device_report, simulated_report):
         [id_, *(x for c in pair for x in (ending(c), (c or {}).get("ratio") or ""))]
         for id_, pair in pairs.items()
     ]
-    return "\n\n".join([*parts, markdown_table(header, rows)]) + "\n", different
+    return "\n\n".join([*parts, markdown_table(header, rows)]) + "\n", different, whole
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name in ("assumptions", "device", "simulated", "page"):
+    for name in ("device", "simulated", "page"):
         parser.add_argument(name, type=Path)
     given = parser.parse_args()
-    page, different = compare(given.assumptions, given.device, given.simulated)
+    page, different, whole = compare(given.device, given.simulated)
     given.page.write_text(page, encoding="utf-8")
     print(f"{len(different)} cases end differently; see {given.page}", *different, sep="\n  ")
-    return int(bool(different))
+    return int(bool(different) or not whole)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from .onnxruntime_node import MICROSOFT, run
         "bias+mask",
         "scale-zero",  # It stands for the default.
         "op-attention+scale-negative|kv-lengths",
+        # ONNX defines its logits in the inputs' dtype. `softmax_precision` applies only after that.
+        "op-attention+float16+low-logits|high-logits|peaked-logits|overflow|huge-bias",
         "op-attention|op-multihead+window|sinks",
         "op-multihead+gqa|mqa|mask|softcap",
         # It is always causal, and with no cache its keys are the queries' own.
@@ -32,17 +34,11 @@ from .onnxruntime_node import MICROSOFT, run
             "Smallest input: T = 2, q = k = 0, v = [1, 2, 4, 8]: the output is [1, 3.75].",
         ),
         KnownFailure(
-            when="op-multihead+kv-lengths+peaked-logits-few-extreme",
+            when="op-attention+causal+wide-decode",
             kinds=["values"],
-            reason="MultiHeadAttention hides a key by adding `mask_filter_value`, whose documented "
-            "default of -10,000 a larger logit outdoes. Smallest input: q = 1, k = [0, 20000], "
-            "v = [0, 1] and a length of 1: the output is 1, not 0.",
-        ),
-        KnownFailure(
-            when="op-attention+float16+low-logits|high-logits|peaked-logits|overflow|huge-bias",
-            kinds=["values", "not-finite"],
-            reason="Attention keeps its logits in float16, whatever its `softmax_precision`. "
-            "Smallest input: float16, q = k = 256, v = 1: the output is NaN.",
+            versions={"onnxruntime": "<1.28"},
+            reason="Attention's single causal query sees every key. Smallest input: T = 1, "
+            "q = k = 0, v = [1, 2, 4, 8]: the output is 3.75, not 1.",
         ),
     ],
 )
@@ -86,6 +82,7 @@ def attention(
             MICROSOFT,
             num_heads=N,
             unidirectional=int(is_causal),
+            mask_filter_value=float(np.finfo(np.float32).min),  # A logit may outdo its -10,000.
             scale=scale,
         )
     elif op == "groupquery":

@@ -5,6 +5,7 @@ Axes: Q query rows, R key rows, B sequences, N query heads, K key heads, H head 
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -51,13 +52,12 @@ def attention(
         left, right = (window, window) if isinstance(window, int) else window
         seen &= (position - left <= j) & (j <= position + right)
 
-    # A weight of zero would not stop a NaN in the padding.
-    query = jnp.where((i < q_len).reshape(-1, 1, 1), query, 0)
-    key, value = (jnp.where((j < kv_len).reshape(-1, 1, 1), x, 0) for x in (key, value))
-    return reference.attention(
-        query,
-        key,
-        value,
+    # A weight of zero would not stop the NaN of another sequence, or of the padding. So it is taken
+    # out, and given back to the queries that it belongs to.
+    own, keys, values = (jnp.isnan(x).any((1, 2)) for x in (query, key, value))
+    spoilt = (seen & (own[:, None] | keys | values)).any(1)
+    results = reference.attention(
+        *(jnp.where(jnp.isnan(x), 0, x) for x in (query, key, value)),
         mask=seen,
         scale=scale,
         return_residual=return_residual,
@@ -66,3 +66,4 @@ def attention(
         dropout_rate=dropout_rate,
         dropout_rng=dropout_rng,
     )
+    return jax.tree.map(lambda x: jnp.where(spoilt, jnp.nan, x.T).T, results)

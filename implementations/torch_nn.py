@@ -45,8 +45,17 @@ attention = attention_impl(
             reason="under vmap, a mapped bias reaches the kernel that cannot differentiate it",
         ),
     ],
-    # Which kernel CUDA takes depends on the GPU. Name one with --attn-backend.
-    on={"gpu": {"backend": "none", "fused_when": None, "known_failures": []}},
+    on={
+        "gpu": {
+            # Which kernel CUDA prefers depends on the GPU. The efficient one takes all of these.
+            "backend": "fused",
+            "fused_when": "mha+!unbatched+!strides-last+!bias-1d+!mask-rows+!vmap",
+            # On a float32 bias with half inputs the efficient kernel raises. With a scale of 0 or
+            # less the flash kernel gives NaN, as on the CPU, where another kernel may not.
+            "unsupported": ["bias-float32", "scale-zero|scale-negative"],
+            "known_failures": [],
+        }
+    },
 )
 
 
@@ -68,7 +77,13 @@ attention = attention_impl(
         if dtype == "float16" or not torch.ops.mkldnn._is_mkldnn_bf16_supported()
         for equal_lengths in ("!lengths", "one-step|batch-of-one")
     ],
-    on={"gpu": {"backend": "cudnn", "fused_when": "!bfloat16"}},
+    on={
+        "gpu": {
+            "backend": "fused",  # cuDNN, or MIOpen on AMD's.
+            "fused_when": "!bfloat16",
+            "unsupported": ["zero-length", "autocast+bfloat16"],  # It autocasts to float16 only.
+        }
+    },
 )
 def lstm(
     x: Tensor,
@@ -104,7 +119,8 @@ def lstm(
     steps: Any = x
     if seq_lengths is not None:
         steps = pack_padded_sequence(x, seq_lengths.cpu(), batch_first=True, enforce_sorted=False)
-    y, (h_n, c_n) = torch.func.functional_call(module, parameters, (steps, (h0, c0)))
+    state = h0.contiguous(), c0.contiguous()  # cuDNN takes no other.
+    y, (h_n, c_n) = torch.func.functional_call(module, parameters, (steps, state))
     if seq_lengths is not None:
         y, _ = pad_packed_sequence(y, batch_first=True, total_length=x.shape[1])
     return y, h_n, c_n

@@ -1,8 +1,15 @@
 """The exceptions that cross the package's boundary, and the wording that they share."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+_NO_MEMORY = re.compile(
+    r"(CUDA|HIP|CUDA error:|\[CUDA\]:) out of memory|CUDA_ERROR_OUT_OF_MEMORY"
+    r"|CU(BLAS|DNN)_STATUS_\w*ALLOC(ATION)?_FAILED|DefaultCPUAllocator: (can't|not enough)"
+    r"|RESOURCE_EXHAUSTED: (Out of memory|Failed to allocate|Error allocating device buffer)"
+)
 
 
 class Unsupported(Exception):
@@ -11,6 +18,13 @@ class Unsupported(Exception):
 
 class NotModelled(Unsupported):
     """The chip may take this call, or answer this question, but this machine cannot say how."""
+
+
+class OutOfMemory(NotModelled):
+    """It is this machine's limit, and says nothing about the function."""
+
+    def __init__(self) -> None:
+        super().__init__("this machine has too little free memory for it")
 
 
 class CannotRun(Unsupported):
@@ -41,6 +55,12 @@ def own_work(*refusals: type[Exception]) -> Iterator[None]:
         if isinstance(error, (PluginError, *refusals)):
             raise
         raise PluginError(f"{error!r} {PluginError.MARK}") from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of the device or the host. A kernel that outgrows its on-chip memory is at fault itself."""
+    named = type(error).__name__ == "OutOfMemoryError"
+    return named or isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> SetupError:

@@ -40,7 +40,9 @@ TARGETS = {
         Target("cpu", "cpu", "CPU", "cpu"),
     )
 }
-BACKENDS = ("cudnn", "splash", "pallas")
+FUSED = "fused"
+"""As a backend, any fused kernel that the framework can see."""
+BACKENDS = (FUSED, "cudnn", "splash", "pallas")
 EVIDENCE_LEVELS = ("simulated", "compiled", "device")
 LOWERED = "lowered"
 """Weaker than these, and no property of the machine: a case has it if its kernel cannot run."""
@@ -69,7 +71,7 @@ def require_backend(backend: object) -> None:
 
 
 def kernel_label(backend: str | None) -> str:
-    labels = {"cudnn": "cuDNN", "pallas": "Pallas", "onednn": "oneDNN"}
+    labels = {"cudnn": "cuDNN", "pallas": "Pallas", "onednn": "oneDNN", "triton": "Triton"}
     return labels.get(name := backend or "pallas", name)
 
 

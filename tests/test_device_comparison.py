@@ -9,14 +9,13 @@ from benchmarks.device_comparison import compare
 PASSED = {"outcome": "passed", "kinds": [], "fused": True, "ratio": 0.2, "message": ""}
 
 
-def compared(folder, device, simulated, data="ordinary"):
-    (folder / "assumptions").write_text("3 of 3 hold")
+def compared(folder, device, simulated, data="ordinary", complete=True):
     for name, changes in (("device", device), ("simulated", simulated)):
         case = {"suite": "attention[cudnn]", "case": "core[x]", "values": {"data": data}, **PASSED}
         cases = [] if changes is None else [case | changes]
         suite = {"evidence_description": f"the {name} side", "cases": cases}
-        (folder / name).write_text(json.dumps({"complete": True, "suites": [suite]}))
-    return compare(folder / "assumptions", folder / "device", folder / "simulated")
+        (folder / name).write_text(json.dumps({"complete": complete, "suites": [suite]}))
+    return compare(folder / "device", folder / "simulated")[:2]
 
 
 @pytest.mark.parametrize(
@@ -41,3 +40,9 @@ def test_only_a_sharded_case_may_go_unrun_on_the_device(tmp_path):
     page, different = compared(tmp_path, sharded | unsupported, sharded)
     assert not different and "1 did not run for lack of a second GPU" in page
     assert compared(tmp_path, unsupported, {})[1]
+
+
+def test_a_run_that_met_its_time_limit_is_compared_as_far_as_it_got(tmp_path):
+    page, different = compared(tmp_path, None, {}, complete=False)
+    assert not different and "only the cases that both reached" in page
+    assert compared(tmp_path, {"fused": False}, {}, complete=False)[1]

@@ -37,7 +37,11 @@ class InNumpy:
     def run(self, workload):
         (call,) = workload.calls
         with np.errstate(all="ignore"):
-            return Observation(invoke(self.function, call.arrays, call.options, workload.calling))
+            arrays, calling = workload.arrays, workload.calling
+            return Observation(invoke(self.function, arrays, call.options, calling))
+
+    def device_works(self):
+        return True
 
 
 def in_numpy(base, function):

@@ -20,7 +20,8 @@ def flash(
     q, k, v, out, qs, ks, vs, outs, T, S, G, scale,
     H: tl.constexpr, CAUSAL: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    t, n, b = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1), tl.program_id(2)
+    t, n = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1)
+    b = tl.program_id(2).to(tl.int64)  # An example's offset may pass 2^31.
     pointers, exist = rows(q + b * qs[0] + n * qs[1], qs, t, T, H)
     query = tl.load(pointers, exist, 0)
     largest = tl.full([BLOCK], float("-inf"), tl.float32)
@@ -28,7 +29,8 @@ def flash(
     for first in range(0, S, BLOCK):
         s = first + tl.arange(0, BLOCK)
         pointers, exist = rows(k + b * ks[0] + n // G * ks[1], ks, s, S, H)
-        logits = scale * tl.dot(query, tl.trans(tl.load(pointers, exist, 0)))
+        key = tl.load(pointers, exist, 0)
+        logits = scale * tl.dot(query, tl.trans(key), input_precision="ieee")  # Not in TF32.
         seen = s[None, :] < S
         if CAUSAL:
             seen = seen & (s[None, :] <= t[:, None])
@@ -37,7 +39,8 @@ def flash(
         weights, fading = tl.exp(logits - latest[:, None]), tl.exp(largest - latest)
         pointers, exist = rows(v + b * vs[0] + n // G * vs[1], vs, s, S, H)
         value = tl.load(pointers, exist, 0)
-        output = output * fading[:, None] + tl.dot(weights.to(value.dtype), value)
+        output *= fading[:, None]
+        output += tl.dot(weights.to(value.dtype), value, input_precision="ieee")
         total, largest = total * fading + tl.sum(weights, 1), latest
     pointers, exist = rows(out + b * outs[0] + n * outs[1], outs, t, T, H)
     tl.store(pointers, output / total[:, None], exist)

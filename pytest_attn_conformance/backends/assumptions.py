@@ -14,10 +14,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from packaging.version import Version
 
 from ..errors import SetupError
 from ..frameworks.jax.evidence import resolve
-from ..frameworks.jax.machine import attached_platform
+from ..frameworks.jax.machine import attached_platform, cudnn_version
 from ..frameworks.jax.private import private
 from ..frameworks.jax.simulation.disguise import CUDNN_ATTENTION
 from ..frameworks.jax.target_block import target
@@ -26,6 +27,10 @@ B, N, H = 2, 4, 16
 Experiment = Callable[[], bool]
 ASSUMPTIONS: dict[str, Experiment] = {}
 _NEEDS_HOPPER = "not tried, since it needs Hopper"
+MODELLED_CUDNN = "9.26"
+_SINCE = dict.fromkeys(("A row with no key is zero", "A packed sequence that is empty"), "9.25")
+"""By the start of an assumption, the cuDNN from which on its sources say that it holds."""
+_TOO_OLD = "does not hold, as is known of this older cuDNN"
 
 
 def _assumes(statement: str) -> Callable[[Experiment], Experiment]:
@@ -329,9 +334,12 @@ def _empty_forward() -> bool:
     return _raises(lambda: _lstm(*_lstm_inputs(), lengths=[0, 0, 0]))
 
 
-def outcome(statement: str) -> str:
+def outcome(statement: str, cudnn: str = MODELLED_CUDNN) -> str:
+    since = next((x for start, x in _SINCE.items() if statement.startswith(start)), "0")
     try:
-        return "holds" if ASSUMPTIONS[statement]() else "DOES NOT HOLD"
+        if ASSUMPTIONS[statement]():
+            return "holds"
+        return _TOO_OLD if Version(cudnn) < Version(since) else "DOES NOT HOLD"
     except Exception as error:  # One experiment must not hide the others.
         if isinstance(error, NotImplementedError) and "Packed layout requires" in str(error):
             return _NEEDS_HOPPER
@@ -352,14 +360,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SetupError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    print(f"Assumptions about cuDNN, checked on {subject}\n")
+    cudnn = cudnn_version() or MODELLED_CUDNN
+    print(f"Assumptions about cuDNN {MODELLED_CUDNN}, checked on {subject}\n")
     width, outcomes = max(map(len, ASSUMPTIONS)), []
     with target("h100"):
         for statement in ASSUMPTIONS:
-            outcomes.append(outcome(statement))
+            outcomes.append(outcome(statement, cudnn))
             print(f"{statement:<{width}}  {outcomes[-1]}", flush=True)
     print(f"\n{outcomes.count('holds')} of {len(outcomes)} hold")
-    return 0 if set(outcomes) <= {"holds", _NEEDS_HOPPER} else 1
+    return 0 if set(outcomes) <= {"holds", _NEEDS_HOPPER, _TOO_OLD} else 1
 
 
 if __name__ == "__main__":

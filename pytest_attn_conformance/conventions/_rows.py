@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..core.result_types import WrongResult, type_fault
+from ..frameworks.eager.bands import guarded
 from ._form import Send
 
 EAGER = ("torch", "numpy")
@@ -23,8 +24,8 @@ def library_of_array(x: Any) -> Any:
 
 def integers(values: Sequence[int], like: Any) -> Any:
     if hasattr(like, "new_tensor"):
-        return like.new_tensor(values)
-    return library_of_array(like).array(values, like.dtype)
+        return guarded("a list of indices", like.new_tensor(values))
+    return guarded("a list of indices", library_of_array(like).array(values, like.dtype))
 
 
 def query_counts(query_starts: Any) -> list[int]:
@@ -83,8 +84,8 @@ def unwritten(query: Any, value: Any) -> Any:
     """For `out`. It holds NaN, so that what the function does not write shows."""
     shape = (*query.shape[:-1], value.shape[-1])
     if hasattr(query, "new_full"):
-        return query.new_full(shape, float("nan"))
-    return library_of_array(query).full(shape, float("nan"), query.dtype)
+        return guarded("out", query.new_full(shape, float("nan")))
+    return guarded("out", library_of_array(query).full(shape, float("nan"), query.dtype))
 
 
 def residual_beside(out: Any, returned: Any) -> Any:

@@ -128,6 +128,8 @@ def form(callee: Callee) -> Form:
             "strict": ["empty-rows"],
             "loose": ["residual-layout"] * (layout != "BNTH"),
             "unsupported": ["unbatched", "dropout" if is_fork else "dropout+softcap"],
+            # FlashAttention's own kernels scale the -inf of a hidden key, which then becomes NaN.
+            "on": {"gpu": {"unsupported": ["scale-zero|scale-negative"]}},
         },
         traits={
             "open": unbounded,
@@ -170,6 +172,7 @@ def _paged(callee: Callee, dense: Form) -> Form:
     names: dict[str, str] = _VARLEN | {"page_table": _TABLE, "key_lengths": "seqused_k"}
     declared = {
         "dtypes": dense.declared["dtypes"],
+        "on": dense.declared["on"],
         "cache_dtypes": [],
         "loose": ["residual-layout"],
     }

@@ -62,7 +62,8 @@ def form(callee: Callee) -> Form | None:
             "page_sizes": [16, 48, 256],  # Any multiple of 16.
             "cache_dtypes": ["float8_e4m3fn"],
             "scales": ["tensor"],
-            "unsupported": never_paged(callee.framework),
+            # The engine fills the unused entries of a table with 0.
+            "unsupported": ["negative-entries", *never_paged(callee.framework)],
         },
         certain=named and not callee.find("cu_seqlens_k cache_seqlens"),
         frameworks=EAGER,

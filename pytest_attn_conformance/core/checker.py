@@ -16,20 +16,26 @@ from . import diagnosis, judge, memory
 from .call import Arrays, Call
 from .diagnosis import Budget, Diagnosis
 from .draws import Draws
-from .executor import Executor, KernelUse, Program, Raised
+from .executor import Executor, KernelUse, Observation, Program, Raised
 from .expected import expected_of
-from .findings import CRASHED, PLUGIN_ERROR, Finding
+from .findings import CRASHED, HOST_ERROR, PLUGIN_ERROR, Finding
 from .insight import Insight
-from .precision import Precision
+from .precision import TF32, Precision
+from .properties import Properties
 from .result_types import WrongResult
 from .settings import Settings
 from .suite import Suite
 from .verdict import Verdict, encodable, stopped_by
 from .workload import Workload
 
-_DEVICE_LOST = "the device answers no call after this case, as after an illegal memory access"
+_DEVICE_LOST = "the device answers no call after {}, as after an illegal memory access"
+_LIKE_TF32 = (
+    "its errors are those of TF32 or float16, which the framework's precision setting does not "
+    'allow. If they are meant, declare loose=["tf32"]'
+)
 _NOT_REFUSED = "it returns a result, although refuses= says that this call raises"
 IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call returns"
+_SELF_EXPLAINING = {"fell-back", "memory", "not-refused", "out-of-bounds"}
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -39,6 +45,10 @@ SIZED_CASE_BYTES = 256e6
 SLOW_SHARE = 64  # Of the default limit, that is a call of about a minute.
 
 Found = TypeVar("Found")
+
+
+class _DeviceLost(Exception):
+    """Its argument is what ran last."""
 
 
 class Checker:
@@ -65,7 +75,7 @@ class Checker:
         """What the `paths` cases share."""
         self._verdicts: dict[tuple[str, str], Verdict] = {}
         self._roundoffs: dict[str, float] = {}
-        """Of the matmuls that each program asks for, by its signature."""
+        """Of each program's matmuls, by its signature."""
         self._unprepared: dict[str, Verdict] = {}
         """On the programs that stopped before they ran, which no hard input need try again."""
 
@@ -88,9 +98,8 @@ class Checker:
         return replace(made, calls=[suite.framework.alter(case, call) for call in made.calls])
 
     def precision(self, case: Case, workload: Workload | None = None) -> Precision:
-        asked = self._roundoffs.get(workload.signature, 0.0) if workload else 0.0
-        loose = self.suite.declaration.loose
-        return Precision.on(self.evidence.computed_on, case["dtype"], loose, asked)
+        matmul = self._roundoffs.get(workload.signature, 0.0) if workload else 0.0
+        return Precision.declared(case["dtype"], matmul, self.suite.declaration.loose)
 
     def verdict(self, case: Case, keep: bool = True, explain: bool = True) -> Verdict:
         """`keep` lets later cases share the program that is prepared for this one."""
@@ -104,17 +113,34 @@ class Checker:
         try:
             # The oracle's matmuls are small and the compiler has the cores, so more only spin.
             with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-                return work(), Verdict()
+                found = work()
+            if not self.device_lost:
+                self.require_device("this case")  # The function may have swallowed the error.
+            return found, Verdict()
         except Exception as error:
             return None, self._stopped_by(error)
 
+    def require_device(self, after: str) -> None:
+        if not self.executor.device_works():
+            raise _DeviceLost(after)
+
+    def lost_before(self) -> Verdict | None:
+        """For a case that cannot run, since another test or an earlier run took the device down."""
+        if self.executor.device_works():
+            return None
+        self.device_lost = True
+        return Verdict([Finding(HOST_ERROR, _DEVICE_LOST.format("what ran before this case"))])
+
     def _stopped_by(self, error: Exception) -> Verdict:
+        if isinstance(error, _DeviceLost):
+            self.device_lost = True
+            return Verdict([Finding(CRASHED, _DEVICE_LOST.format(error))])
         verdict = stopped_by(error)
         if isinstance(error, Raised):
             self.error = self.error or error.error
-        if {"raised", PLUGIN_ERROR} & set(verdict.kinds) and not self.executor.device_works():
-            self.device_lost = True
-            return Verdict([Finding(CRASHED, _DEVICE_LOST), *verdict.findings])
+        if not self.executor.device_works():
+            lost = self._stopped_by(_DeviceLost("this case"))
+            return replace(lost, findings=[*lost.findings, *verdict.findings])
         return verdict
 
     def _caught(self, work: Callable[[], Verdict]) -> Verdict:
@@ -125,7 +151,7 @@ class Checker:
 
     def explained(self, case: Case, verdict: Verdict, keep: bool = True) -> Verdict:
         """A failure with its diagnosis. It stands even if the function does not fail again."""
-        if verdict.diagnosis or set(verdict.kinds) <= {"fell-back", "memory", "not-refused"}:
+        if verdict.diagnosis or self.device_lost or set(verdict.kinds) <= _SELF_EXPLAINING:
             return verdict
         again = self.verdict(case, keep)
         ours = [finding.text for finding in again.findings if finding.kind == PLUGIN_ERROR]
@@ -139,7 +165,7 @@ class Checker:
         if found := self._verdicts.get((case.at, case.name)):
             return found
         # This runs under the failed case's fixtures, so no other case may get its program.
-        allowed = self.settings.diagnose and self.budget.allows()
+        allowed = self.settings.diagnose and not self.device_lost and self.budget.allows()
         return self.verdict(case, keep=False) if allowed else Verdict()
 
     def smallest_failing(self, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
@@ -210,6 +236,8 @@ class Checker:
         except NotModelled:
             raise
         except (Raised, Unsupported):
+            if not self.executor.device_works():
+                raise
             return Verdict()
         return Verdict([Finding("not-refused", _NOT_REFUSED)])
 
@@ -230,8 +258,8 @@ class Checker:
             if program.slow and (reason := self._too_large(case, workload)):
                 # It could run here, so the run needs no consent to what only lowers.
                 return replace(self._lowering(workload, promised, reason), lowered=False)
-            if program.matmul_roundoff and workload.signature not in self._roundoffs:
-                self._roundoffs[workload.signature] = program.matmul_roundoff
+            self._roundoffs[workload.signature] = program.matmul_roundoff
+            if precision != self.precision(case, workload):
                 precision, early = self.precision(case, workload), None
             run = partial(_answers, program, workload)
             findings: list[Finding] = []
@@ -246,7 +274,7 @@ class Checker:
         self.pace = max(self.pace, observation.pace)
         expected = early.result() if early else expected_of(workload, precision, quick=True)
 
-        quick = workload.operator.quick_oracle
+        quick, further = workload.operator.quick_oracle, Properties.wanted(workload)
         if not (quick and (judged := judge.accepted(workload, observation, expected))):
             expected = expected_of(workload, precision) if quick else expected
             judged = judge.judge(workload, observation, expected)
@@ -263,17 +291,31 @@ class Checker:
             verdict = verdict.joined(self._stopped_by(error))
         if observation.errors:
             return verdict
-        if promised and observation.results and (self.settings.input or case.is_own):
+        if further and not findings:
+            whole = expected_of(workload, precision) if quick else expected
+            properties = Properties(
+                workload, observation, whole, partial(self._run, program, workload)
+            )
+            verdict = verdict.joined(self._caught(lambda: Verdict(list(properties.findings()))))
+        if (
+            promised
+            and observation.results
+            and not self.device_lost
+            and (self.settings.input or case.is_own)
+        ):
             # The proof alters what the kernel gives, which does not show in a NaN.
-            proven = self._ordinary(case, workload) if "not-finite" in verdict.kinds else workload
+            has_nan = workload.nan or "not-finite" in verdict.kinds
+            proven = self._ordinary(case, workload) if has_nan else workload
             use = self._caught(lambda: _of_the_kernel(program.kernel_use(proven)))
             verdict = verdict.joined(use)
         if "shape" in verdict.kinds:
             return verdict
-        if explain and judged.findings:
+        if explain and judged.findings and not workload.nan:
             found = diagnosis.explain(
                 workload, observation, expected, precision, self.budget.on(run)
             )
+            if self._is_like_tf32(workload, observation, precision):
+                found = replace(found, misreading=found.misreading or _LIKE_TF32)
             verdict = replace(verdict, diagnosis=found)
         # A next call is given this one's results, so those that it takes have to be right.
         taken = workload.calls[0].arrays
@@ -284,13 +326,28 @@ class Checker:
         step = partial(self._values, case, replace(workload, calls=[following]), promised, keep)
         return verdict.joined(self._caught(partial(step, explain and not findings)))
 
+    def _run(self, program: Program, its: Workload, workload: Workload) -> Observation:
+        """Of any workload, given the program of one."""
+        if workload.signature != its.signature:
+            program = self.executor.prepare(workload, False, False)
+        observation, mistyped = judge.by_type(workload, program.run(workload).whole())
+        for finding in mistyped:
+            raise WrongResult(finding.kind, finding.text)
+        return observation
+
+    def _is_like_tf32(self, workload: Workload, seen: Observation, precision: Precision) -> bool:
+        if self.evidence.computed_on != "gpu" or precision.storage >= TF32:
+            return False
+        coarse = expected_of(workload, Precision.of(workload.case["dtype"], TF32))
+        return not judge.judge(workload, seen, coarse).findings
+
     def _ordinary(self, case: Case, workload: Workload) -> Workload:
         """The same program's workload with no hard input."""
         space = self.suite.space
         if case[INPUT] not in space.inputs:
             return workload
         usual = replace(case, values={**case.values, INPUT: space.defaults[INPUT]})
-        return replace(workload, calls=self.workload(usual).calls)
+        return replace(workload, calls=self.workload(usual).calls, nan=())
 
     def _require_room(self, case: Case) -> None:
         """Large declared heads or pages make some planned sizes larger than any test should be."""

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+PROPERTIES = ("repeatable", "batch-invariant", "nan-propagates", "cuda-graph")
+"""The strict readings about several calls. The middle two need an operator's `sequences`."""
+
 
 @dataclass(frozen=True)
 class Contract:

@@ -47,6 +47,8 @@ def examine(
     suite, only = checker.suite, checker.settings.input
     whole = only or listed or checker.settings.known_failures_update
     programs, found = [suite.space.on_each_input(case)], paths.Paths()
+    if lost := checker.lost_before():
+        return Examination([(case, lost)])
     if case.has("paths"):
         searched, stopped = checker.guarded(lambda: paths.search(checker, case))
         if searched is None:

@@ -75,6 +75,7 @@ class Excuses:
         def is_stale(entry: KnownFailure) -> bool:
             if entry.when:
                 idle = entry.when not in (other.when for other in needed)
+                idle &= not any(verdict.needs_chip for _, verdict in runs)  # As without memory.
                 return idle and passes and planned and entry.matches(case)
             # Its inputs may be gone too, as the points beside a threshold that was removed are.
             named = entry.names(case.id) or entry.names(self.test)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from ..errors import PluginError, Unsupported
+from ..errors import OutOfMemory, PluginError, Unsupported, is_out_of_memory
 from ..frames import describe
 from ..planning.calls import Pace
 from ..targets import Evidence
@@ -82,7 +82,7 @@ class Program(Protocol):
 
     @property
     def matmul_roundoff(self) -> float:
-        """Not 0 if it asks an accelerator for a matmul that is coarser than its operands."""
+        """What its framework's settings, or its own wish, let a matmul round operands to. Or 0."""
 
     @property
     def slow(self) -> bool:
@@ -120,7 +120,10 @@ class Executor(Protocol):
         """A script that repeats the run and its comparison. `function` defines FUNCTION in it."""
 
     def device_works(self) -> bool:
-        """After a fault such as an illegal address, CUDA fails every later call in the process."""
+        """After a fault such as an illegal address, CUDA fails every later call in the process.
+
+        It is asked after every call, so it has to be quick.
+        """
 
     def release(self) -> None:
         """Give back the memory of the programs that are kept."""
@@ -144,6 +147,8 @@ def blaming_the_function(phase: Phase) -> Iterator[None]:
     except stops("fail", Exception, SystemExit) as error:
         # What interrupts a callback comes out of the compiled program only as text.
         text = str(error)
+        if is_out_of_memory(error):
+            raise OutOfMemory from None
         if PluginError.MARK in text:
             raise
         if re.search(r"\bKeyboardInterrupt:", text):

@@ -13,6 +13,8 @@ def expected_of(
 ) -> dict[str, Expected]:
     oracle = (quick and workload.operator.quick_oracle) or workload.operator.oracle
     each = [oracle(call, precision) for call in workload.calls]
+    if workload.nan and (sequences := workload.operator.sequences):
+        each = list(map(sequences.of_the_others, workload.calls, each))
     axes: dict[str, int | None] = dict.fromkeys(workload.calls[0].results, 0)
     axes |= {f"d{name}": workload.gradient_axis(name) for name in workload.differentiable}
 

@@ -12,6 +12,9 @@ from .operator import Operator
 from .settings import Settings
 from .workload import Workload
 
+Function = Callable[..., Any]
+Wrapping = Callable[[Callable[[Function], Function]], Function]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -22,6 +25,8 @@ class Request:
     backend: str | None
     target: str | None
     settings: Settings
+    wrapping: Wrapping | None = None
+    """Gives the function with a wrapper around the user's own, inside any convention's adapter."""
 
 
 @dataclass(frozen=True)

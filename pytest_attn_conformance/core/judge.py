@@ -62,7 +62,7 @@ def ratios(got: np.ndarray, expected: Expected) -> np.ndarray:
     return ratio
 
 
-def _checks(
+def checks(
     observation: Observation, expected: Mapping[str, Expected]
 ) -> Iterator[tuple[str, str, str, np.ndarray]]:
     """Each array with its name, its label and the kind of a fault in it."""
@@ -79,7 +79,7 @@ def accepted(
 ) -> Comparison | None:
     """A pass by a quick oracle's answers, or None if the full ones have to decide."""
     worst, call = [], workload.calls[0]
-    for name, _, _, whole in _checks(observation, quick):
+    for name, _, _, whole in checks(observation, quick):
         got = whole
         if whole.shape != quick[name].want.shape:
             got = take(whole, workload.letters(name), call.sample)
@@ -105,7 +105,7 @@ def judge(
     findings: list[Finding] = []
     pictures: dict[str, list[Picture]] = {}
     worst = []
-    for name, label, kind, got in _checks(observation, expected):
+    for name, label, kind, got in checks(observation, expected):
         ratio, letters = ratios(got, expected[name]), workload.letters(name)
         worst.append(float(ratio.max(where=np.isfinite(ratio), initial=0.0)))
         if not (ratio <= 1).all():

@@ -17,6 +17,7 @@ from .draws import Draws
 from .findings import Finding, KeysSeen
 from .precision import Precision
 from .sampling import Sample
+from .sequences import Sequences
 
 F = TypeVar("F", bound=Callable[..., Any])
 Oracle = Callable[[Call, Precision], dict[str, Expected]]
@@ -134,6 +135,8 @@ class Operator:
     read_back: Callable[[Call], ReadBack | None] = lambda call: None
     next_call: Callable[[Call, Arrays], Call | None] = lambda call, results: None
     """For a case of several calls, the one that follows from these results."""
+    sequences: Sequences | None = None
+    """How a call's arrays divide into sequences that must not affect each other."""
     repeats: bool = False
     """Whether a `strides-expanded` case has arrays that repeat along an axis."""
     least_capability: float = AMPERE

@@ -21,6 +21,7 @@ is for the programs with a single dtype or option, of which there are many."""
 ENOUGH_CALLS = 4_000_000
 """Of Python functions, along one size. Past that, single dtypes and options are not searched."""
 _SLOW = "tracing is slow, so some dtypes and options were searched for thresholds only together"
+_TOO_MUCH = "tracing takes too long, or too much memory"
 
 
 class Why(IntEnum):
@@ -75,7 +76,9 @@ def _repeats(checker: Checker, variants: list[Case]) -> list[Case]:
         checker.repeated_variants, seen = [], set[Hashable]()
         for variant in variants[:-2]:
             checker.executor.forget_traces()
-            if found := checker.executor.branches(checker.workload(variant)):
+            found = checker.executor.branches(checker.workload(variant))
+            checker.require_device(f"the call {variant.name}")
+            if found:
                 path = variant["dtype"], found.ending, frozenset(found.steps.items())
                 checker.repeated_variants += [variant] * (path in seen)
                 seen.add(path)
@@ -122,7 +125,7 @@ def _wanted(
             met.update((site, n, way) for n, p in line.paths.items() for site, way in p.items())
             if line.too_long and is_new("too long", "noted"):
                 at = f"{sweep.label} = {line.too_long:,}"
-                found.notes.append(f"no threshold was sought from {at} on: tracing takes too long")
+                found.notes.append(f"no threshold was sought from {at} on: {_TOO_MUCH}")
 
         calls += line.calls
         if variant is variants[0]:
@@ -163,7 +166,9 @@ def _line(checker: Checker, sweep: Sweep, variant: Case) -> Line:
             checker.executor.forget_traces()
         if checker.executor.traces:
             return checker.executor.branches(workload.resized(point(size).sizes))
-        return checker.executor.branches(checker.workload(point(size)))
+        found = checker.executor.branches(checker.workload(point(size)))
+        checker.require_device(f"the call {point(size).input}")
+        return found
 
     return Line(sweep.sizes, trace, lambda size: suite.space.claims(point(size).values))
 

@@ -9,8 +9,8 @@ FLOAT32 = 2.0**-24
 TF32 = 2.0**-11
 BFLOAT16 = 2.0**-8
 
-MATMULS = {"cpu": FLOAT32, "gpu": TF32, "tpu": BFLOAT16}
-"""What a matmul rounds finer operands to by default, on each platform."""
+SPLIT = 2.0**-21
+"""An accelerator's finest matmul may be several coarse ones, on the parts of each operand."""
 
 SAFETY = 8.0
 """Roundoffs allowed per unit of spread. A pipeline rounds each term about five times, each with a
@@ -35,6 +35,5 @@ class Precision:
         return cls(max(roundoff, matmul), matmul > roundoff, underflow)
 
     @classmethod
-    def on(cls, platform: str, dtype: str, loose: Collection[str], asked: float = 0) -> "Precision":
-        """`asked` is the roundoff of a coarser matmul that the program itself asks for."""
-        return cls.of(dtype, max(MATMULS[platform], TF32 * ("tf32" in loose), asked))
+    def declared(cls, dtype: str, matmul: float, loose: Collection[str]) -> "Precision":
+        return cls.of(dtype, max(matmul, TF32 * ("tf32" in loose)))

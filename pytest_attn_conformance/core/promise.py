@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..errors import SetupError
-from ..targets import TARGETS, fitting_targets
+from ..targets import FUSED, TARGETS, fitting_targets
 from .declaration import Declaration
 from .framework import Framework
 from .settings import Settings
@@ -30,7 +30,10 @@ def of(
             platform = TARGETS[target or "cpu"].platform
     declaration = declared.for_platform(platform)
     if settings.backend:
-        declaration = replace(declaration, backend=settings.backend, fused_when=None)
+        # The fallbacks that one kernel is allowed say nothing about another.
+        named = {settings.backend, declaration.backend}
+        when = declaration.fused_when if len(named) == 1 or FUSED in named else None
+        declaration = replace(declaration, backend=settings.backend, fused_when=when)
     return declaration, None if declaration.backend == "none" else declaration.backend, target
 
 

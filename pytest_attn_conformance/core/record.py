@@ -30,6 +30,10 @@ FAILURES = {
     "fell-back": "the fused kernel does not do the work",
     "memory": "memory grows faster than the sequence",
     "changed-input": "it changes an array that it was given",
+    "out-of-bounds": "it reaches outside an array's memory",
+    "not-repeatable": "two runs of one call differ",
+    "not-batch-invariant": "a sequence's result depends on its batch",
+    "hides-nan": "NaN in an input does not reach the result",
     "now-passes": "listed as a known failure, but passes",
     PLUGIN_ERROR: "an error in the plugin itself",
 }

@@ -4,10 +4,18 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..errors import CannotRun, NotModelled, PluginError, SetupError, Unsupported
+from ..errors import (
+    CannotRun,
+    NotModelled,
+    OutOfMemory,
+    PluginError,
+    SetupError,
+    Unsupported,
+    is_out_of_memory,
+)
 from .diagnosis import Diagnosis
 from .executor import Phase, Raised
-from .findings import DIFFERENTIATED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
+from .findings import CRASHED, DIFFERENTIATED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
 from .result_types import WrongResult
 
 _OUR_ERROR = "this is an error in pytest-attn-conformance, and says nothing about your function:"
@@ -67,7 +75,7 @@ class Verdict:
 
     @property
     def ends_the_test(self) -> bool:
-        return bool({HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
+        return bool({HOST_ERROR, PLUGIN_ERROR, CRASHED} & set(self.kinds))
 
     def joined(self, later: "Verdict") -> "Verdict":
         """With what a further call on the same input showed."""
@@ -90,6 +98,7 @@ class Verdict:
 
 
 def stopped_by(error: Exception) -> Verdict:
+    error = OutOfMemory() if is_out_of_memory(error) else error
     if isinstance(error, Unsupported):
         reason, ours = str(error) or "no reason given", isinstance(error, NotModelled | CannotRun)
         return Verdict(unsupported=reason, cut_short=True, needs_chip=ours)

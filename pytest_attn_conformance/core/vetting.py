@@ -17,6 +17,7 @@ from .declaration import Declaration
 from .draws import Draws
 from .operator import Operator
 from .precision import FLOAT32, Precision
+from .sequences import NAN_NEIGHBOUR
 
 WIDEST = 1e-3
 """For a float32 bound, as a share of the answers' size. It is thousands of roundings."""
@@ -54,7 +55,7 @@ def _neighbours(operator: Operator) -> Iterator[tuple[Case, Case, str]]:
             if row := nearest(space, {axis.name: value}):
                 yield Case("", space.spell(row), row), cases[0], value
     runs = [(run, case) for case in cases for run in space.on_each_input(case)[1:]]
-    for name in space.inputs:
+    for name in (name for name in space.inputs if name != NAN_NEIGHBOUR):  # The core makes that.
         yield from [(run, case, name) for run, case in runs if run[INPUT] == name][:1]
 
 

@@ -13,11 +13,14 @@ from .calling import Calling, Transformation
 from .declaration import Declaration
 from .draws import Draws
 from .operator import Operator
+from .sequences import NAN_NEIGHBOUR, REPEATED
 
 MAPPED_LETTERS = "UM"
 """Of the axes that vmap adds."""
 STATEFUL = ("refilled", "interleaved")
 """The transforms that also call the function with other values, to show state that it keeps."""
+DECOYED = (*STATEFUL, "cuda-graph")
+"""With the one that is captured on other values."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Workload:
     mapped_shape: tuple[int, ...] = ()
     decoy: Arrays = field(default_factory=dict)
     """Other values for the arrays, where the transform makes a second call."""
+    nan: tuple[str, ...] = ()
+    """The arrays in which the function gets NaN for every other sequence. `calls` has none."""
 
     @classmethod
     def of(
@@ -66,9 +71,12 @@ class Workload:
             n for n in calls[0].differentiable if unnumbered(n) in declared.with_gradients
         )
         other = replace(draws, index=1)
-        decoy = operator.inputs(case, declared, other).arrays if transform in STATEFUL else {}
+        twice = transform in DECOYED or case.has(REPEATED)
+        decoy = operator.inputs(case, declared, other).arrays if twice else {}
+        sequences = operator.sequences if case.has(NAN_NEIGHBOUR) else None
+        nan = sequences.floats(calls[0]) if sequences else ()
         return cls(
-            operator, declared, case, transform, calls, calling, wanted, in_axes, shape, decoy
+            operator, declared, case, transform, calls, calling, wanted, in_axes, shape, decoy, nan
         )
 
     def resized(self, sizes: Sizes) -> "Workload":
@@ -92,10 +100,13 @@ class Workload:
 
     @cached_property
     def arrays(self) -> Arrays:
+        calls, sequences = self.calls, self.operator.sequences
+        if sequences and self.nan:
+            calls = [sequences.with_nan(call, self.nan) for call in calls]
         return {
-            name: self.calls[0].arrays[name]
+            name: calls[0].arrays[name]
             if axis is None
-            else np.moveaxis(self.stacked([call.arrays[name] for call in self.calls]), 0, axis)
+            else np.moveaxis(self.stacked([call.arrays[name] for call in calls]), 0, axis)
             for name, axis in self.in_axes.items()
         }
 

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 
-def to_numpy(array: Any) -> tuple[np.ndarray, str]:
-    """With the platform that it lies on: "cpu", "gpu" or "tpu"."""
+def to_numpy(array: Any, operator: str) -> tuple[np.ndarray, float]:
+    """With what its framework is set to round a matmul's operands to, on the array's device."""
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     if torch and isinstance(array, torch.Tensor):
-        from .torch.tensors import to_array
+        from .torch import matmuls, tensors
 
-        return to_array(array), "gpu" if array.is_cuda else "cpu"
+        return tensors.to_array(array), matmuls.roundoff(array.device.type, operator)
     values = np.asarray(array)
     if jax and isinstance(array, jax.Array):
-        return values, next(iter(array.devices())).platform
-    return values, "cpu"
+        from .jax.matmuls import roundoff
+
+        return values, roundoff(next(iter(array.devices())).platform)
+    return values, 0.0

@@ -7,7 +7,10 @@ from numbers import Integral
 import numpy as np
 
 from ..errors import SetupError
+from ..targets import FUSED
 
+MATH = "math"
+"""The backend of a call that no fused kernel serves."""
 USED = "used"
 UNUSED = "computed, but no result depends on it"
 CANCELLED = "computed, but subtracted again"
@@ -54,6 +57,8 @@ class FusedCall:
         return self.status == USED
 
     def belongs_to(self, backend: str | None) -> bool:
+        if backend == FUSED:
+            return self.backend != MATH
         return backend in (None, self.backend) or (backend, self.backend) == ("pallas", "splash")
 
     def __str__(self) -> str:

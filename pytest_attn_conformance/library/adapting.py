@@ -23,12 +23,15 @@ class Adapter:
     def fields(self) -> dict[str, Any]:
         """The convention's declaration, with the user's."""
         found, users = self.found, self.found.callee.declared
-        fields = _together(found.form.declared, users)
-        if "on" in users:
-            fields["on"] = {
-                platform: {k: _together(found.form.declared, {**users, **there})[k] for k in there}
-                for platform, there in users["on"].items()
-            }
+        family, fields = found.form.declared, _together(found.form.declared, users)
+
+        def on(platform: str) -> dict[str, Any]:
+            familys, own = (x.get("on", {}).get(platform, {}) for x in (family, users))
+            merged = _together(_together(family, familys), {**users, **own})
+            return {name: merged[name] for name in (*familys, *own)}
+
+        if platforms := [*family.get("on", ()), *users.get("on", ())]:
+            fields["on"] = {platform: on(platform) for platform in platforms}
         return fields | {"framework": found.callee.framework, "convention": found.convention}
 
     @cached_property

@@ -12,7 +12,7 @@ from ..core.executor import Executor
 from ..core.framework import Request
 from ..core.settings import Settings
 from ..core.suite import Suite
-from ..core.workload import STATEFUL, Workload
+from ..core.workload import DECOYED, Workload
 from ..errors import Unsupported, abridged
 
 WIDTH, SHOWN_INTEGERS = 100, 12
@@ -27,7 +27,7 @@ class Received:
 
     def __call__(self, workload: Workload) -> str | None:
         # These pass what a plain call does, but not in their first call, or not as plain arrays.
-        if workload.transform in STATEFUL or workload.transform.startswith("compile"):
+        if workload.transform in DECOYED or workload.transform.startswith("compile"):
             workload = replace(workload, transform="eager")
         self._calls = []
         with suppress(Unsupported):

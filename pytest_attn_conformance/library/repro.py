@@ -10,7 +10,6 @@ from pathlib import Path
 
 from ..core.checker import Checker
 from ..core.expected import expected_of
-from ..core.known.entry import KINDS
 from ..core.record import CaseResult
 from ..planning.axes import Case
 from ..planning.patterns import parse
@@ -18,12 +17,23 @@ from ..registry import BUILT_INS
 from . import loading
 from .adapting import Adapter
 
+_SHOWN_BY_A_SCRIPT = {
+    "values",
+    "gradient",
+    "shape",
+    "dtype",
+    "not-finite",
+    "raised",
+    "changed-input",
+}
+
 
 def can_reproduce(result: CaseResult) -> bool:
-    """The kernel check, the memory case, a dropout mask and a generation all take the plugin."""
-    plain_kinds = set(result.kinds) & set(KINDS) - {"fell-back", "memory", "not-refused"}
+    """A script only compares the results of one call. Any other check takes the plugin."""
+    plain_kinds = set(result.kinds) & _SHOWN_BY_A_SCRIPT
     smallest = result.reduced.split("+") if result.reduced else result.values.values()
-    needs_us = parse("dropout|generation").matches(smallest)
+    needs_us = parse("dropout|generation|repeated|cuda-graph").matches(smallest)
+    needs_us |= "out-of-bounds" in result.kinds  # Unchecked, the access could end the script.
     return result.outcome == "failed" and bool(plain_kinds) and not needs_us
 
 

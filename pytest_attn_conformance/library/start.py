@@ -78,9 +78,9 @@ def suite_for(
 
 def checker_for(suite: Suite, settings: Settings) -> Checker:
     """This starts the framework's devices."""
-    executor = suite.framework.start(
-        Request(suite.function, suite.operator, suite.backend, suite.target, settings)
-    )
+    adapt, original = suite.implementation.adapt, suite.implementation.original
+    request = Request(suite.function, suite.operator, suite.backend, suite.target, settings)
+    executor = suite.framework.start(replace(request, wrapping=lambda wrap: adapt(wrap(original))))
     if settings.require == "device" and executor.evidence.computed_on == "cpu":
         raise SetupError(
             "device evidence is required, which means an accelerator, but the function would run "

@@ -46,14 +46,14 @@ class Arguments:
         self.arrays: dict[str, np.ndarray] = {}
         self.options: dict[str, Any] = {}
         self.axes: dict[str, str] = {}
-        self.platform = "cpu"
+        self.matmul_roundoff = 0.0
         self.dtype = ""
         """Of the first array. The bounds follow from it."""
 
     def read(self, name: str, value: Any, kind: str = "floats") -> np.ndarray:
         """As a NumPy array, of any shape."""
         try:
-            array, platform = to_numpy(value)
+            array, roundoff = to_numpy(value, self.declared.contract.name)
         except Exception as error:  # As for a tracer, whose values do not exist yet.
             cause = abridged(str(error).partition("\n")[0], 200)
             raise Misfit(f"{name} cannot be read as an array: {cause}") from None
@@ -62,7 +62,7 @@ class Arguments:
             raise Misfit(f"{name} is {got}, want an array of {kind}")
         if not KINDS[kind](array.dtype):
             raise Misfit(f"{name} is {spelt(array)}, want {kind}")
-        self.platform = self.platform if platform == "cpu" else platform
+        self.matmul_roundoff = max(self.matmul_roundoff, roundoff)
         return array.astype(np.int64) if kind == "integers" else array
 
     def fit(self, label: str, array: np.ndarray, letters: str, like: str = "") -> np.ndarray:

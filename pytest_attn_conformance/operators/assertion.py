@@ -82,7 +82,7 @@ class Assertion:
         }
         call = replace(call, cotangents=self._cotangents(arguments, call, results))
         dtype = arguments.dtype if arguments.dtype in DTYPES else "float32"
-        precision = Precision.on(arguments.platform, dtype, declaration.loose)
+        precision = Precision.declared(dtype, arguments.matmul_roundoff, declaration.loose)
         return Answered(
             self.operator, declaration, call, arguments.sizes, precision, results, gradients
         )

@@ -72,8 +72,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "attn_backend",
         "KERNEL",
-        "What every case must use: cudnn, splash, pallas, a custom call's name, or none. "
-        "For PyTorch: flash, efficient, cudnn or onednn.",
+        "The kernel to promise: fused, cudnn, splash, pallas, a custom call's name, or none. "
+        "For PyTorch: fused, triton, flash, efficient, cudnn or onednn.",
     )
     add("attn_target", "CHIP", "h100, a100, tpu-v5e, tpu-v6e or cpu, where none is attached.")
     add(
@@ -108,6 +108,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         # Before any conftest file, which may import the module that builds the mesh.
         if (devices := int(typed.attn_devices or early_config.getini("attn_devices") or 0)) > 0:
             os.environ["JAX_NUM_CPU_DEVICES"] = str(devices)
+    if "PYTEST_XDIST_WORKER" in os.environ and _names_a_suite(early_config, typed):
+        from .workers import share_gpus
+
+        share_gpus()
     if typed.file_or_dir and _names_a_suite(early_config, typed):
         from ..errors import SetupError
         from . import folder

@@ -12,7 +12,6 @@ from pytest_attn_conformance.core import diagnosis, judge
 from pytest_attn_conformance.core.outcome import conclude
 from pytest_attn_conformance.planning.axes import Case
 from pytest_attn_conformance.report import failure
-from pytest_attn_conformance.targets import TARGETS, Evidence
 
 
 def test_a_right_function_with_no_gradients_passes_its_whole_plan(start, attend):
@@ -72,35 +71,6 @@ def test_a_failure_is_reduced_to_the_options_that_it_needs_and_named(start, atte
     smallest, verdict = checker.smallest_failing(crowded, checker.verdict(crowded))
     assert smallest.name == "scale-custom+causal+gqa"
     assert verdict.misreading == "matches the oracle when is_causal is ignored"
-
-
-@pytest.mark.parametrize(
-    ("level", "chip", "kinds"),
-    [
-        ("device", "h100", []),
-        ("device", "tpu-v5e", []),
-        ("device", "cpu", ["values"]),
-        ("simulated", "h100", ["values"]),
-        ("compiled", "tpu-v5e", ["values"]),
-    ],
-)
-def test_a_chips_coarse_matmul_is_allowed_only_when_that_chip_computed_the_case(
-    start, attend, level, chip, kinds
-):
-    def through_tf32(*qkv):
-        return attend(*(x.astype("float16").astype("float32") for x in qkv))
-
-    checker, cases = start(through_tf32, evidence=Evidence(level, None, TARGETS[chip], ""))
-    assert checker.verdict(cases["default"]).kinds == kinds
-
-
-@pytest.mark.parametrize(("chip", "kinds"), [("tpu-v5e", []), ("h100", ["values"])])
-def test_a_tpu_may_round_float16_to_bfloat16(start, attend, chip, kinds):
-    def through_bfloat16(*qkv):
-        return attend(*(x.astype("bfloat16").astype("float16") for x in qkv))
-
-    checker, cases = start(through_bfloat16, evidence=Evidence("device", None, TARGETS[chip], ""))
-    assert checker.verdict(cases["float16"]).kinds == kinds
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_a_failure_names_its_input_and_the_other_inputs_still_run(outcome):
     assert {"ordinary", "high-logits", "same-sign"} < set(result.passed_inputs)
     assert result.reduced == "causal+low-logits"
     text = failure.text(result, "NumPy")
-    assert text.startswith("on the input low-logits:\n") and "it fails on 3 of 10 inputs" in text
+    assert text.startswith("on the input low-logits:\n") and "it fails on 3 of 11 inputs" in text
 
 
 @pytest.mark.parametrize(

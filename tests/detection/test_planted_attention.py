@@ -89,7 +89,7 @@ def test_a_fault_of_tracing_is_caught(caught, fault, case, kind):
 @pytest.mark.parametrize(
     ("fault", "case", "text"),
     [
-        ("rate a fifth too low", "dropout", "want 30%"),
+        ("rate a fifth too low", "dropout", "want 31.2%"),
         ("no rescale", "dropout", "output differs"),
         ("another mask backward", "dropout", "dquery differs"),
         ("mask shared over heads", "dropout", "that of the next head in 100%"),

@@ -2,28 +2,22 @@
 
 import inspect
 import runpy
-from pathlib import Path
 
 import pytest
+from triton_kernels import FLASH, load
 
 from pytest_attn_conformance.frameworks.torch.interpreter import interpreting
 
 pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 
-SOURCE = (Path(__file__).parents[2] / "examples" / "pytorch" / "triton_flash.py").read_text()
-
 
 @pytest.fixture
 def kernel(checked, tmp_path):
-    def load(old="", new="", **settings):
-        assert old in SOURCE
-        path = tmp_path / f"kernel{len(list(tmp_path.iterdir()))}.py"
-        path.write_text(SOURCE.replace(old, new) if old else SOURCE)
-        function = runpy.run_path(str(path))["attention"]
-        return checked(function, target="cpu", input="ordinary", **settings)
+    def suite(*changes, **settings):
+        return checked(load(tmp_path, FLASH, *changes), target="cpu", input="ordinary", **settings)
 
-    return load
+    return suite
 
 
 def test_an_autotuned_kernel_passes_and_the_summary_names_the_interpreter(kernel):
@@ -71,7 +65,7 @@ flash.__class__ = Tuner
 def test_an_autotuners_caches_are_left_alone(checked, tmp_path, monkeypatch, more):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     path = tmp_path / "cached.py"
-    path.write_text(SOURCE.replace('key=["T", "S"]', 'key=["T", "S"], cache_results=True') + more)
+    path.write_text(FLASH.replace('key=["T", "S"]', 'key=["T", "S"], cache_results=True') + more)
     names = runpy.run_path(str(path))
     assert (
         checked(names["attention"], target="cpu", input="ordinary")["default"].outcome == "passed"
@@ -92,7 +86,7 @@ def test_real_timings_stay_out_of_the_cache_too_and_are_taken_once():
     bench = lambda call, quantiles: timed.append(call) or [-len(timed)] * 3  # noqa: E731
     tuner = triton.runtime.Autotuner(kernel, ["n"], configs, ["n"], None, None, do_bench=bench)
     for _ in range(2):
-        with interpreting(on_the_cpu=False, allowed=False, launch=True):
+        with interpreting(on_the_cpu=False, allowed=False, for_results=True):
             assert tuner.run(8) == 64
     assert len(timed) == 2 and tuner.cache == {}
 

@@ -33,7 +33,7 @@ def test_each_layout_fits_and_no_written_page_is_shared():
             where = (name, size)
             assert batch.queries.min() >= 0 and batch.queries.sum() <= Q, where
             assert batch.cached.min() >= 0 and batch.lengths.max() <= size["M"] * L, where
-            assert table.min() >= 0 and table.max() < size["P"], where
+            assert table.min() >= -(name == "negative-entries") and table.max() < size["P"], where
             first = np.arange(size["M"]) * L
             used = first < batch.lengths[:, None]
             written = used & (first + L > batch.cached[:, None]) & (batch.queries > 0)[:, None]

@@ -44,7 +44,9 @@ def test_a_narrow_kernel_gets_every_pair_and_nothing_else(checked):
             assert {page, other} in met
     for case in run.suite.space.on_each_input(run.cases["default"]):
         arrays = run.checker.workload(case).arrays
-        assert arrays["query_starts"].tolist() == list(range(len(arrays["query"]) + 1))
+        running = (arrays["key_lengths"] > 0).sum()  # The rest pad the batch.
+        assert arrays["query_starts"].tolist() == [min(b, running) for b in range(8)]
+        assert running == len(arrays["query"]) or case.has("empty-sequences-last")
         assert arrays["key_pages"].shape[1] == 48
 
 

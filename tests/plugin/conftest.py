@@ -22,6 +22,7 @@ tiny = attention_impl(framework=FRAMEWORK, dtypes=["float32"], head_dims=[8], un
     "wide-few|wide-over-block|wide-8x128|wide-4x96",
     "paths", "gqa", "mqa", "batch-of-one", "unbatched", TRANSFORMS,
     "low-logits", "explicit-not-causal", "scale-one|scale-zero|scale-negative",
+    "nan-neighbour|repeated",
 ])
 
 def attend(q, k, v, is_causal=False, scale=None):

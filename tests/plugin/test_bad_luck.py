@@ -115,6 +115,10 @@ def test_a_lost_device_fails_no_later_case(host, workers):
     host.use_jax()
     host.add_kernels(
         """
+from pytest_attn_conformance.targets import Evidence
+
+Evidence.computed_on = "gpu"
+
 def illegal_address(*args, **kwargs):
     jax.device_put = illegal_address
     raise RuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")

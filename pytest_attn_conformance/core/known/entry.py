@@ -15,7 +15,8 @@ from ..findings import Finding
 
 KINDS = (
     *("values", "gradient", "shape", "dtype", "not-finite"),
-    *("raised", "not-refused", "fell-back", "memory", "changed-input"),
+    *("raised", "not-refused", "fell-back", "memory", "changed-input", "out-of-bounds"),
+    *("not-repeatable", "not-batch-invariant", "hides-nan"),
 )
 
 

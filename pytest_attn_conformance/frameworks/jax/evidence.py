@@ -9,6 +9,7 @@ import jax
 from ...errors import SetupError, unknown
 from ...targets import (
     AMPERE,
+    FUSED,
     REQUIREMENTS,
     TARGETS,
     Evidence,
@@ -22,6 +23,7 @@ from ...targets import (
 from . import compilers
 from .machine import attached_platform, attached_stands_for, cudnn_version
 from .simulation.patching import simulate
+from .startup import gpu_exists
 
 NO_COMPILER = "ATTN_NO_COMPILER"
 
@@ -67,8 +69,11 @@ def resolve(
     platform, version = attached_platform(), f"jax {jax.__version__}"
     evidence = partial(Evidence, lowered_by=version)
     attached = _attached_target(platform)
-    if chip is None or attached_stands_for(chip, least_capability):
+    any_chip = backend == FUSED and target_name is None and platform != "cpu"
+    if chip is None or any_chip or attached_stands_for(chip, least_capability):
         chip = attached
+    if platform not in ("cpu", chip.platform) or (platform == "cpu" and gpu_exists()):
+        version += f" (the {'GPU' if platform == 'cpu' else attached.label} is not used)"
     if chip is attached or chip.platform == "cpu":
         cudnn = f"cuDNN {cudnn_version()}, " if chip.platform == "gpu" and cudnn_version() else ""
         return evidence("device", backend, chip, f"{chip.label}, {cudnn}{version}")

@@ -1,8 +1,8 @@
 """Traces and compiles each distinct program of a JAX function once, and runs it."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ import numpy as np
 
 from ...core.call import Expected
 from ...core.executor import Branches, KernelUse, Observation, blaming_the_function
+from ...core.sequences import REPEATED
 from ...core.workload import Workload
+from ...errors import CannotRun, is_out_of_memory
 from ...targets import Evidence
 from .. import branches
-from . import cache, compilers, script, transforms
+from . import cache, compilers, matmuls, script, transforms
 from .inspection.inspected import Inspected, jit
-from .jaxprs import equations
+from .jaxprs import as_function, equations
 from .placement import Placement
 from .private import has_own_rule, is_plumbing
 from .simulation import dots, interpreters
@@ -28,6 +30,7 @@ KEPT = 1_000_000
 """The text of the programs held for later cases."""
 CLEAR_AFTER = 1_000_000
 """JAX's own caches hold on to every program, so they are cleared after this much new text."""
+_UNWATCHED = "the TPU's own interpreter cannot run its kernel, so bounds and races are not checked"
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,19 @@ class JaxProgram:
     text_size: int = 0
     matmul_roundoff: float = 0.0
     slow: bool = False
+    watched: list[Callable[..., Any]] = field(default_factory=list)
+    """The program in the TPU's own interpreter, if that is to make the next run."""
 
     def run(self, workload: Workload) -> Observation:
+        outputs, notes = None, []
         with self.placement.entered(workload):
-            outputs = self._call(self.eager or self.executable, workload)
-        return Observation(*jax.tree.map(np.asarray, outputs))
+            try:
+                if self.watched:
+                    outputs = self._call(self.watched.pop(), workload, own_interpreter=True)
+            except CannotRun:
+                notes = [_UNWATCHED]
+            outputs = outputs or self._call(self.eager or self.executable, workload, self.slow)
+        return replace(Observation(*jax.tree.map(np.asarray, outputs)), notes=notes)
 
     def kernel_use(self, workload: Workload) -> KernelUse:
         assert self.inspected, "this program was prepared without check_kernel"
@@ -65,9 +76,12 @@ class JaxProgram:
             )
         return KernelUse(report.ok, report.explanation)
 
-    def _call(self, function: Callable[..., Any], workload: Workload) -> Any:
+    def _call(
+        self, function: Callable[..., Any], workload: Workload, own_interpreter: bool = False
+    ) -> Any:
         args = self.placement.arguments(workload)
-        with blaming_the_function("running"), own_limits():
+        races = interpreters.raising_races() if own_interpreter else nullcontext()
+        with blaming_the_function("running"), races, own_limits():
             return jax.block_until_ready(function(*args))
 
 
@@ -90,6 +104,17 @@ class JaxExecutor:
         self._has_rules = False
 
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> JaxProgram:
+        program = self._program(workload, check_kernel, keep)
+        simulated_tpu = self.evidence.target.platform == "tpu" and self.evidence.level != "device"
+        # That interpreter takes seconds for a call, so only these few cases get it.
+        if not (simulated_tpu and workload.case.has(REPEATED)) or program.slow:
+            return program
+        with self._placement.entered(workload), blaming_the_function("tracing"):
+            traced = jit(transformed(self._function, workload)).trace(*_shapes(workload))
+            watched = interpreters.in_the_tpus_own(traced.jaxpr)
+        return replace(program, watched=[jit(as_function(watched, traced))]) if watched else program
+
+    def _program(self, workload: Workload, check_kernel: bool, keep: bool) -> JaxProgram:
         key = (workload.signature, check_kernel)
         if not keep:
             return self._kept.get(key) or self._new_program(workload, check_kernel)
@@ -143,11 +168,13 @@ class JaxExecutor:
         return script.write(workload, expected, function, self.evidence, devices)
 
     def device_works(self) -> bool:
+        if self.evidence.computed_on == "cpu":
+            return True
         try:
             with self._placement.entered():
                 return bool(jax.device_put(np.float32(1)) + 1 == 2)
-        except RuntimeError:
-            return False
+        except RuntimeError as error:
+            return is_out_of_memory(error)
 
     def release(self) -> None:
         self._kept.clear()
@@ -176,8 +203,7 @@ class JaxExecutor:
             devices = self._placement.devices(workload) or list(jax.tree.leaves(args)[0].devices())
             with blaming_the_function("compiling"), own_limits():
                 executable = cache.compiled(lowered, text, entry, devices)
-        on_the_cpu = self.evidence.target.platform == "cpu"
-        roundoff = 0.0 if on_the_cpu else dots.matmul_roundoff(traced.jaxpr)
+        roundoff = self._roundoff(traced.jaxpr)
         slow = interpreters.is_slow(traced.jaxpr, text)
         return JaxProgram(self._placement, eager, executable, inspected, len(text), roundoff, slow)
 
@@ -186,8 +212,14 @@ class JaxExecutor:
             return 0.0
         function = transformed(self._function, replace(workload, transform="jit"))
         with self._placement.entered(workload), suppress(Exception):  # It need not be traceable.
-            return dots.matmul_roundoff(jit(function).trace(*_shapes(workload)).jaxpr)
-        return 0.0
+            return self._roundoff(jit(function).trace(*_shapes(workload)).jaxpr)
+        return matmuls.roundoff(self.evidence.computed_on)
+
+    def _roundoff(self, jaxpr: Any) -> float:
+        """A simulated chip rounds only where an algorithm is named."""
+        if self.evidence.target.platform == "cpu":
+            return 0.0
+        return max(dots.matmul_roundoff(jaxpr), matmuls.roundoff(self.evidence.computed_on, jaxpr))
 
 
 def transformed(function: Callable[..., Any], workload: Workload) -> Callable[..., Any]:

@@ -1,13 +1,22 @@
 """JAX as a framework. The operators' own spaces are written for it."""
 
+from ...core.declaration import Declaration
 from ...core.executor import Executor
 from ...core.framework import Framework, Request
+from ...core.operator import Operator
+from ...errors import SetupError
 from .devices import require_count
 from .evidence import resolve
 from .executor import JaxExecutor
 from .machine import attached_platform
 
 _PALLAS = ("splash", "pallas")
+
+
+def _left_out(operator: Operator, declaration: Declaration) -> list[str]:
+    if "cuda-graph" in declaration.strict:
+        raise SetupError('only a PyTorch function can be checked for strict=["cuda-graph"]')
+    return []
 
 
 def _start(request: Request) -> Executor:
@@ -26,6 +35,7 @@ FRAMEWORK = Framework(
     attached_platform,
     simulates=True,
     interprets=lambda _, backend, __: backend in _PALLAS and attached_platform() == "cpu",
+    left_out=_left_out,
     remedies={
         "cuDNN is not detected": "--attn-backend=cudnn simulates cuDNN where there is no GPU",
         "(?i)incompatible devices|number of devices": (

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.calling import Calling, Transformation
 from ...core.result_types import WrongResult, require_usable
+from ..eager.bands import Bands
 from ..eager.seen import Seen
 
 Arrays = Mapping[str, np.ndarray]
@@ -21,15 +22,18 @@ def observe(
     decoy: Arrays,
     seen: Seen,
 ) -> None:
+    bands = Bands()
+
     def fresh(group: Arrays) -> dict[str, np.ndarray]:
         """Contiguous, in the function's own layout."""
-        return {name: x.copy() for name, x in calling.swap(group).items()}
+        return {name: bands.around(name, x) for name, x in calling.swap(group).items()}
 
     def called(given: Arrays, **options: Any) -> dict[str, Any]:
         seeds = {name: np.random.default_rng(given[name]) for name in transform.seeds}
-        return call({**given, **seeds}, **options)
+        with bands.taking():
+            return call({**given, **seeds}, **options)
 
-    before, given, other = fresh(arrays), fresh(arrays), fresh(decoy)
+    before, given, other = calling.swap(arrays), fresh(arrays), fresh(decoy)
     if transform.name == "refilled":
         called(other)
         for name, x in given.items():
@@ -40,6 +44,7 @@ def observe(
         with seen.going_on():
             called(other, **other_options)
 
+    seen.faults += [("out-of-bounds", f"the call {text}") for text in bands.overruns()]
     for name, x in given.items():
         same = (x.shape, x.tobytes()) == (before[name].shape, before[name].tobytes())
         if not (same or name in transform.results):

@@ -17,7 +17,7 @@ from ...errors import SetupError
 from ...planning.axes import Space
 from ...targets import TARGETS, Evidence
 from .. import script
-from ..eager import axes, seen
+from ..eager import axes, bands, seen
 from ..eager.executor import CALLER, UNPACKED, EagerExecutor, caller, observed, other_options
 from . import calls
 
@@ -35,11 +35,11 @@ class NumpyProgram:
     slow = False
 
     def run(self, workload: Workload) -> Observation:
-        (one,), call = workload.calls, caller(self.function, workload)
+        call = caller(self.function, workload)
         # The hard inputs overflow on purpose, and the results say whether that matters.
         with np.errstate(all="ignore"):
             how = workload.transformation, workload.calling, other_options(workload)
-            return observed(partial(calls.observe, call, *how, one.arrays, workload.decoy))
+            return observed(partial(calls.observe, call, *how, workload.arrays, workload.decoy))
 
     def kernel_use(self, workload: Workload) -> NoReturn:
         raise AssertionError("no kernel is promised")
@@ -56,7 +56,7 @@ class NumpyExecutor(EagerExecutor):
 
     def script(self, workload: Workload, expected: Mapping[str, Expected], function: str) -> str:
         opening = f"OTHER_OPTIONS = {other_options(workload)}\n"
-        return script.write(workload, expected, function, [seen, calls], _RUN, opening)
+        return script.write(workload, expected, function, [seen, bands, calls], _RUN, opening)
 
 
 def _extend(space: Space) -> Space:
@@ -66,7 +66,7 @@ def _extend(space: Space) -> Space:
 def _left_out(operator: Operator, declaration: Declaration) -> list[str]:
     if declaration.gradients not in (True, False):
         raise SetupError('framework="numpy" is checked forward only, so it takes no gradients=')
-    for reading in {"jvp", "vmap"} & set(declaration.strict):
+    for reading in {"jvp", "vmap", "cuda-graph"} & set(declaration.strict):
         raise SetupError(f'framework="numpy" has no {reading}, so strict cannot name it')
     return axes.left_out(declaration)
 

@@ -15,10 +15,12 @@ _caches: WeakKeyDictionary[Any, dict[bool, dict[Any, Any]]] = WeakKeyDictionary(
 
 
 @contextmanager
-def own_caches(interpreted: bool) -> Iterator[None]:
+def own_caches(timed: bool) -> Iterator[None]:
+    """Unless they are `timed`, the autotuners take their first configuration."""
+
     def apart(run: Callable[..., Any]) -> Callable[..., Any]:
         def run_apart(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-            cache = _caches.setdefault(tuner, {}).setdefault(interpreted, {})
+            cache = _caches.setdefault(tuner, {}).setdefault(timed, {})
             with patch.dict(vars(tuner), cache=cache, cache_results=False):
                 result, chosen = run(tuner, *args, **kwargs), getattr(tuner, "best_config", None)
             tuner.best_config = chosen  # A caller may read it, to finish what the kernel began.
@@ -26,8 +28,11 @@ def own_caches(interpreted: bool) -> Iterator[None]:
 
         return run_apart
 
+    autotuner = importlib.import_module("triton.runtime.autotuner").Autotuner
     with ExitStack() as stack:
-        for kind in _family(importlib.import_module("triton.runtime.autotuner").Autotuner):
+        if not timed:
+            stack.enter_context(patch.object(autotuner, "_bench", lambda *a, **k: [0.0] * 3))
+        for kind in _family(autotuner):
             if "run" in vars(kind):
                 stack.enter_context(patch.object(kind, "run", apart(vars(kind)["run"])))
         yield

@@ -14,7 +14,7 @@ from ..eager import axes as eager
 HALF = "bfloat16|float16"
 TRAINING = ("checkpoint", "some-gradients", "second-backward")
 PAIRED = ("eager", *STATEFUL, *TRAINING, "autocast", "autocast-float32")
-RARE = ("checkpoint-reentrant", "compile", "compile-dynamic")
+RARE = ("checkpoint-reentrant", "compile", "compile-dynamic", "cuda-graph")
 
 # A rotary embedding or a cache leaves some operands in another order than the rest.
 SOME_PERMUTED = tuple(
@@ -29,7 +29,7 @@ AXES = (
             *("contiguous", "strides-permuted", "strides-sliced", "strides-mixed"),
             *("strides-prefix", "strides-expanded", "strides-last"),
         ),
-        rare=("strides-last-transposed", "strides-sliced-heads"),
+        rare=("strides-last-transposed", "strides-sliced-heads", "strides-far"),
         sized=SOME_PERMUTED,
     ),
     Axis(
@@ -42,7 +42,12 @@ AXES = (
     ),
     # Inference comes first, so that what it leaves in a cache meets the training call.
     Axis("grad_mode", "transforms", ("inference-mode", "no-grad", "grad-enabled")),
-    Axis("allocation", "transforms", ("filled-memory", "unfilled-memory", "offset-memory")),
+    Axis(
+        "allocation",
+        "transforms",
+        ("filled-memory", "unfilled-memory", "offset-memory"),
+        rare=("far-pages",),
+    ),
 )
 # The strides that meet real models' sizes, in their classes.
 WITH_SIZES = {
@@ -52,6 +57,13 @@ WITH_SIZES = {
 }
 UNEVEN = "?strides-mixed+?cotangent-permuted"
 REFILLED = "refilled+?mask-full|mask-right+?kv-lengths"
+# Most kernels have other code for one query, and in half precision a GPU gives half the memory.
+FORMS = ("?float16|bfloat16+?gqa", "?float16|bfloat16+?wide-decode|decode+?write")
+OPTIONS = "?bias-full+?mask-full+?kv-lengths|lengths"
+GRAPHS = (
+    *(f"cuda-graph+{form}+?causal+?kv-lengths|lengths" for form in FORMS),
+    f"cuda-graph+?{HALF}+?wide-decode-long|decode-long+{OPTIONS}",
+)
 NAMED = (
     "checkpoint-reentrant",
     "strides-sliced+?square",  # Only here do query, key and value share one buffer.
@@ -60,10 +72,18 @@ NAMED = (
     "compile",
     f"compile-dynamic+?{HALF}+?causal|lengths+?gqa+?strides-permuted",
     "strides-last-transposed",
+    f"strides-far+{FORMS[0]}",
+    f"strides-far+{FORMS[1]}+{OPTIONS}",
+    *(f"far-pages+grad-enabled+{form}" for form in FORMS),
+    *GRAPHS,
 )
 FORBIDDEN = (
     "autocast+float32|bias-float32",  # Autocast may round a float32 bias.
-    "refilled+strides-expanded",  # An expanded tensor cannot be written to.
+    "refilled|cuda-graph+strides-expanded",  # An expanded tensor cannot be written to.
+    "cuda-graph+dropout",
+    "strides-far+unbatched|batch-of-one",
+    # Under inference_mode, the operations on a cache cannot be told apart.
+    "far-pages+inference-mode|strides|scales-token",
     "offset-memory+strides",  # It is for contiguous tensors.
     "vmap+strides|cotangent|dropout",
     "vmap-axis-1+unbatched",
@@ -88,7 +108,7 @@ def extend(space: Space) -> Space:
         axes=tuple(axis for axis in space.axes if axis is not own),
         forbidden=(*space.forbidden, *FORBIDDEN),
         stand_ins={**space.stand_ins, "remat": "checkpoint"},
-        always=(*space.always, large[0], REFILLED),
+        always=(*space.always, large[0], REFILLED, *GRAPHS[:1]),
         # Triton's interpreter has no bfloat16, and compiling needs a C++ compiler.
         uncertain=(*space.uncertain, "bfloat16", "compile"),
     )
@@ -102,6 +122,8 @@ def left_out(operator: Operator, declaration: Declaration) -> list[str]:
         "|".join([*TRAINING, "cotangent"]): not trains,
         "autocast-float32": not trains or "float32" not in declaration.dtypes,
         "|".join([*SOME_PERMUTED, "strides-sliced-heads"]): "query" not in operands,
+        "far-pages": "page_table" not in operands,
+        "cuda-graph": "cuda-graph" not in declaration.strict,
         "strides-expanded": not operator.repeats,
     }
     return [*eager.left_out(declaration), *(p for p, applies in unclaimed.items() if applies)]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ import torch.utils.checkpoint
 from ...core.calling import Calling, Transformation
 from ...core.result_types import WrongResult, require_usable
 from ..eager.seen import Seen
+from .far import with_far_pages
 from .tensors import Given, to_array, to_tensor
 
 Arrays = Mapping[str, np.ndarray]
@@ -45,6 +46,8 @@ class Manner:
     draws: bool
     """Whether a call has to draw random numbers."""
     other_options: Mapping[str, float]
+    far: tuple[str, ...]
+    """The arrays whose offsets pass 2^31."""
 
 
 @dataclass(frozen=True)
@@ -81,14 +84,16 @@ class Calls:
         if not old or _distance(new, seen.plain) > _distance(old, seen.plain):
             seen.differentiated = new
 
-    def _note_changes(self, who: str, changes: list[str]) -> None:
-        self.seen.faults += [("changed-input", f"{who} {change}") for change in changes]
+    def _note_changes(self, who: str, changes: list[tuple[str, str]]) -> None:
+        self.seen.faults += [(kind, f"{who} {change}") for kind, change in changes]
 
     @contextmanager
     def _isolated(self) -> Iterator[None]:
         """In deterministic mode `torch.empty` is full of NaN, so what stays unwritten shows."""
         before = torch.get_deterministic_debug_mode()
-        torch.set_deterministic_debug_mode(int(self.manner.allocation != "unfilled-memory"))
+        # A buffer that is made with the strides of a far tensor must not be touched either.
+        filled = self.manner.allocation != "unfilled-memory" and not self.manner.far
+        torch.set_deterministic_debug_mode(int(filled))
         gpus = [torch.cuda.current_device()] if self.device == "cuda" else []
         try:
             with torch.random.fork_rng(gpus), torch.enable_grad(), warnings.catch_warnings():
@@ -114,7 +119,7 @@ class Calls:
     def _given(self, arrays: Arrays, wanted: Collection[str]) -> Given:
         layout = self.manner.strides.removeprefix("strides-")
         layout = "offset" if self.manner.allocation == "offset-memory" else layout
-        given = Given(self._tensors(arrays), layout, self.calling.swapped)
+        given = Given(self._tensors(arrays), layout, self.calling.swapped, self.manner.far)
         for name in wanted:
             given.tensors[name].requires_grad_()
         return given
@@ -127,12 +132,14 @@ class Calls:
                 self._backward(other, results, wanted)
             return other
 
-        if self.transform.name == "refilled":
+        if self.transform.name in ("refilled", "cuda-graph"):
             given = other_call()
             given.refill(self._tensors(self.arrays))
         else:
             given = self._given(self.arrays, wanted)
-        results = self._called(given.tensors, self.arrays)
+        plain = not self.transform.name.startswith(("compile", "vmap"))
+        with given.bands.taking() if plain else nullcontext():
+            results = self._called(given.tensors, self.arrays)
         if self.transform.name == "interleaved":
             with self.seen.going_on():
                 other_call()
@@ -173,7 +180,8 @@ class Calls:
         return torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())
 
     def _checked(self, tensors: Tensors, **options: Any) -> Tensors:
-        results = self.call(tensors, **options)
+        call = with_far_pages(self.call) if self.manner.allocation == "far-pages" else self.call
+        results = call(tensors, **options)
         for name, (shape, dtypes) in self.transform.results.items():
             x = results[name]
             if hasattr(x, "shape") and not isinstance(x, torch.Tensor):
@@ -197,7 +205,7 @@ class Calls:
         layout = self.manner.cotangent.removeprefix("cotangent-")
         layout = {"expanded": "expanded-last"}.get(layout, layout)
         tensors = {n: x.to(results[n].dtype) for n, x in self._tensors(self.cotangents).items()}
-        cotangents = Given(tensors, layout, self.calling.swapped)
+        cotangents = Given(tensors, layout, self.calling.swapped, of="the cotangent of ")
         # A result may not depend on one array alone. If it depends on none, torch is to say so.
         names = [name for name in tensors if results[name].requires_grad]
         if names := names or list(tensors) * (self.transform.name != "some-gradients"):
@@ -208,8 +216,7 @@ class Calls:
             torch.autograd.backward(outputs, flowing, retain_graph=again)
             if self.manner.draws and self._generators() == earlier:
                 self.seen.faults.append(("values", _SAME_MASK.format("the backward pass rewinds")))
-        changes = [*cotangents.changes(of="the cotangent of "), *given.changes()]
-        self._note_changes("the backward pass", changes)
+        self._note_changes("the backward pass", [*cotangents.changes(), *given.changes()])
         gradients = {}
         for name in wanted:
             x = given.tensors[name]

@@ -12,9 +12,10 @@ from .machine import attached_platform, resolve
 
 
 def _start(request: Request) -> Executor:
-    require = request.settings.require
-    evidence = resolve(request.backend, request.target, require, request.operator.name)
-    return TorchExecutor(request.function, evidence, require not in ("compiled", "device"))
+    require, operator = request.settings.require, request.operator.name
+    evidence = resolve(request.backend, request.target, require, operator)
+    may_interpret = require not in ("compiled", "device")
+    return TorchExecutor(request.function, evidence, may_interpret, operator, request.wrapping)
 
 
 def _interprets(

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..eager.bands import BAND, Bands
+from .far import far_apart
+
 # NumPy knows these only through ml_dtypes, so they cross as integers of the same width.
 _AS_BITS = {"bfloat16": "int16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}
 _MIXED = ("permuted", "sliced", "contiguous")
@@ -26,17 +29,53 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
     return bits.numpy(force=True).copy().view(name)
 
 
+class TensorBands(Bands):
+    """They lie outside a tensor's storage, so that nothing about the tensor shows them."""
+
+    def _enclosed(self, x: torch.Tensor, filling: np.ndarray) -> tuple[Any, Any]:
+        band = torch.from_numpy(filling).to(x.device)
+        memory = torch.cat([band, _memory(x).view(torch.uint8), band])
+        inside = memory.untyped_storage()[BAND : len(memory) - BAND]
+        return _on(inside, x), memory
+
+    def _read(self, band: torch.Tensor) -> np.ndarray:
+        return band.numpy(force=True)
+
+
 class Given:
-    """Fresh tensors in one layout. It remembers every byte of the memory that they lie in."""
+    """Fresh tensors in one layout. It remembers every byte of the memory that they lie in.
+
+    Of those that lie `far` apart, it remembers only the elements.
+    """
 
     def __init__(
-        self, tensors: Mapping[str, torch.Tensor], layout: str, heads_first: Collection[str]
+        self,
+        tensors: Mapping[str, torch.Tensor],
+        layout: str,
+        heads_first: Collection[str],
+        far: Collection[str] = (),
+        of: str = "",
     ) -> None:
+        self.bands, self._far, self._of = TensorBands(), far, of
         self.tensors = {n: x.detach() for n, x in _laid_out(tensors, layout, heads_first).items()}
+        sharing: dict[int, list[str]] = {}
+        for name, x in self.tensors.items():
+            sharing.setdefault(x.untyped_storage().data_ptr(), []).append(name)
+        for names in sharing.values():
+            first = self.tensors[names[0]]
+            if names[0] in far:
+                self.tensors[names[0]] = far_apart(first)
+            else:
+                memory = self.bands.around(of + " and ".join(names), first).untyped_storage()
+                self.tensors |= {name: _on(memory, self.tensors[name]) for name in names}
         self._remember()
 
     def _remember(self) -> None:
-        self._before = {n: (_memory(x).clone(), _geometry(x)) for n, x in self.tensors.items()}
+        self._before = {n: (self._held(n).clone(), _geometry(x)) for n, x in self.tensors.items()}
+
+    def _held(self, name: str) -> torch.Tensor:
+        x = self.tensors[name]
+        return _memory(x.detach().contiguous() if name in self._far else x)
 
     def refill(self, tensors: Mapping[str, torch.Tensor]) -> None:
         with torch.no_grad():
@@ -44,11 +83,11 @@ class Given:
                 x.copy_(tensors[name])
         self._remember()
 
-    def changes(self, writable: Collection[str] = (), of: str = "") -> list[str]:
-        """Since it was last asked."""
-        if changes := list(self._changes(writable, of)):
+    def changes(self, writable: Collection[str] = ()) -> list[tuple[str, str]]:
+        """The kind and text of each, since it was last asked."""
+        if changes := [("changed-input", text) for text in self._changes(writable, self._of)]:
             self._remember()
-        return changes
+        return changes + [("out-of-bounds", text) for text in self.bands.overruns()]
 
     def _changes(self, writable: Collection[str], of: str) -> Iterator[str]:
         """Contents are compared, since a kernel's writes do not move the version counter."""
@@ -56,7 +95,11 @@ class Given:
             before, geometry = self._before[name]
             if _geometry(x) != geometry:
                 yield f"reshapes {of}{name} in place"
-            elif not torch.equal(_memory(x), before):
+            elif torch.equal(self._held(name), before):
+                continue
+            elif name in self._far:
+                yield from [f"changes {of}{name}"] * (name not in writable)
+            else:
                 old, new = to_array(before.as_strided(*geometry).view(x.dtype)), to_array(x)
                 if name not in writable and old.tobytes() != new.tobytes():
                     yield f"changes {of}{name}"
@@ -73,6 +116,11 @@ class Given:
 
 def _geometry(x: torch.Tensor) -> tuple[Any, ...]:
     return x.shape, x.stride(), x.storage_offset()
+
+
+def _on(memory: torch.UntypedStorage, x: torch.Tensor) -> torch.Tensor:
+    """A tensor that lies in this memory as that one does in its own."""
+    return x.new_empty(0).set_(memory, x.storage_offset(), x.shape, x.stride())
 
 
 def _memory(x: torch.Tensor) -> torch.Tensor:

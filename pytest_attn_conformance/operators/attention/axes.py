@@ -108,6 +108,7 @@ AXES = (
             *("weak-all", "weak-query", "weak-bias", "nan-padding", "memory"),
             *("high-logits-extreme", "peaked-logits-few", "peaked-logits-few-extreme"),
             *("huge-logits", "huge-logits-extreme", "lowest-bias", "right-padding"),
+            *("nan-neighbour", "repeated"),
             *SWEPT,
             *PACKINGS,
         ),
@@ -269,6 +270,9 @@ NAMED = {
         f"square-long-1152x1152+?{HALF}+?head-dim-80+?causal+mha-one+?batch-of-one",
         "softcap-large+?bfloat16",
         "softcap-large+?float16",
+        "batched+nan-neighbour",  # A slow interpreter runs only a case's own input.
+        f"{EVERYTHING}+repeated",
+        "wide-decode-long|wide-few+?kv-lengths+?residual+repeated",  # Its keys may be split.
     ),
 }
 PREFIX_WHEN_ALWAYS_ALIGNED = f"wide-long+causal+?{HALF}"
@@ -330,6 +334,8 @@ VARIANTS = (
 
 LENGTHS = "q-lengths|kv-lengths"
 INPUTS = {
+    # It comes first, so that each of the others follows a call with NaN.
+    "nan-neighbour": "batched+!dropout",
     "low-logits": "",
     "low-logits-extreme": "",
     "overflow": "",
@@ -397,6 +403,8 @@ SPACE = Space(
         "weak-all|weak-query|peaked-logits|opposed-bias+!float32",
         "scattered-ids|crossed-ids+!segments",
         "vmap-options+!bias+!mask",
+        "nan-neighbour+dropout|unbatched|batch-of-one",
+        "repeated+vmap",
     ),
     hiding=(
         "batch-of-one+q-lengths|kv-lengths",  # With one example, no two lengths differ.

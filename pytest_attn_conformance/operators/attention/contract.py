@@ -5,6 +5,7 @@ from . import bounds, dropout, empty_rows, hints, inputs, keys_seen, misreadings
 from .axes import SHARDINGS, SPACE, VARIANTS
 from .declaration import CONTRACT, AttentionDeclaration
 from .narrowing import narrow
+from .sequences import SEQUENCES
 
 OPERATOR = Operator(
     CONTRACT,
@@ -48,6 +49,7 @@ OPERATOR = Operator(
     },
     split=SHARDINGS,
     read_back=lambda call: dropout.read_back if call.options.get("dropout_rate") else None,
+    sequences=SEQUENCES,
     repeats=True,
 )
 attention_impl = OPERATOR.declare

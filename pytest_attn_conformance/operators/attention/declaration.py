@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...core.contract import Contract
+from ...core.contract import PROPERTIES, Contract
 from ...core.declaration import Declaration, require_positive
 from ...errors import SetupError, require_among
 from ...planning.axes import Case
@@ -65,7 +65,10 @@ CONTRACT = Contract(
     may_require=ONLY_PACKED,
     explicit=tuple(KEYWORDS)[7:],
     seeds=("dropout_rng",),
-    strict=("jvp", "vmap", "empty-rows", "nan-padding", "huge-logits", "sharded-sequence"),
+    strict=(
+        *("jvp", "vmap", "empty-rows", "nan-padding", "huge-logits", "sharded-sequence"),
+        *PROPERTIES,
+    ),
     loose=("tf32", "padded-rows", "logits", *RESIDUALS),
     either=("empty-rows", *RESIDUALS),
 )

@@ -61,7 +61,9 @@ def _statistics(
         return bool(abs(events.sum() - events.size * chance) > allowed)
 
     dropped = ~keep[readable]
-    if implausible(dropped, rate):
+    # FlashAttention compares a random byte, and so rounds the rate up to its next step.
+    by_byte = np.ceil(rate * 256) / 256
+    if implausible(dropped, rate) and implausible(dropped, by_byte):
         got, want = _percent(dropped.mean()), _percent(rate)
         yield f"dropout drops {got} of {dropped.size:,} weights, want {want}"
         return
@@ -70,6 +72,7 @@ def _statistics(
         here, there = _pairs(keep.shape, steps)
         both = readable[here] & readable[there]
         agreements[f"the next {name}"] = (keep[here] == keep[there])[both]
+    rate = min(rate, by_byte, key=lambda x: abs(x - dropped.sum() / max(dropped.size, 1)))
     chance = rate**2 + (1 - rate) ** 2
     for name, agree in agreements.items():
         if implausible(agree, chance):

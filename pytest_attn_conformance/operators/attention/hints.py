@@ -24,6 +24,14 @@ _FINITE_PADDING = (
     "slots that no sequence uses hold NaN here, and zero times NaN is NaN. Leave them out with a "
     'select, or if your engine keeps them finite, declare loose=["finite-padding"]'
 )
+_NAN_NEIGHBOUR = (
+    "every other sequence is NaN here, and zero times NaN is NaN. Leave other sequences out with "
+    'a select, or if one may spoil its batch, declare unsupported=["nan-neighbour"]'
+)
+_NEGATIVE_ENTRIES = (
+    "unused entries of the table are -1 here, as in SGLang. If your engine fills them with a "
+    'page, declare unsupported=["negative-entries"]'
+)
 
 _NOT_BOTH = 'if it takes a mask or causal but not both, declare unsupported=["causal+{}"]'
 _LEFT_ONLY = 'if its windows go to the left only, declare unsupported=["{}"]'
@@ -35,6 +43,8 @@ _HEADS_SWAPPED = r"output is \w+\[((?:\d+, )?)(\d+), (\d+), (\d+)\], want \w+\[\
 def hint(seen: Symptoms) -> str | None:
     if "shape" in seen.kinds:
         return _of_a_shape(seen)
+    if seen.case.has("negative-entries"):
+        return _NEGATIVE_ENTRIES
     limit = _of_a_limit(seen) if "raised" in seen.kinds or seen.misreading else None
     return limit or _of_values(seen)
 
@@ -72,6 +82,8 @@ def _of_values(seen: Symptoms) -> str | None:
     declared, case = seen.declared, seen.case
     if "not-finite" in seen.kinds and case.has("nan-padding") and not seen.misreading:
         return _FINITE_PADDING if "finite-padding" in declared.contract.loose else None
+    if "not-finite" in seen.kinds and case.has("nan-neighbour"):
+        return _NAN_NEIGHBOUR
     if "logits" in declared.loose or not case.has("!float32+!autocast"):
         return None
     large = "low-logits|high-logits|peaked-logits|overflow|huge-bias|same-sign"

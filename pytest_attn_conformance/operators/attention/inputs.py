@@ -23,7 +23,8 @@ LOGIT_SPREAD = 1.5  # Far from a uniform softmax and from a one-hot one, both of
 PADDING = 30.0  # Large beside real values, yet a product of two stays finite in float16.
 SOFTCAP = 2.5  # Within the logits' range, so that it bends them.
 LARGE_SOFTCAP = 50.0  # As in Gemma 2. Only the hard inputs reach it.
-DROPOUT_RATE = 0.3  # Not one half, where keeping and dropping could be confused.
+# Not one half, where keeping and dropping could be confused. PyTorch gives cuDNN only sixteenths.
+DROPOUT_RATE = 5 / 16
 RARE_DROPOUT = 0.002  # Under one step of a random byte, or of a uniform number in bfloat16.
 QUERY_OFFSET = 3
 OPPOSED = 60.0  # Alone, a bias this far down would leave a key no weight.

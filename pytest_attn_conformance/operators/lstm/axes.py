@@ -65,6 +65,8 @@ AXES = (
             "counting",
             "huge-padding",
             "weak-state",
+            "nan-neighbour",
+            "repeated",
             *SWEPT,
         ),
     ),
@@ -105,6 +107,7 @@ NAMED = {
         *SWEPT,
         "long-128x3x8+batched-many+?bfloat16|float16",  # B x T is past 65,536.
         "large-hidden-2x8x256+?float16|bfloat16",
+        "?lengths|mask-right+repeated",
     ),
 }
 
@@ -127,6 +130,7 @@ VARIANTS = (
 )
 
 INPUTS = {
+    "nan-neighbour": "batched",
     "large-cell": "!zero-state",
     "saturated": "",
     "slow-forget": "",
@@ -148,6 +152,7 @@ SPACE = Space(
         "zero-length|huge-padding+no-padding",
         "large-cell+zero-state",
         "weak-state+!float32",
+        "repeated+vmap",
     ),
     leading=(
         "lengths+stacked-both|stacked-bidi+zero-length",

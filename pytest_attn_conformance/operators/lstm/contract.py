@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ...core.operator import Explaining, Operator, Sizing
+from ...core.sequences import Sequences
 from ...planning.axes import Space
 from . import bounds, inputs, misreadings, sizes
 from .axes import GRID, SPACE, VARIANTS
@@ -40,6 +41,7 @@ OPERATOR = Operator(
     declaration=LstmDeclaration,
     narrow=_narrow,
     mapped={"vmap-data": _DATA, "vmap-grad": _DATA},
+    sequences=Sequences.along("B"),
     repeats=True,
     least_capability=0.0,
 )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...core.contract import Contract
+from ...core.contract import PROPERTIES, Contract
 from ...core.declaration import Declaration
 
 _ARRAYS = ("x", "h0", "c0", "kernel", "recurrent_kernel", "bias")
@@ -20,6 +20,7 @@ CONTRACT = Contract(
         "seq_lengths": "lengths seq_lens sequence_lens sequence_length sequence_lengths",
         "reverse": "go_backwards",
     },
+    strict=("jvp", "vmap", *PROPERTIES),
 )
 
 

@@ -18,6 +18,8 @@ def page_table(
         free = np.r_[free[0], free[-1], stream.permutation(free[1:-1])]
         free = stream.permutation(free[: used.sum()])
     table = stream.randint(0, P, (B, M))
+    if name == "negative-entries":
+        table[:] = -1
     table[used] = free[: used.sum()]
 
     if name == "pages-nearly-in-order" and M > 2:

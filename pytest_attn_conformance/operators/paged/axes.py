@@ -74,8 +74,11 @@ LAYOUTS = {
     "shared-prefix-all": SMALL,
     "pages-in-order": SMALL,
     "pages-nearly-in-order": SMALL,
+    "negative-entries": SMALL,
     **dict.fromkeys(RANDOM, SMALL),
 }
+# It comes first, so that each of the others follows a call with NaN. int8 cannot store one.
+NAN_NEIGHBOUR = {"nan-neighbour": "read-only|plain-cache"}
 # Rounded to half precision, a key times its scale would leave such logits no digit.
 EXACT_KEYS = "plain-cache|float32"
 NUMBERS = {
@@ -142,7 +145,12 @@ AXES = (
     Axis("scales", "core", SCALES),
     Axis("write", "core", ("read-only", "write")),
     Axis("transform", "transforms", ("jit",), rare=("eager",)),
-    Axis("data", "edges", ("ordinary",), rare=(*LAYOUTS, *NUMBERS, "generation", *SWEPT)),
+    Axis(
+        "data",
+        "edges",
+        ("ordinary",),
+        rare=(*NAN_NEIGHBOUR, *LAYOUTS, *NUMBERS, "generation", "repeated", *SWEPT),
+    ),
 )
 
 NAMED = {
@@ -164,6 +172,8 @@ NAMED = {
         f"ragged-long-2x1100x1200+?{HALF}+mha-one+?write",
         f"ragged-long-3x40x4200|decode-long+?{HALF}+window-far+?mha-one",
         *SWEPT,
+        f"?{HALF}+{EVERYTHING}+?write+repeated",
+        f"decode-long+?{HALF}+?gqa+?residual+repeated",
         "nan-padding",  # A slow interpreter runs only a case's own input.
     ),
 }
@@ -207,7 +217,7 @@ SPACE = Space(
     always=("nan-padding",),
     large=("?ragged-long|decode-long", "?decode-long+?window-long+?gqa"),
     declined=dense.NOT_UNDER_AUTOCAST,
-    inputs=LAYOUTS | NUMBERS,
+    inputs=NAN_NEIGHBOUR | LAYOUTS | NUMBERS,
     grid=GRID,
     like={**dense.SPACE.like, "head-dim-512": "head-dim-256"},
     forbidden=(f"{QUANTISED}+no-scales", "plain-cache+scales", "generation+!write"),

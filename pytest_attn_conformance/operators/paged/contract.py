@@ -8,6 +8,7 @@ from . import description, inputs, misreadings, oracle, quantising, sizes, slots
 from .axes import SPACE, VARIANTS
 from .declaration import CONTRACT, PagedDeclaration
 from .narrowing import narrow
+from .sequences import SEQUENCES
 
 
 def _read_back(call: Call) -> ReadBack | None:
@@ -44,6 +45,7 @@ OPERATOR = Operator(
     quick_oracle=oracle.quick_answers,
     declaration=PagedDeclaration,
     narrow=narrow,
+    sequences=SEQUENCES,
     read_back=_read_back,
     next_call=inputs.next_call,
 )

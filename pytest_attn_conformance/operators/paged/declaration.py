@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.contract import Contract
+from ...core.contract import PROPERTIES, Contract
 from ...core.declaration import DTYPES, dtype_name, require_positive
 from ...errors import SetupError, require_among
 from ..attention.declaration import RESIDUALS, SPELLINGS, HeadsDeclaration
@@ -31,7 +31,7 @@ CONTRACT = Contract(
     forms=("gqa",),
     may_require=("key_scale", "value_scale", "new_key", "new_value"),
     explicit=tuple(KEYWORDS)[2:],
-    strict=("nan-padding", "huge-logits"),
+    strict=("nan-padding", "huge-logits", *PROPERTIES),
     loose=("tf32", "logits", "scratch-page", "finite-padding", *RESIDUALS),
     either=RESIDUALS,
 )

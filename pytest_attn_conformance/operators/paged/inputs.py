@@ -1,5 +1,6 @@
 """The arrays of a paged case: tokens drawn as for dense attention, and laid into a cache."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,12 @@ def call(case: Case, declaration: PagedDeclaration, draws: Draws) -> Call:
 
     name = _layout_of(case)
     stream, scratch = draws.structure(name), "scratch-page" in declaration.loose
-    batches = scheduler.batches(name, size, options.get("local_window_size", 0), stream)
+    window = options.get("local_window_size", 0)
+    batches = scheduler.batches(name, size, window, stream)
+    if case.has("cuda-graph") and draws.index:
+        # The same sequences in another order, since a graph holds their longest as a number.
+        same = scheduler.batches(name, size, window, replace(draws, index=0).structure(name))
+        batches = [scheduler.Batch(np.roll(b.queries, 1), np.roll(b.lengths, 1)) for b in same]
     table = allocator.page_table(name, size, batches[-1], scratch, stream)
 
     shapes = {"query": (1, Q, N, H), "key": (B, M * L, K, H), "value": (B, M * L, K, H)}

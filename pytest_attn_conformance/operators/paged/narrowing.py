@@ -15,8 +15,11 @@ def narrow(declaration: PagedDeclaration) -> Space:
     stored = declaration.cache_dtypes
     plain = [dtype for dtype in DTYPES if dtype in stored] or DTYPES
     unclaimed = {
-        "ragged|empty-sequences": declaration.decode_only,
-        "nan-padding": "finite-padding" in declaration.loose,
+        # An engine pads a batch of decode steps with sequences of length 0, at its end.
+        "ragged": declaration.decode_only,
+        "empty-sequences+!empty-sequences-last": declaration.decode_only,
+        # A kernel that touches slots which are not its own cannot take these.
+        "nan-padding|nan-neighbour|negative-entries": "finite-padding" in declaration.loose,
         "huge-logits": "huge-logits" not in declaration.strict,
         **{name: dtype not in stored for name, dtype in QUANTISED.items()},
         **{f"plain-cache+{dtype}": dtype not in plain for dtype in DTYPES},

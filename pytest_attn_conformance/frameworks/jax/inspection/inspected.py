@@ -126,7 +126,9 @@ class Inspected:
         """A line for each layer that was refused the kernel and went on, while others have it."""
         if not (self.swallowed and self.sites):
             return []
-        return self.swallowed.refusals(self.evidence.backend, [site.path for site in self.sites])
+        backends = dict.fromkeys(site.call.backend for site in self.sites)
+        paths = {b: [site.path for site in self.sites if site.call.backend == b] for b in backends}
+        return [line for found in paths.items() for line in self.swallowed.refusals(*found)]
 
     def explain(self, ok: bool, summary: list[str], calls: tuple[FusedCall, ...]) -> KernelReport:
         lines = listed(calls)
@@ -197,10 +199,10 @@ class Inspected:
     def _executes_kernel(self, eager: Callable[[], Any]) -> bool:
         if self.evidence.level == "device" or is_custom(self.evidence.backend):
             return True  # Only a model or an interpreter reports that it ran.
-        kind = "forward" if self.evidence.backend == "cudnn" else "pallas"
-        before = rules.executions[kind]
+        kinds = {"forward" if site.call.backend == "cudnn" else "pallas" for site in self.sites}
+        before = sum(rules.executions[kind] for kind in kinds)
         jax.block_until_ready(eager())
-        return rules.executions[kind] > before
+        return sum(rules.executions[kind] for kind in kinds) > before
 
 
 def _target_calls(traced: Any, args: tuple[Any, ...], evidence: Evidence) -> list[str]:

@@ -135,7 +135,7 @@ class Work:
 
     def verdict(self, layers: int | None, backward: bool | None) -> tuple[bool, str, list[str]]:
         """Whether the kernels do the work, a sentence on that, and what may mend a failure."""
-        kernel = kernel_label(backend := self._inspected.evidence.backend)
+        kernel = kernel_label(self._inspected.evidence.backend)
         pairs = zip(self._inspected.sites, self.calls, strict=True)
         used = [(site.index, call) for site, call in pairs if call.used]
         ahead = [(site, call) for site, call in used if call.direction == "forward"]
@@ -144,7 +144,8 @@ class Work:
         # Splash's backward pass is one or two kernels, of which one always computes dk and dv.
         backwards = self._layers(p for p in used if p not in ahead and "_dq_" not in p[1].kernel)
         # A gradient may need nothing of a layer's first forward call, so the other calls count too.
-        one_each = backend in ("cudnn", "splash")  # Of other kernels, a layer may have several.
+        # Of other kernels, a layer may have several.
+        one_each = all(call.backend in ("cudnn", "splash") for call in self.calls)
         count = max(forwards, again, backwards if one_each else min(backwards, 1))
 
         guessed = backward is None and is_differentiated(self._inspected.traced.jaxpr)

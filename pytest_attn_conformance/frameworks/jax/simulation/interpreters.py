@@ -6,8 +6,10 @@ which models memory spaces, barriers and copies through callbacks into Python, a
 
 import contextlib
 import functools
+import io
 import re
 import sys
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
@@ -17,7 +19,7 @@ from jaxlib.mlir import ir
 from ....errors import CannotRun
 from ....frames import describe
 from .. import host_call
-from ..jaxprs import map_nested, with_equations, within
+from ..jaxprs import equations, map_nested, with_equations, within
 from ..private import private
 from .disguise import Patch
 from .rules import executions, override, rule_of
@@ -90,8 +92,40 @@ def _settings(platform: str) -> Any:
     """What selects the platform's own interpreter, or None if this jax has none."""
     module, name = _CHIPS_OWN[platform]
     with contextlib.suppress(ImportError, AttributeError):
-        return getattr(import_module(module), name)()
+        # By default it raises on a read out of bounds, and fills new memory with NaN.
+        return getattr(import_module(module), name)(detect_races=True)
     return None
+
+
+def in_the_tpus_own(jaxpr: Any) -> Any:
+    """The program with its kernels in the TPU's interpreter, or None if it has none for that.
+
+    The plain one moves a slice back within bounds, and ends a copy as soon as it starts.
+    """
+    chip, has_kernels = simulated(), any(map(_needs_a_chip, equations(jaxpr)))
+    if chip and chip.platform == "tpu" and has_kernels and (settings := _chips_own()):
+        return _interpreted(jaxpr, settings)
+    return None
+
+
+@contextlib.contextmanager
+def raising_races() -> Iterator[None]:
+    """Around a run in a chip's interpreter, which in older versions only prints a race."""
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(printed):
+            yield
+    except RuntimeError as error:
+        _raise_any_race(str(error))
+        raise
+    finally:
+        sys.stdout.write(printed.getvalue())
+    _raise_any_race(printed.getvalue())
+
+
+def _raise_any_race(text: str) -> None:
+    if race := re.search("RACE DETECTED(\n  .*)*", text):
+        raise RuntimeError(re.sub("\n  clock: .*", "", race[0])) from None
 
 
 def is_slow(jaxpr: Any, lowered_text: str) -> bool:
@@ -131,20 +165,21 @@ def retrying_patch() -> Patch:
     return private(home), "lower_sharding_computation", lower
 
 
+def _needs_a_chip(eqn: Any) -> bool:
+    triton = "triton" in type(eqn.params.get("compiler_params")).__module__
+    return eqn.primitive.name in PRIMITIVES and not (eqn.params["interpret"] or triton)
+
+
 def _interpreted(jaxpr: Any, settings: Any) -> Any:
     if hasattr(core := private("jax._src.pallas.core"), "get_interpret_effects"):
         effects = core.get_interpret_effects(settings)
     else:  # With only the TPU's interpreter, jax keeps it beside that.
         effects = private("jax._src.pallas.mosaic.interpret", "get_interpret_effects")()
 
-    def needs_it(eqn: Any) -> bool:
-        triton = "triton" in type(eqn.params.get("compiler_params")).__module__
-        return eqn.primitive.name in PRIMITIVES and not (eqn.params["interpret"] or triton)
-
     def changed(eqn: Any) -> Any:
-        if not any(map(needs_it, within(eqn))):
+        if not any(map(_needs_a_chip, within(eqn))):
             return eqn
-        if needs_it(eqn):
+        if _needs_a_chip(eqn):
             eqn = eqn.replace(params={**eqn.params, "interpret": settings})
         else:
             eqn = map_nested(eqn, lambda inner, _: _interpreted(inner, settings))

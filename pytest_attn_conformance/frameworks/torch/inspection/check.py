@@ -6,7 +6,7 @@ from typing import Any
 
 from ....errors import SetupError, Unsupported
 from ....targets import kernel_label
-from ...calls import USED, FusedCall, KernelReport, falling_back, require_layers
+from ...calls import MATH, USED, FusedCall, KernelReport, falling_back, require_layers
 from .. import machine
 from . import alteration, fallbacks, proof
 from .step import Step
@@ -51,7 +51,7 @@ def _require(backend: str) -> None:
 def _calls(step: Step, backend: str | None) -> list[FusedCall]:
     """The calls of fused kernels. Those of this backend, or else all, get their status."""
     first = step.first
-    calls = {n: e.call for n, e in enumerate(first.executions) if e.call.backend != fallbacks.MATH}
+    calls = {n: e.call for n, e in enumerate(first.executions) if e.call.backend != MATH}
     if not calls and "meta" in first.results.devices:
         raise SetupError("the kernel check needs values: load the model from the meta device")
     asked = [n for n, call in calls.items() if step.forks and call.belongs_to(backend)]
@@ -66,9 +66,9 @@ def _verdict(
     written = fallbacks.layers(
         (step.run(eager=True) if step.first.compiled else step.first).executions, backend
     )
-    fallen = sum(layer.call.backend != backend for layer in written)
+    fallen = sum(not layer.call.belongs_to(backend) for layer in written)
     calls = [] if fallen else _calls(step, backend)
-    own = [call for call in calls if call.backend == backend]
+    own = [call for call in calls if call.belongs_to(backend)]
     first = [call for call in own if call.direction == "forward" and not call.recomputed]
     count = sum(call.used for call in first)
     backwards = sum(call.used for call in own if call.direction == "backward")

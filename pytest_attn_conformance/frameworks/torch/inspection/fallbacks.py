@@ -9,10 +9,10 @@ from unittest.mock import patch
 import torch
 
 from ....errors import own_work
-from ...calls import few
+from ....targets import FUSED
+from ...calls import MATH, few
 from .probes import KERNELS, Execution, execution, has_values, intercepting
 
-MATH = "math"
 # SDPA's math path is a composite, which no probe can sit behind. Only it calls the first of these.
 # The second is what nn.MultiheadAttention and nn.TransformerEncoder call for inference.
 _ATTENTION = ("_safe_softmax", "_native_multi_head_attention")
@@ -40,7 +40,8 @@ def noting(executions: list[Execution]) -> Iterator[None]:
 
 def layers(executions: list[Execution], backend: str) -> list[Execution]:
     """The first forward calls of all that this backend has kernels for."""
-    wanted = (e for e in executions if (backend, e.operator) in KERNELS.values())
+    served = {operator for own, operator in KERNELS.values() if backend in (own, FUSED)}
+    wanted = (e for e in executions if e.operator in served)
     return [e for e in wanted if e.call.direction == "forward" and not e.call.recomputed]
 
 
@@ -50,4 +51,5 @@ def described(layers: list[Execution], backend: str) -> list[str]:
         way = "the math path" if layer.call.backend == MATH else layer.call.kernel
         return f"layer {number} of {len(layers)}{name}, at {layer.call.source}, takes {way}"
 
-    return few((line(n, e) for n, e in enumerate(layers, 1) if e.call.backend != backend), "layers")
+    fallen = ((n, e) for n, e in enumerate(layers, 1) if not e.call.belongs_to(backend))
+    return few((line(*layer) for layer in fallen), "layers")

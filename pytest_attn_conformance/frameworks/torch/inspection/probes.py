@@ -26,12 +26,16 @@ _ATTENTION = {
     "efficient": ("_scaled_dot_product_efficient_attention", "_efficient_attention"),
     "cudnn": ("_scaled_dot_product_cudnn_attention", "_cudnn_attention"),
 }
+_IN_PLACE = "_flash_attention_forward_no_dropout_inplace"
+"""It writes its result into its first argument."""
 # Each op, without "_forward" or "_backward", with its backend and what it computes.
 KERNELS = {
     **{op: (backend, "attention") for backend, ops in _ATTENTION.items() for op in ops},
     "_scaled_dot_product_flash_attention_for_cpu": ("flash", "attention"),
     "mkldnn_rnn_layer": ("onednn", "LSTM"),
+    _IN_PLACE: ("flash", "attention"),
     "_cudnn_rnn": ("cudnn", "LSTM"),
+    "miopen_rnn": ("MIOpen", "LSTM"),
 }
 _RESULTS = {"attention": 1, "LSTM": 3}
 """Of a forward op. Its others are statistics, seeds and scratch space for the backward one."""
@@ -84,13 +88,14 @@ def probing(
             number, (backend, operator) = len(executions), KERNELS[kernel]
             executions.append(execution(backend, operator, backward, args))
             call = executions[-1].call
-            own = list(_floats(results[: None if backward else _RESULTS[operator]]))
+            outputs = args if kernel == _IN_PLACE else results
+            own = list(_floats(outputs[: None if backward else _RESULTS[operator]]))
             if number == erase:
                 if not (backward or call.recomputed):
                     erased.extend((x, x.clone()) for x in own)
                 _erase(own, backward)
             elif strength := spoil(number, call):
-                _spoil(own, backward, strength)
+                spoil_results(own, backward, strength)
         return results
 
     with ExitStack() as stack:
@@ -107,13 +112,14 @@ def intercepting(name: str, routine: Callable[..., Any]) -> Iterator[None]:
     below = torch._C._dispatch_keyset_full_after(torch.DispatchKey.BackendSelect)
     op: Any = getattr(torch.ops.aten, name, None)
 
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        return routine(partial(op.default.redispatch, keys & below), *args, **kwargs)
+    def kernel(overload: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+        return routine(partial(overload.redispatch, keys & below), *args, **kwargs)
 
     library = torch.library.Library("aten", "IMPL")
     try:
-        if op:
-            library.impl(name, uncompiled(kernel), "BackendSelect", with_keyset=True)
+        for overload in filter(None, (getattr(op, x, None) for x in ("default", "quantized"))):
+            probe = uncompiled(partial(kernel, overload))
+            library.impl(overload, probe, "BackendSelect", with_keyset=True)
         yield
     finally:
         library._destroy()
@@ -179,7 +185,7 @@ def _floats(values: Any) -> Iterator[torch.Tensor]:
 
 
 @torch.no_grad()
-def _spoil(results: list[torch.Tensor], backward: bool, strength: float) -> None:
+def spoil_results(results: list[torch.Tensor], backward: bool, strength: float) -> None:
     """Raise every element by about `strength` times the size of its tensor.
 
     Unevenly, since a normalisation would remove a constant. In place, since compiled code relies
@@ -203,7 +209,7 @@ def _erase(results: list[torch.Tensor], backward: bool) -> None:
     exactly. After any other change its rounding errors would pass for the kernel's work.
     """
     if not any(x.any() for x in results):
-        return _spoil(results, backward, 1)
+        return spoil_results(results, backward, 1)
     for x in results:
         size = x.nan_to_num_(0, 0, 0).abs()
         x.masked_fill_(size >= size.amax(-1, keepdim=True) / 4, 0)

@@ -1,0 +1,140 @@
+"""Checks each access of a kernel in Triton's interpreter against the tensor that it belongs to.
+
+A pointer carries the number of its tensor in its top bits, and keeps it through any arithmetic.
+"""
+
+import linecache
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from ...frames import is_ours, library_of
+
+_SHIFT = 49  # An address has 47 bits, and an offset may take it below 0.
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    name: str
+    pointer: int
+    itemsize: int
+    start: int
+    end: int
+    """Of its storage. A view may be padded by its owner, so all of that is its own."""
+
+    def holds(self, addresses: np.ndarray, width: int) -> np.ndarray:
+        return (addresses >= self.start) & (addresses <= self.end - width)
+
+
+class Launch:
+    def __init__(self, kernel: str, arguments: Mapping[str, Any], faults: dict[Any, str]) -> None:
+        self._kernel, self._faults = kernel, faults
+        leaves = [leaf for argument in arguments.items() for leaf in _leaves(*argument)]
+        self._tensors = [_described(name, x) for name, x in leaves if hasattr(x, "data_ptr")]
+        self._integers = {x for _, x in leaves if isinstance(x, int)}
+        self._spare = np.zeros(1, np.int64)
+
+    def tag(self, tensor: Any) -> int:
+        """What to add to its address."""
+        found = _described("", tensor)
+        places = [(x.pointer, x.start, x.end) for x in self._tensors]
+        return places.index((found.pointer, found.start, found.end)) + 1 << _SHIFT
+
+    def real(self, verb: str, pointers: Any, mask: Any = None) -> Any:
+        """The pointers without their tags. One that is out of bounds is noted, and led aside."""
+        tagged = pointers.data.view(np.int64)
+        numbers = tagged + (1 << _SHIFT - 1) >> _SHIFT
+        addresses = np.asarray(tagged - (numbers << _SHIFT))
+        width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+        # One with no tag was read from memory, so that nothing says whose it is.
+        unchecked = (numbers != 0) & (True if mask is None else mask.data.astype(bool))
+        while unchecked.any():
+            number = int(numbers.flat[unchecked.argmax()])
+            these = unchecked & (numbers == number)
+            tensor = self._tensors[number - 1] if 0 < number <= len(self._tensors) else None
+            if (outside := self._outside(tensor, these, addresses, width)).any():
+                self._note(verb, tensor, int(addresses.flat[outside.argmax()]))
+                addresses[outside] = self._spare.ctypes.data
+            unchecked = unchecked & ~these
+        return type(pointers)(addresses.view(np.uint64), pointers.dtype)
+
+    def _outside(
+        self, tensor: _Tensor | None, these: np.ndarray, addresses: np.ndarray, width: int
+    ) -> np.ndarray:
+        """A kernel that is given the distance to another tensor may reach that one too."""
+        if tensor is None:
+            return these
+        for other in (tensor, *self._tensors):
+            distance = other.pointer - tensor.pointer
+            if other is tensor or (distance and distance / tensor.itemsize in self._integers):
+                these = these & ~other.holds(addresses, width)
+        return these
+
+    def _note(self, verb: str, tensor: _Tensor | None, address: int) -> None:
+        text = f"{self._kernel} {verb} through a pointer that lies in none of its tensors"
+        if tensor:
+            offset, first, end = (
+                (x - tensor.pointer) // tensor.itemsize for x in (address, tensor.start, tensor.end)
+            )
+            wraps = offset < 0 and offset + 2**32 < end
+            text = (
+                f"{self._kernel} {verb} {tensor.name} out of bounds, at offset {offset:,}; its "
+                f"memory has the offsets {first:,} to {end - 1:,}"
+            ) + ". The offset may have wrapped at 32 bits" * (wraps and offset < -(2**30))
+        lines = _kernel_lines()
+        self._faults.setdefault((verb, tensor and tensor.name, *lines), "\n".join([text, *lines]))
+
+
+def checking(builder: Any, launch: Callable[[], Launch]) -> dict[str, Callable[..., Any]]:
+    """Methods to replace the builder's own. Block pointers and descriptors end in these too."""
+
+    def method(name: str, verb: str, pointers: int, mask: int | None) -> Callable[..., Any]:
+        unchecked = getattr(builder, name)
+
+        def checked(self: Any, *given: Any, **keywords: Any) -> Any:
+            args = list(given)
+            args[pointers] = launch().real(verb, args[pointers], mask and args[mask])
+            return unchecked(self, *args, **keywords)
+
+        return checked
+
+    # With the places of the pointers and the mask among the arguments.
+    accesses = (
+        ("create_masked_load", "loads", 0, 1),
+        ("create_masked_store", "stores to", 0, 2),
+        ("create_atomic_rmw", "updates", 1, 3),
+        ("create_atomic_cas", "updates", 0, None),
+    )
+    return {access[0]: method(*access) for access in accesses}
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, tuple):
+        for index, part in enumerate(value):
+            yield from _leaves(f"{name}[{index}]", part)
+    else:
+        yield name, value.base if hasattr(value, "block_shape") else value  # A descriptor.
+
+
+def _described(name: str, tensor: Any) -> _Tensor:
+    tensor = getattr(tensor, "base", tensor)  # As `triton.reinterpret` wraps it.
+    start, size = (memory := tensor.untyped_storage()).data_ptr(), memory.nbytes()
+    return _Tensor(name, tensor.data_ptr(), tensor.element_size(), start, start + size)
+
+
+def _kernel_lines() -> list[str]:
+    """From the kernel down to the helper that makes the access."""
+    launcher = sys.modules["triton.runtime.interpreter"].GridExecutor.__call__.__code__
+    inside = takewhile(lambda x: x[0].f_code is not launcher, traceback.walk_stack(sys._getframe()))
+    places = [(f.f_code.co_filename, line) for f, line in inside if library_of(f) != "triton"]
+    return [
+        f"  at {os.path.basename(file)}:{line}: {linecache.getline(file, line).strip()}"
+        for file, line in reversed(places)
+        if not is_ours(file)
+    ]
