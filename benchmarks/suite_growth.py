@@ -56,6 +56,7 @@ def costs(sizes):
     observation = Observation(results, results, gradients)
     program = SimpleNamespace(slow=False, matmul_roundoff=0.0, run=lambda workload: observation)
     executor = SimpleNamespace(evidence=base.evidence, prepare=lambda *_: program)
+    executor.device_works = lambda: True
     checker = Checker(base.suite, executor, base.settings)
     assert checker.verdict(case).passed
     return *cost(lambda: checker.verdict(case)), *cost(oracle)

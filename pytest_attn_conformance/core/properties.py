@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..errors import Unsupported
 from ..planning.axes import INPUT
 from . import judge
 from .call import Expected
@@ -61,7 +62,7 @@ class Properties:
             return
         # With other lengths, it leaves NaN in scratch memory that this call does not write.
         nan = {name: as_nan(workload.decoy[name]) for name in self._sequences.floats(call)}
-        with suppress(Raised):  # It may well refuse NaN.
+        with suppress(Raised, Unsupported):  # It may well refuse NaN.
             self.run(replace(workload, calls=[call.with_arrays(**{**workload.decoy, **nan})]))
         yield from judged("after a call with NaN")
 

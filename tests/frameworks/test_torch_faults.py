@@ -95,7 +95,7 @@ def returns_its_workspace():
     def function(q, k, v):
         if torch.is_grad_enabled():
             return right(q, k, v)
-        return buffers.setdefault(q.shape, torch.empty_like(q)).copy_(right(q, k, v))
+        return buffers.setdefault((q.shape, q.dtype), torch.empty_like(q)).copy_(right(q, k, v))
 
     return function
 

@@ -13,6 +13,7 @@ from pytest_attn_conformance import (
     assert_fused,
     attention_impl,
     fused_calls,
+    lstm_impl,
     uses_cudnn_backend,
 )
 from pytest_attn_conformance.errors import SetupError
@@ -68,9 +69,30 @@ class PlainBackward(torch.autograd.Function):
 )
 def test_each_silent_fallback_on_the_cpu_fails(checked, operator, case, says):
     function, backend = getattr(torch_nn, operator), "onednn" if operator == "lstm" else "flash"
-    suite = checked(function, operator, backend=backend, target="cpu", input="ordinary")
+    everywhere = {"attention": attention_impl, "lstm": lstm_impl}[operator](
+        function, fused_when=None
+    )
+    suite = checked(everywhere, operator, backend=backend, target="cpu", input="ordinary")
     assert suite["default"].fused and suite["checkpoint"].fused
     assert suite[case].kinds == ["fell-back"] and says in suite.results[-1].message
+
+
+@pytest.mark.parametrize(("backend", "kept"), [("flash", True), ("fused", True), ("triton", False)])
+def test_the_flag_keeps_the_fallbacks_that_are_declared_for_its_kernel(checked, backend, kept):
+    suite = checked(torch_nn.attention, backend=backend, target="cpu", input="ordinary")
+    assert suite["mask-3d"].kinds == ["fell-back"] * (not kept)
+    assert suite["default"].fused is kept
+
+
+def test_fused_is_any_kernel_and_no_fallback():
+    q, lstm = torch.randn(2, 2, 8, 16), torch.nn.LSTM(16, 4)
+
+    def step(width):
+        return lstm(sdpa(q, q, q[..., :width]).repeat(1, 1, 1, 16 // width)[0])[0]
+
+    assert "all 2 layers use fused" in str(assert_fused(step, 16, backend="fused"))
+    with pytest.raises(AssertionError, match="1 layer falls back"):
+        assert_fused(step, 8, backend="fused")
 
 
 @pytest.mark.parametrize(
@@ -138,7 +160,7 @@ class TestWithoutAGpu:
 
 def test_a_backend_of_another_framework_or_operator_is_refused(checked):
     for backend in ("splash", "onednn"):
-        with pytest.raises(SetupError, match="Choose from: flash, efficient, cudnn"):
+        with pytest.raises(SetupError, match="Choose from: fused, triton, flash, efficient, cudnn"):
             checked(promising(formula, backend))
 
 

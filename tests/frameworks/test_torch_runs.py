@@ -137,8 +137,8 @@ def test_a_built_in_passes_and_finds_its_librarys_faults(
 def test_flex(checked):
     from pytest_attn_conformance.implementations import torch_flex
 
-    suite = checked(torch_flex.attention, input="ordinary")
     with pytest.warns(UserWarning, match="without torch.compile"):
+        suite = checked(torch_flex.attention, input="ordinary")
         assert suite[suite.named("bias+mask+causal+kv-lengths+gqa")[0]].outcome == "passed"
 
 
@@ -177,7 +177,7 @@ def test_a_function_that_is_compiled_anew_for_each_input_gets_only_two(checked, 
     monkeypatch.setattr(torch, "compile", lambda f, **k: compile(f, backend="eager", **k))
 
     def reading(q, k, v):
-        first = torch.compiler.disable(lambda: str(q.flatten()[0].item()))()
+        first = torch.compiler.disable(lambda: str(q.sum().item()))()
         return formula(q, k, v) * (len(first) > 0)
 
     def compiled(function):

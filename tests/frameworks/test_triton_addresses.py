@@ -13,7 +13,7 @@ pytest.importorskip("triton")
 
 KEYS = "key = tl.load(pointers, exist, 0)"
 STORE = "tl.store(pointers, output / total[:, None], exist)"
-LAST = "(n == tl.num_programs(1) - 1) & (b == tl.num_programs(2) - 1)"
+LAST = "0 * t[:, None] + n + b == 3"  # Only the last program, so that no result is overwritten.
 NARROW = "tl.program_id(2).to(tl.int64)", "tl.program_id(2)"
 NARROW_PAGE = "m).to(tl.int64)", "m)"
 
@@ -46,6 +46,12 @@ def test_an_access_out_of_bounds_fails_with_its_line_tensor_and_offset(kernel, c
     assert result.kinds == ["out-of-bounds"] and says in result.message
     assert result.message.splitlines()[1].startswith("  at kernel0.py:")
     assert line in result.message.splitlines()[1]
+
+
+def test_the_manual_shows_what_is_printed(kernel, request):
+    page = (request.config.rootpath / "docs" / "memory.md").read_text()
+    result = kernel(KEYS, "key = tl.load(pointers)", input="ordinary")["default"]
+    assert result.message.replace("kernel0", "triton_flash") in page
 
 
 def test_a_pointer_that_lands_in_another_tensor_is_still_out_of_its_own(kernel):

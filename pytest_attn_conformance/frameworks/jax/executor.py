@@ -30,7 +30,6 @@ KEPT = 1_000_000
 """The text of the programs held for later cases."""
 CLEAR_AFTER = 1_000_000
 """JAX's own caches hold on to every program, so they are cleared after this much new text."""
-_UNWATCHED = "the TPU's own interpreter cannot run its kernel, so bounds and races are not checked"
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,8 @@ class JaxProgram:
             try:
                 if self.watched:
                     outputs = self._call(self.watched.pop(), workload, own_interpreter=True)
-            except CannotRun:
-                notes = [_UNWATCHED]
+            except CannotRun as gap:
+                notes = [f"bounds and races are not checked: in the TPU's own interpreter, {gap}"]
             outputs = outputs or self._call(self.eager or self.executable, workload, self.slow)
         return replace(Observation(*jax.tree.map(np.asarray, outputs)), notes=notes)
 
