@@ -1,7 +1,9 @@
 """The signature of vLLM's `unified_attention`."""
 
+from math import gcd
 from typing import Any
 
+from ..frameworks.eager.bands import guarded
 from ._form import OUT, Callee, Form, Send
 from ._rows import (
     EAGER,
@@ -42,10 +44,20 @@ def _unified(
         options |= {name: spread(options[name], shape) for name in ("key_scale", "value_scale")}
         options["quantisation"] = _FP8_PER_TENSOR
     out, values = unwritten(query, value_pages), ragged_batch(*batch) | left_window(options)
+    values["page_table"] = _widened(batch[0], key_pages.shape[1])
     returned = send(query, key_pages, value_pages, out=out, **values)
     if not send.names["out"]:
         return returned
     return (out, residual_beside(out, returned)) if options.get("return_residual") else out
+
+
+def _widened(table: Any, L: int) -> Any:
+    """The engine's rows hold whole tiles of 128 keys, and its kernel reads a tile's entries."""
+    if not (lacking := -table.shape[1] % (128 // gcd(128, L))):
+        return table
+    library = library_of_array(table)
+    zeros = library.tile(0 * table[:, :1], (1, lacking))
+    return guarded("the page table", library.concatenate([table, zeros], 1))
 
 
 def form(callee: Callee) -> Form | None:

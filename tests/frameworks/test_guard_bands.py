@@ -43,6 +43,17 @@ def test_a_write_through_a_pointer_is_seen(checked, framework, target, element, 
     assert result.kinds == ["out-of-bounds"] * bool(says) and says in result.message
 
 
+def test_vllms_table_holds_whole_tiles_as_its_engines_does(checked):
+    rooms = set()
+
+    def unified(q, k, v, out, cu_seqlens_q, seqused_k, block_table):
+        rooms.add(block_table.shape[1] * k.shape[1] % 128)
+
+    suite = checked(unified, framework="numpy", input="ordinary")
+    suite["default"], suite["page-48"]
+    assert rooms == {0}
+
+
 def test_a_write_beside_the_cotangent_is_seen_and_no_tensor_shows_its_bands(checked):
     torch = pytest.importorskip("torch")
 

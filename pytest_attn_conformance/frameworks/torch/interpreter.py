@@ -11,7 +11,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -159,6 +159,8 @@ def _redirected(launches: Launches, allowed: bool, launch: bool) -> Iterator[Non
         launches.takes_tf32 |= a.dtype.is_fp32() and precision.name == "TF32"
         return create_dot(self, a, b, sums, precision, *others)
 
+    # It would test each integer operation for overflow, and outside debug mode drop the answer.
+    instance = interpreter.interpreter_builder
     accesses = addresses.checking(builder, lambda: current[0])
     # The interpreter computes in NumPy, which would warn of each infinite logit.
     with ExitStack() as stack, np.errstate(all="ignore"), warnings.catch_warnings():
@@ -172,6 +174,7 @@ def _redirected(launches: Launches, allowed: bool, launch: bool) -> Iterator[Non
             # The tensors are on the host already, and some are too large to be copied.
             (interpreter.GridExecutor, "_init_args_hst", lambda self, *given: given),
             (interpreter.GridExecutor, "_restore_args_dev", lambda *given: None),
+            (instance, "options", replace(instance.options, sanitize_overflow=False)),
             (builder, "set_grid_dim", checked_grid),
             (builder, "create_dot", checked_dot),
             *((builder, name, method) for name, method in accesses.items()),
