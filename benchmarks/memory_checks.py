@@ -39,8 +39,8 @@ def run(name: str, checked: bool) -> None:
         from pytest_attn_conformance.frameworks.torch import addresses
 
         Bands.around = lambda self, name, x: x
-        addresses.Launch.tag = lambda self, tensor: 0
-        addresses.checking = lambda builder, launch: {}
+        addresses.Addresses.tag = lambda self, tensor: 0
+        addresses.checking = lambda builder, checked: {}
     result = check(attention_impl(function, unsupported=left_out))
     sys.exit(None if result.ok else str(result))
 

@@ -331,7 +331,7 @@ class Checker:
         if workload.signature != its.signature:
             program = self.executor.prepare(workload, False, False)
         observation, mistyped = judge.by_type(workload, program.run(workload).whole())
-        for finding in mistyped:
+        for finding in (*observation.findings, *mistyped):
             raise WrongResult(finding.kind, finding.text)
         return observation
 

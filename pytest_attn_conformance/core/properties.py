@@ -31,7 +31,7 @@ class Properties:
         simple = not (workload.mapped_shape or operator.read_back(workload.calls[0]))
         simple &= workload.transform not in DECOYED and workload.transformation.parts == 1
         if simple and operator.sequences and case[INPUT] == operator.space.defaults[INPUT]:
-            several = any(x.any() for x in operator.sequences.odd(workload.calls[0]).values())
+            several = any(x.any() for x in operator.sequences.spoilt(workload.calls[0]).values())
             wanted += [x for x in ("batch-invariant", "nan-propagates") if x in strict and several]
         return wanted
 
@@ -95,7 +95,7 @@ class Properties:
         workload, (call,) = self.workload, self.workload.calls
         result = next(iter(call.results))
         want, bound = self.expected[result].want, self.expected[result].bound
-        reached = self._sequences.odd(call)[result] & np.isfinite(bound) & (want != 0)
+        reached = self._sequences.spoilt(call)[result] & np.isfinite(bound) & (want != 0)
         # In an array that the call writes to, what it writes may take the place of the NaN.
         operands = set(workload.calling.positional) - call.results.keys()
         for name in filter(operands.__contains__, self._sequences.floats(call)):

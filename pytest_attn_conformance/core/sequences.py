@@ -9,7 +9,7 @@ from .call import Arrays, Call, Expected
 from .sampling import take
 
 NAN_NEIGHBOUR = "nan-neighbour"
-"""The hard input in which every other sequence is NaN."""
+"""The hard input in which half of the sequences are NaN."""
 REPEATED = "repeated"
 """On the same axis, it marks a call that is made again, and once more after one with NaN."""
 
@@ -47,21 +47,21 @@ class Sequences:
         owned = self.owners(call)
         return tuple(name for name in call.differentiable if name in owned)
 
-    def odd(self, call: Call) -> Arrays:
-        """Where the sequences lie that get NaN. Each of the others has them for neighbours."""
-        return {name: (x > 0) & (x % 2 == 1) for name, x in self.owners(call).items()}
+    def spoilt(self, call: Call) -> Arrays:
+        """Where the sequences lie that get NaN: one and two places before and after the others."""
+        return {name: np.isin(x % 4, (1, 2)) for name, x in self.owners(call).items()}
 
     def with_nan(self, call: Call, names: Collection[str]) -> Call:
-        odd = self.odd(call)
-        return call.with_arrays(**{name: as_nan(call.arrays[name], odd[name]) for name in names})
+        spoilt = self.spoilt(call)
+        return call.with_arrays(**{name: as_nan(call.arrays[name], spoilt[name]) for name in names})
 
     def of_the_others(self, call: Call, answers: Mapping[str, Expected]) -> dict[str, Expected]:
         """Nothing is asked of the sequences with NaN, nor of a gradient that they share in."""
-        odd, kept = self.odd(call), {}
+        spoilt, kept = self.spoilt(call), {}
         for name, answer in answers.items():
             array = name if name in call.results else name[1:]
-            left_open = odd.get(array, np.array(True))
-            if array in odd and call.sample:
+            left_open = spoilt.get(array, np.array(True))
+            if array in spoilt and call.sample:
                 shape = call.results[name][0] if name in call.results else call.arrays[array].shape
                 sample = {} if shape == answer.bound.shape else call.sample
                 left_open = take(np.broadcast_to(left_open, shape), call.axes[array], sample)

@@ -39,7 +39,7 @@ class Workload:
     decoy: Arrays = field(default_factory=dict)
     """Other values for the arrays, where the transform makes a second call."""
     nan: tuple[str, ...] = ()
-    """The arrays in which the function gets NaN for every other sequence. `calls` has none."""
+    """The arrays in which the function gets NaN for half of the sequences. `calls` has none."""
 
     @classmethod
     def of(

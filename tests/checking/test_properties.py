@@ -144,6 +144,23 @@ def test_a_mask_over_all_packed_rows_lets_nan_through_and_the_hint_says_why(chec
     assert result.kinds == ["not-finite"] and 'unsupported=["nan-neighbour"]' in result.hint
 
 
+@pytest.mark.parametrize("distance", [-2, -1, 1, 2])
+def test_nan_is_caught_from_either_side(checked, distance):
+    @attention_impl(framework="numpy")
+    def function(q, k, v):
+        return dense(q, k, v) + 0 * q[(np.arange(len(q)) + distance).clip(0, len(q) - 1)]
+
+    assert checked(function, input="nan-neighbour")["default"].kinds == ["not-finite"]
+
+
+def test_what_a_further_call_does_to_its_inputs_counts_too(checked):
+    @attention_impl(framework="numpy")
+    def function(q, k, v):
+        return dense(q, np.nan_to_num(k, copy=False), v)
+
+    assert checked(function)["repeated"].kinds == ["changed-input"]
+
+
 def test_nan_in_one_operand_alone_has_to_propagate(checked):
     @attention_impl(framework="numpy", strict=["nan-propagates"])
     def function(q, k, v):

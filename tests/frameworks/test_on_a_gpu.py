@@ -25,6 +25,21 @@ def graphed(function):
     return attention_impl(function, framework="torch", layout="BNTH", strict=["cuda-graph"])
 
 
+def test_the_kernel_check_of_a_graph_calls_the_function_itself(checked):
+    calls = []
+
+    def function(q, k, v):
+        calls.append(None)
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+
+    counts = []
+    for backend in ("none", "fused"):
+        suite = checked(graphed(function), backend=backend, input="ordinary", forward_only=True)
+        assert suite["float16+cuda-graph"].outcome == "passed"
+        counts.append(len(calls) - sum(counts))
+    assert counts[1] > counts[0]
+
+
 def with_lengths(read):
     def function(q, k, v, *, key_value_seq_lengths=None):
         keys = torch.arange(k.shape[-2], device=k.device)

@@ -115,6 +115,53 @@ def test_integers_that_the_compiler_makes_wide_do_not_wrap(kernel, changes):
     assert planned(suite, "far-pages").outcome == "passed"
 
 
+def test_a_loops_counter_wraps_as_the_compilers_does(kernel):
+    counted = (
+        "page = tl.load(table + b * M + m)\n"
+        "        for counter in range(page, page + 1):\n"
+        "            start = counter * (L * H)"
+    )
+    changes = "page = tl.load(table + b * M + m).to(tl.int64)", counted, "page * page_size", "start"
+    suite = kernel(*changes, source=DECODE, input="ordinary")
+    assert planned(suite, "far-pages").kinds[0] == "out-of-bounds"
+
+
+@pytest.mark.parametrize(("rows", "kinds"), [("S", []), ("S + 1", ["out-of-bounds"])])
+def test_a_descriptor_is_checked_too(kernel, rows, kinds):
+    described = (
+        f"tl.make_tensor_descriptor(k + b * ks[0] + n * ks[1], [{rows}, H], [H, 1], [BLOCK, H])"
+    )
+    suite = kernel(KEYS, f"key = {described}.load([first, 0])", input="ordinary")
+    assert suite["default"].kinds == kinds
+
+
+def test_a_pointer_may_pass_through_memory_from_one_launch_to_the_next(kernel):
+    source = (
+        FLASH
+        + """
+@triton.jit
+def remember(table, other, x):
+    tl.store(table, x.to(tl.int64))
+
+@triton.jit
+def follow(table):
+    tl.load(tl.load(table).to(tl.pointer_type(tl.float32)) + 100)
+"""
+    )
+    launches = """    table = torch.empty(1, dtype=torch.int64)
+    remember[(1,)](table, table, q)
+    follow[(1,)](table)
+    return out
+"""
+    suite = kernel("    return out\n", launches, source=source, input="ordinary")
+    assert suite["default"].outcome == "passed"
+
+
+def test_a_mask_may_come_from_a_scalar(kernel):
+    scalar = STORE.replace("exist", "exist & ((n >= 0) & (b >= 0))")
+    assert kernel(STORE, scalar, input="ordinary")["default"].outcome == "passed"
+
+
 def test_a_far_case_is_skipped_where_it_would_cost_gigabytes_or_cannot_be_reserved(
     kernel, monkeypatch
 ):
@@ -180,6 +227,7 @@ def attention(q, k, v):
     ("body", "triton", "fused"),
     [
         ("inner(q, k, v)", "", ""),
+        ("inner(q @ torch.eye(32), k, v)", "", ""),
         ("sdpa(q, k, v)", "no call of a Triton kernel", ""),
         ("copied(sdpa(q, k, v))", "PyTorch does the forward work", ""),
         ("plain(q, k, v) + 0 * inner(q, k, v)", "no forward Triton kernel", "no forward fused"),

@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
@@ -17,11 +17,12 @@ import numpy as np
 from ...frames import is_ours, library_of
 
 _SHIFT = 49  # An address has 47 bits, and an offset may take it below 0.
+_HALF, _MOST_TAGS = 2 ** (_SHIFT - 1), 2 ** (63 - _SHIFT) - 1
 
 
 @dataclass(frozen=True)
 class _Tensor:
-    name: str
+    name: str = field(compare=False)
     pointer: int
     itemsize: int
     start: int
@@ -32,32 +33,37 @@ class _Tensor:
         return (addresses >= self.start) & (addresses <= self.end - width)
 
 
-class Launch:
-    def __init__(self, kernel: str, arguments: Mapping[str, Any], faults: dict[Any, str]) -> None:
-        self._kernel, self._faults = kernel, faults
+class Addresses:
+    """Of one call's launches. A pointer that one of them stores may be used by a later one."""
+
+    def __init__(self, faults: dict[Any, str]) -> None:
+        self._faults, self._spare = faults, np.zeros(1, np.int64)
+        self._numbered: list[_Tensor] = []
+
+    def launch(self, kernel: str, arguments: Mapping[str, Any]) -> None:
         leaves = [leaf for argument in arguments.items() for leaf in _leaves(*argument)]
+        self._kernel, self._integers = kernel, {x for _, x in leaves if isinstance(x, int)}
         self._tensors = [_described(name, x) for name, x in leaves if hasattr(x, "data_ptr")]
-        self._integers = {x for _, x in leaves if isinstance(x, int)}
-        self._spare = np.zeros(1, np.int64)
+        if len(self._numbered) + len(self._tensors) > _MOST_TAGS:
+            self._numbered = []
 
     def tag(self, tensor: Any) -> int:
         """What to add to its address."""
-        found = _described("", tensor)
-        places = [(x.pointer, x.start, x.end) for x in self._tensors]
-        return places.index((found.pointer, found.start, found.end)) + 1 << _SHIFT
+        self._numbered.append(self._tensors[self._tensors.index(_described("", tensor))])
+        return len(self._numbered) << _SHIFT
 
-    def real(self, verb: str, pointers: Any, mask: Any = None) -> Any:
+    def real(self, verb: str, pointers: Any, wanted: np.ndarray) -> Any:
         """The pointers without their tags. One that is out of bounds is noted, and led aside."""
         tagged = pointers.data.view(np.int64)
-        numbers = tagged + (1 << _SHIFT - 1) >> _SHIFT
+        numbers = (tagged + _HALF) >> _SHIFT
         addresses = np.asarray(tagged - (numbers << _SHIFT))
         width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
-        # One with no tag was read from memory, so that nothing says whose it is.
-        unchecked = (numbers != 0) & (True if mask is None else mask.data.astype(bool))
+        # One with no tag was put into memory by the host, so that nothing says whose it is.
+        unchecked = (numbers != 0) & wanted
         while unchecked.any():
             number = int(numbers.flat[unchecked.argmax()])
             these = unchecked & (numbers == number)
-            tensor = self._tensors[number - 1] if 0 < number <= len(self._tensors) else None
+            tensor = self._numbered[number - 1] if 0 < number <= len(self._numbered) else None
             if (outside := self._outside(tensor, these, addresses, width)).any():
                 self._note(verb, tensor, int(addresses.flat[outside.argmax()]))
                 addresses[outside] = self._spare.ctypes.data
@@ -91,15 +97,19 @@ class Launch:
         self._faults.setdefault((verb, tensor and tensor.name, *lines), "\n".join([text, *lines]))
 
 
-def checking(builder: Any, launch: Callable[[], Launch]) -> dict[str, Callable[..., Any]]:
+def checking(builder: Any, addresses: Addresses) -> dict[str, Callable[..., Any]]:
     """Methods to replace the builder's own. Block pointers and descriptors end in these too."""
 
     def method(name: str, verb: str, pointers: int, mask: int | None) -> Callable[..., Any]:
         unchecked = getattr(builder, name)
 
         def checked(self: Any, *given: Any, **keywords: Any) -> Any:
-            args = list(given)
-            args[pointers] = launch().real(verb, args[pointers], mask and args[mask])
+            args, wanted = list(given), np.array(True)
+            if mask is not None:
+                # The interpreter's masks are not all booleans, though its accesses take no other.
+                wanted = np.asarray(args[mask].data, bool)
+                args[mask] = type(args[pointers])(wanted, sys.modules["triton.language"].int1)
+            args[pointers] = addresses.real(verb, args[pointers], wanted)
             return unchecked(self, *args, **keywords)
 
         return checked

@@ -17,7 +17,7 @@ from ...targets import Evidence
 from .. import script
 from ..eager import bands, seen
 from ..eager.executor import CALLER, UNPACKED, EagerExecutor
-from . import calls, far, graphs, interpreter, tensors
+from . import calls, far, interpreter, tensors
 from .program import TorchProgram, in_plain_memory, manner
 
 _RUN = f"""\
@@ -48,16 +48,13 @@ class TorchExecutor(EagerExecutor):
         wrapping: Wrapping | None = None,
     ) -> None:
         super().__init__(function, evidence)
-        self._eager = TorchProgram(function, evidence, may_interpret, operator)
-        self._wrapping = wrapping or (lambda wrap: wrap(function))
+        self._eager = TorchProgram(function, evidence, may_interpret, operator, wrapping)
         self._compiled: dict[str, TorchProgram] = {}
 
     def prepare(self, workload: Workload, check_kernel: bool, keep: bool) -> TorchProgram:
         on_the_cpu = self._eager.device == "cpu"
-        if workload.transform == "cuda-graph":
-            if on_the_cpu:
-                raise NotModelled("CUDA graphs are not checked, since they need a GPU")
-            return replace(self._eager, function=self._wrapping(graphs.replaying))
+        if workload.transform == "cuda-graph" and on_the_cpu:
+            raise NotModelled("CUDA graphs are not checked, since they need a GPU")
         # Any other function may hand the cache to code that copies it unseen.
         huge = workload.case.has("far-pages") and on_the_cpu
         if huge and not self.launches_triton(in_plain_memory(workload)):

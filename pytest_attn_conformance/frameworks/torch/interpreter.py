@@ -108,7 +108,7 @@ def _redirected(launches: Launches, allowed: bool, launch: bool) -> Iterator[Non
     )
     interpreted, builder = interpreter.InterpretedFunction, interpreter.InterpreterBuilder
     really_run, set_grid, create_dot = interpreted.run, builder.set_grid_dim, builder.create_dot
-    convert, current = interpreter._implicit_cvt, list[addresses.Launch]()
+    convert, checked = interpreter._implicit_cvt, addresses.Addresses(launches.faults)
 
     def run(kernel: Any, *args: Any, **kwargs: Any) -> None:
         launches.count += 1
@@ -122,7 +122,7 @@ def _redirected(launches: Launches, allowed: bool, launch: bool) -> Iterator[Non
         given = signature.bind(*args, **{n: kwargs[n] for n in signature.parameters if n in kwargs})
         given.apply_defaults()
         arguments = widths.as_annotated(kernel.fn, given.arguments)
-        current[:] = [addresses.Launch(kernel.fn.__name__, arguments, launches.faults)]
+        checked.launch(kernel.fn.__name__, arguments)
         try:
             really_run(interpreted(kernel.fn), **kwargs | arguments)
         except interpreter.InterpreterError as error:
@@ -135,10 +135,10 @@ def _redirected(launches: Launches, allowed: bool, launch: bool) -> Iterator[Non
 
     def converted(argument: Any) -> Any:
         if isinstance(argument, widths.Wide):
-            return widths.scalar(argument)
+            return widths.scalar(argument, "int64")
         value = convert(argument)
         if hasattr(argument, "data_ptr"):
-            value.handle.data += np.uint64(current[0].tag(argument))
+            value.handle.data += np.uint64(checked.tag(argument))
         return value
 
     def bound(function: Any, instance: Any, _: Any = None) -> Any:
@@ -161,7 +161,7 @@ def _redirected(launches: Launches, allowed: bool, launch: bool) -> Iterator[Non
 
     # It would test each integer operation for overflow, and outside debug mode drop the answer.
     instance = interpreter.interpreter_builder
-    accesses = addresses.checking(builder, lambda: current[0])
+    accesses = addresses.checking(builder, checked)
     # The interpreter computes in NumPy, which would warn of each infinite logit.
     with ExitStack() as stack, np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All-NaN", RuntimeWarning)

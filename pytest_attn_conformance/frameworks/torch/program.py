@@ -15,12 +15,13 @@ import torch
 from ...core.call import Arrays
 from ...core.executor import KernelUse, Observation, Raised
 from ...core.findings import Finding
+from ...core.framework import Wrapping
 from ...core.workload import Workload
 from ...errors import NotModelled, Unsupported
 from ...planning.calls import Pace
 from ...targets import Evidence
 from ..eager.executor import caller, observed, other_options
-from . import calls, far, interpreter, matmuls
+from . import calls, far, graphs, interpreter, matmuls
 from .axes import AXES
 from .inspection import proof
 
@@ -39,6 +40,7 @@ class TorchProgram:
     evidence: Evidence
     may_interpret: bool
     operator: str
+    wrapping: Wrapping | None
     compiling_runs: list[str] = field(default_factory=list)
 
     @property
@@ -55,9 +57,12 @@ class TorchProgram:
         return "cuda" if self.evidence.computed_on == "gpu" else "cpu"
 
     def run(self, workload: Workload) -> Observation:
-        compiled = _graphs_compiled()
+        compiled, program = _graphs_compiled(), self
+        # The kernel check keeps the plain function, since a replay passes no probe.
+        if workload.transform == "cuda-graph" and self.wrapping:
+            program = replace(self, function=self.wrapping(graphs.replaying))
         with self.interpreting() as launches:
-            observation = self.observe(workload)
+            observation = program.observe(workload)
         if launches.count and self.device == "cpu":
             return _interpreted(observation, launches, workload)
         if _graphs_compiled() == compiled:
@@ -90,8 +95,9 @@ class TorchProgram:
 
         backend = self.evidence.backend
         assert backend
-        query = workload.arrays.get("query")
-        check = partial(proof.check, parts, head_dim=None if query is None else query.shape[-1])
+        operands = (workload.arrays.get(name) for name in ("query", "value"))
+        widths = [x.shape[-1] for x in operands if x is not None]
+        check = partial(proof.check, parts, head_dims=widths)
         with self.interpreting():
             report = check(backend)
             if not report.ok and workload.case.has("compile") and backend in ("fused", "triton"):

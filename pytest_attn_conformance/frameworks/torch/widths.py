@@ -1,12 +1,12 @@
-"""Gives integers the 64 bits in Triton's interpreter that they have in its compiler.
+"""Gives integers the widths in Triton's interpreter that they have in its compiler.
 
-The interpreter ignores a parameter's annotation, and counts a loop in Python's integers, which
-become 32-bit ones. An offset that is right on a GPU would then wrap.
+The interpreter ignores a parameter's annotation, and counts a loop in Python's integers. So an
+offset would wrap here and not on a GPU, or the other way round.
 """
 
 import ast
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,10 @@ def as_annotated(function: Callable[..., Any], arguments: Mapping[str, Any]) -> 
     return {n: Wide(x) if n in wide and type(x) is int else x for n, x in arguments.items()}
 
 
-def scalar(value: int) -> Any:
-    language, interpreter = (
-        sys.modules[f"triton.{x}"] for x in ("language", "runtime.interpreter")
-    )
-    handle = interpreter.TensorHandle(np.array([value], np.int64), language.int64)
-    return language.tensor(handle, language.int64)
+def scalar(value: int, dtype: str) -> Any:
+    language, kind = sys.modules["triton.language"], getattr(sys.modules["triton.language"], dtype)
+    handle = sys.modules["triton.runtime.interpreter"].TensorHandle(np.array([value], dtype), kind)
+    return language.tensor(handle, kind)
 
 
 def loop_patches(interpreter: Any) -> list[tuple[Any, str, Any]]:
@@ -41,14 +39,21 @@ def loop_patches(interpreter: Any) -> list[tuple[Any, str, Any]]:
 
 
 def _visit_loop(transformer: ast.NodeTransformer, loop: ast.For) -> ast.For:
+    """`static_range` is unrolled, so its counter is a constant."""
     transformer.generic_visit(loop)
-    if isinstance(steps := loop.iter, ast.Call):
+    steps = loop.iter
+    if isinstance(steps, ast.Call) and ast.unparse(steps.func).split(".")[-1] == "range":
         counted = ast.Name(_counted.__name__, ast.Load())
         loop.iter = ast.Call(counted, [steps.func, *steps.args], steps.keywords)
     return loop
 
 
-def _counted(kind: Callable[..., Iterable[int]], *bounds: Any, **options: Any) -> Iterable[Any]:
-    steps = kind(*bounds, **options)
+def _counted(kind: Callable[..., range], *bounds: Any, **options: Any) -> Iterator[Any]:
+    def plain(x: Any) -> Any:
+        """Triton 3.6 cannot read a bound under NumPy 2.4."""
+        return x.handle.data.item() if hasattr(x, "handle") else x
+
+    steps = kind(*map(plain, bounds), **{name: plain(x) for name, x in options.items()})
     wide = any(str(getattr(x, "dtype", "")) == "int64" for x in (*bounds, *options.values()))
-    return map(scalar, steps) if wide else steps
+    wide |= max(abs(steps.start), abs(steps.stop)) >= 2**31
+    return (scalar(step, "int64" if wide else "int32") for step in steps)

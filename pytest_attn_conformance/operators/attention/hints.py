@@ -25,7 +25,7 @@ _FINITE_PADDING = (
     'select, or if your engine keeps them finite, declare loose=["finite-padding"]'
 )
 _NAN_NEIGHBOUR = (
-    "every other sequence is NaN here, and zero times NaN is NaN. Leave other sequences out with "
+    "some sequences are NaN here, and zero times NaN is NaN. Leave other sequences out with "
     'a select, or if one may spoil its batch, declare unsupported=["nan-neighbour"]'
 )
 _NEGATIVE_ENTRIES = (

@@ -64,7 +64,7 @@ def lean(case: Case, size: Sizes) -> Sizes:
     if case.has("sharded|square-equal|batched-many"):
         return size
     heads = {"mha": {"N": 3, "K": 3}, "mqa": {"N": 3}}.get(case["heads"], {})
-    # Only a third example has a neighbour with NaN before it, or an offset past 2^31.
+    # With two examples, none has NaN before it, and none has an offset past 2^31.
     many = case.has(f"{LENGTHS}|strides-far") or (case.has("nan-neighbour") and not case.extra)
     return {**size, **heads, "B": size["B"] if many else min(size["B"], 2)}
 

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -17,10 +17,13 @@ from .probes import Execution, Spoil, execution, has_values, intercepting, spoil
 
 _MATMULS = {"bmm": 1, "mm": 1, "baddbmm": 2}
 """Each with the place of its second factor."""
+_FLOATS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 @contextmanager
-def probing(executions: list[Execution], spoil: Spoil, head_dim: int | None) -> Iterator[None]:
+def probing(executions: list[Execution], spoil: Spoil, head_dims: Sequence[int]) -> Iterator[None]:
+    """`head_dims` are those of the query and the value, if the operator has them."""
+
     def noted(backend: str, kernel: str, results: list[torch.Tensor]) -> None:
         backward = torch._C._current_autograd_node() is not None
         found = execution(backend, "", backward, results)
@@ -45,8 +48,8 @@ def probing(executions: list[Execution], spoil: Spoil, head_dim: int | None) -> 
     def multiplying(place: int) -> Callable[..., Any]:
         def matmul(op: Any, *args: Any, **kwargs: Any) -> Any:
             result, (summed, keys) = op(*args, **kwargs), args[place].shape[-2:]
-            # A wrapper may well merge splits or sum rows in PyTorch, but not take Q times K.
-            if summed == head_dim and keys > 1 and has_values(args):
+            # A wrapper may well rotate heads, merge splits or sum rows, but not take Q times K.
+            if summed in head_dims[:1] and keys not in (1, *head_dims) and has_values(args):
                 with own_work():
                     noted(MATH, "PyTorch's product over the head dim", [result])
             return result
@@ -65,7 +68,9 @@ def probing(executions: list[Execution], spoil: Spoil, head_dim: int | None) -> 
 
 def _alterable(values: Any) -> Iterator[torch.Tensor]:
     for value in values:
-        x = value.base if hasattr(value, "block_shape") else value  # A descriptor.
+        x = getattr(value, "base", value)  # Of a descriptor, or of `triton.reinterpret`.
+        if x is not value and (dtype := _FLOATS.get(str(getattr(value, "dtype", "")))):
+            x = x.view(dtype)
         if isinstance(x, tuple):
             yield from _alterable(x)
         elif torch.is_tensor(x) and x.is_floating_point() and x.itemsize > 1 and not is_huge(x):

@@ -164,7 +164,7 @@ def _frames() -> Iterator[FrameType]:
 
 def _source(frames: list[FrameType]) -> str:
     for frame in frames:
-        if not (library_of(frame) == "torch" or is_ours(frame.f_code.co_filename)):
+        if not (library_of(frame) in ("torch", "triton") or is_ours(frame.f_code.co_filename)):
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
     return "a line inside PyTorch"
 

@@ -25,7 +25,7 @@ _SDPA[FUSED] = [backend for each in _SDPA.values() for backend in each]
 
 
 def check(
-    run: Callable[[], Mapping[str, Parts]], backend: str, head_dim: int | None = None
+    run: Callable[[], Mapping[str, Parts]], backend: str, head_dims: Sequence[int] = ()
 ) -> KernelReport:
     """`run()` gives, for each direction, the labelled arrays that such a kernel has to compute."""
 
@@ -35,7 +35,7 @@ def check(
 
         with probing(spoil) as executions, ExitStack() as stack:
             if backend in (FUSED, "triton"):
-                stack.enter_context(launches.probing(executions, spoil, head_dim))
+                stack.enter_context(launches.probing(executions, spoil, head_dims))
             return run(), [execution.call for execution in executions]
 
     def moved_by(spoiled: list[FusedCall], direction: str) -> list[str]:
