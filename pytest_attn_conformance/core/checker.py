@@ -14,25 +14,21 @@ from ..errors import CannotRun, NotModelled, Unsupported
 from ..planning.axes import INPUT, REFUSED, Case
 from . import diagnosis, judge, memory
 from .call import Arrays, Call
+from .device import Device
 from .diagnosis import Budget, Diagnosis
 from .draws import Draws
-from .executor import Executor, KernelUse, Observation, Program, Raised
+from .executor import Executor, KernelUse, Program, Raised
 from .expected import expected_of
-from .findings import CRASHED, HOST_ERROR, PLUGIN_ERROR, Finding
+from .findings import PLUGIN_ERROR, Finding
 from .insight import Insight
-from .precision import TF32, Precision
+from .precision import Precision
 from .properties import Properties
 from .result_types import WrongResult
 from .settings import Settings
 from .suite import Suite
-from .verdict import Verdict, encodable, stopped_by
+from .verdict import Verdict, encodable
 from .workload import Workload
 
-_DEVICE_LOST = "the device answers no call after {}, as after an illegal memory access"
-_LIKE_TF32 = (
-    "its errors are those of TF32 or float16, which the framework's precision setting does not "
-    'allow. If they are meant, declare loose=["tf32"]'
-)
 _NOT_REFUSED = "it returns a result, although refuses= says that this call raises"
 IN_THE_BACKWARD_PASS = "it raised in the backward pass, or in preparing it: the plain call returns"
 _SELF_EXPLAINING = {"fell-back", "memory", "not-refused", "out-of-bounds"}
@@ -45,10 +41,6 @@ SIZED_CASE_BYTES = 256e6
 SLOW_SHARE = 64  # Of the default limit, that is a call of about a minute.
 
 Found = TypeVar("Found")
-
-
-class _DeviceLost(Exception):
-    """Its argument is what ran last."""
 
 
 class Checker:
@@ -64,7 +56,7 @@ class Checker:
         self.executor = executor
         self.settings = settings
         self.evidence = executor.evidence
-        self.device_lost = False
+        self.device = Device(executor.device_works)
         self.error: BaseException | None = None
         """What the function raised for the last verdict. No verdict keeps it: it holds arrays."""
         self.budget = Budget(inf)
@@ -114,34 +106,15 @@ class Checker:
             # The oracle's matmuls are small and the compiler has the cores, so more only spin.
             with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
                 found = work()
-            if not self.device_lost:
-                self.require_device("this case")  # The function may have swallowed the error.
+            self.device.require()
             return found, Verdict()
         except Exception as error:
             return None, self._stopped_by(error)
 
-    def require_device(self, after: str) -> None:
-        if not self.executor.device_works():
-            raise _DeviceLost(after)
-
-    def lost_before(self) -> Verdict | None:
-        """For a case that cannot run, since another test or an earlier run took the device down."""
-        if self.executor.device_works():
-            return None
-        self.device_lost = True
-        return Verdict([Finding(HOST_ERROR, _DEVICE_LOST.format("what ran before this case"))])
-
     def _stopped_by(self, error: Exception) -> Verdict:
-        if isinstance(error, _DeviceLost):
-            self.device_lost = True
-            return Verdict([Finding(CRASHED, _DEVICE_LOST.format(error))])
-        verdict = stopped_by(error)
         if isinstance(error, Raised):
             self.error = self.error or error.error
-        if not self.executor.device_works():
-            lost = self._stopped_by(_DeviceLost("this case"))
-            return replace(lost, findings=[*lost.findings, *verdict.findings])
-        return verdict
+        return self.device.stopped_by(error)
 
     def _caught(self, work: Callable[[], Verdict]) -> Verdict:
         try:
@@ -151,7 +124,7 @@ class Checker:
 
     def explained(self, case: Case, verdict: Verdict, keep: bool = True) -> Verdict:
         """A failure with its diagnosis. It stands even if the function does not fail again."""
-        if verdict.diagnosis or self.device_lost or set(verdict.kinds) <= _SELF_EXPLAINING:
+        if verdict.diagnosis or self.device.lost or set(verdict.kinds) <= _SELF_EXPLAINING:
             return verdict
         again = self.verdict(case, keep)
         ours = [finding.text for finding in again.findings if finding.kind == PLUGIN_ERROR]
@@ -165,7 +138,7 @@ class Checker:
         if found := self._verdicts.get((case.at, case.name)):
             return found
         # This runs under the failed case's fixtures, so no other case may get its program.
-        allowed = self.settings.diagnose and not self.device_lost and self.budget.allows()
+        allowed = self.settings.diagnose and not self.device.lost and self.budget.allows()
         return self.verdict(case, keep=False) if allowed else Verdict()
 
     def smallest_failing(self, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
@@ -193,7 +166,7 @@ class Checker:
 
         # A pass that does not answer must not hide what the passes before it computed.
         verdict = last = self._attempt(case, workload, promised, keep, explain)
-        while last.cut_short and not self.device_lost and (lesser := workload.lesser()):
+        while last.cut_short and not self.device.lost and (lesser := workload.lesser()):
             raised, workload = last.raised_while, lesser
             last = self._attempt(case, workload, promised, keep, explain)
             verdict = verdict.joined(last)
@@ -236,7 +209,7 @@ class Checker:
         except NotModelled:
             raise
         except (Raised, Unsupported):
-            if not self.executor.device_works():
+            if not self.device.works():
                 raise
             return Verdict()
         return Verdict([Finding("not-refused", _NOT_REFUSED)])
@@ -293,16 +266,10 @@ class Checker:
             return verdict
         if further and not findings:
             whole = expected_of(workload, precision) if quick else expected
-            properties = Properties(
-                workload, observation, whole, partial(self._run, program, workload)
-            )
+            properties = Properties(self.executor, program, workload, observation, whole)
             verdict = verdict.joined(self._caught(lambda: Verdict(list(properties.findings()))))
-        if (
-            promised
-            and observation.results
-            and not self.device_lost
-            and (self.settings.input or case.is_own)
-        ):
+        provable = promised and observation.results and not self.device.lost
+        if provable and (self.settings.input or case.is_own):
             # The proof alters what the kernel gives, which does not show in a NaN.
             has_nan = workload.nan or "not-finite" in verdict.kinds
             proven = self._ordinary(case, workload) if has_nan else workload
@@ -314,8 +281,8 @@ class Checker:
             found = diagnosis.explain(
                 workload, observation, expected, precision, self.budget.on(run)
             )
-            if self._is_like_tf32(workload, observation, precision):
-                found = replace(found, misreading=found.misreading or _LIKE_TF32)
+            if self.evidence.computed_on == "gpu" and not found.misreading:
+                found = replace(found, misreading=diagnosis.like_tf32(workload, observation))
             verdict = replace(verdict, diagnosis=found)
         # A next call is given this one's results, so those that it takes have to be right.
         taken = workload.calls[0].arrays
@@ -325,21 +292,6 @@ class Checker:
             return verdict
         step = partial(self._values, case, replace(workload, calls=[following]), promised, keep)
         return verdict.joined(self._caught(partial(step, explain and not findings)))
-
-    def _run(self, program: Program, its: Workload, workload: Workload) -> Observation:
-        """Of any workload, given the program of one."""
-        if workload.signature != its.signature:
-            program = self.executor.prepare(workload, False, False)
-        observation, mistyped = judge.by_type(workload, program.run(workload).whole())
-        for finding in (*observation.findings, *mistyped):
-            raise WrongResult(finding.kind, finding.text)
-        return observation
-
-    def _is_like_tf32(self, workload: Workload, seen: Observation, precision: Precision) -> bool:
-        if self.evidence.computed_on != "gpu" or precision.storage >= TF32:
-            return False
-        coarse = expected_of(workload, Precision.of(workload.case["dtype"], TF32))
-        return not judge.judge(workload, seen, coarse).findings
 
     def _ordinary(self, case: Case, workload: Workload) -> Workload:
         """The same program's workload with no hard input."""

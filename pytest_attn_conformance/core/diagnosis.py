@@ -10,9 +10,10 @@ from ..planning.axes import INPUT, Case
 from . import misreadings, statements
 from .call import Arrays, Call, Expected, Rerun
 from .executor import Observation
+from .expected import expected_of
 from .findings import ANY_FIGURE, Finding, KeysSeen
-from .judge import ratios
-from .precision import Precision
+from .judge import judge, ratios
+from .precision import TF32, Precision
 from .suite import Suite
 from .workload import Workload
 
@@ -21,6 +22,10 @@ COSTLIER = 4
 SMALL_BYTES = 64e6
 SECONDS = 30
 """For the explanation of one failure."""
+_LIKE_TF32 = (
+    "its errors are those of TF32 or float16, which the framework's precision setting does not "
+    'allow. If they are meant, declare loose=["tf32"]'
+)
 _VALUES = (ANY_FIGURE, "True", "False", "None")
 
 
@@ -83,6 +88,12 @@ def explain(
         [*statements.of(workload, wrong, expected), *explaining.describe(*worst)],
         seen,
     )
+
+
+def like_tf32(workload: Workload, observation: Observation) -> str | None:
+    """For results that are outside their bounds."""
+    coarse = expected_of(workload, Precision.of(workload.case["dtype"], TF32))
+    return None if judge(workload, observation, coarse).findings else _LIKE_TF32
 
 
 def rough_way(finding: Finding) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ def examine(
     suite, only = checker.suite, checker.settings.input
     whole = only or listed or checker.settings.known_failures_update
     programs, found = [suite.space.on_each_input(case)], paths.Paths()
-    if lost := checker.lost_before():
+    if lost := checker.device.lost_before():
         return Examination([(case, lost)])
     if case.has("paths"):
         searched, stopped = checker.guarded(lambda: paths.search(checker, case))
@@ -68,7 +68,7 @@ def examine(
         return verdict
 
     def over() -> bool:
-        return checker.device_lost or bool(runs and runs[-1][1].ends_the_test)
+        return checker.device.lost or bool(runs and runs[-1][1].ends_the_test)
 
     def on_its_inputs(inputs: Sequence[Case]) -> None:
         for run in (run for run in inputs if only in (None, run.input, run[INPUT])):
@@ -80,11 +80,11 @@ def examine(
             if verdict.slow and not only and checker.settings.level != "thorough":
                 found.notes += [_SLOW] * (len(inputs) > 1 and _SLOW not in found.notes)
                 break
-            if refused or verdict.ends_the_program or checker.device_lost:
+            if refused or verdict.ends_the_program or checker.device.lost:
                 break
 
     for inputs in programs:
-        if not checker.device_lost:
+        if not checker.device.lost:
             on_its_inputs(inputs)
     varied = [] if only else suite.calls(suite.pace).varied.get(case.name, [])
     for run in varied:

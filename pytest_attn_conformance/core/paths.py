@@ -77,7 +77,7 @@ def _repeats(checker: Checker, variants: list[Case]) -> list[Case]:
         for variant in variants[:-2]:
             checker.executor.forget_traces()
             found = checker.executor.branches(checker.workload(variant))
-            checker.require_device(f"the call {variant.name}")
+            checker.device.require(f"the call {variant.name}")
             if found:
                 path = variant["dtype"], found.ending, frozenset(found.steps.items())
                 checker.repeated_variants += [variant] * (path in seen)
@@ -167,7 +167,7 @@ def _line(checker: Checker, sweep: Sweep, variant: Case) -> Line:
         if checker.executor.traces:
             return checker.executor.branches(workload.resized(point(size).sizes))
         found = checker.executor.branches(checker.workload(point(size)))
-        checker.require_device(f"the call {point(size).input}")
+        checker.device.require(f"the call {point(size).input}")
         return found
 
     return Line(sweep.sizes, trace, lambda size: suite.space.claims(point(size).values))

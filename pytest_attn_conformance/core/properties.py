@@ -1,6 +1,6 @@
 """What further calls show of a function whose first call was right. They need no new oracle."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,18 +10,20 @@ from ..errors import Unsupported
 from ..planning.axes import INPUT
 from . import judge
 from .call import Expected
-from .executor import Observation, Raised
+from .executor import Executor, Observation, Program, Raised
 from .findings import Finding
+from .result_types import WrongResult
 from .sequences import REPEATED, Sequences, as_nan
 from .workload import DECOYED, Workload
 
 
 @dataclass(frozen=True)
 class Properties:
+    executor: Executor
+    program: Program
     workload: Workload
     first: Observation
     expected: Mapping[str, Expected]
-    run: Callable[[Workload], Observation]
 
     @staticmethod
     def wanted(workload: Workload) -> list[str]:
@@ -45,6 +47,14 @@ class Properties:
         for name in self.wanted(self.workload):
             yield from checks[name]()
 
+    def _run(self, workload: Workload) -> Observation:
+        same = workload.signature == self.workload.signature
+        program = self.program if same else self.executor.prepare(workload, False, False)
+        observation, mistyped = judge.by_type(workload, program.run(workload).whole())
+        for finding in (*observation.findings, *mistyped):
+            raise WrongResult(finding.kind, finding.text)
+        return observation
+
     @property
     def _sequences(self) -> Sequences:
         assert self.workload.operator.sequences
@@ -54,7 +64,7 @@ class Properties:
         workload, (call,) = self.workload, self.workload.calls
 
         def judged(when: str) -> list[Finding]:
-            found = judge.judge(workload, self.run(workload), self.expected).findings
+            found = judge.judge(workload, self._run(workload), self.expected).findings
             return [replace(finding, text=f"{when}, {finding.text}") for finding in found]
 
         if again := judged("when the call is made again"):
@@ -63,11 +73,11 @@ class Properties:
         # With other lengths, it leaves NaN in scratch memory that this call does not write.
         nan = {name: as_nan(workload.decoy[name]) for name in self._sequences.floats(call)}
         with suppress(Raised, Unsupported):  # It may well refuse NaN.
-            self.run(replace(workload, calls=[call.with_arrays(**{**workload.decoy, **nan})]))
+            self._run(replace(workload, calls=[call.with_arrays(**{**workload.decoy, **nan})]))
         yield from judged("after a call with NaN")
 
     def _repeatable(self) -> Iterator[Finding]:
-        both = (judge.checks(x, self.expected) for x in (self.first, self.run(self.workload)))
+        both = (judge.checks(x, self.expected) for x in (self.first, self._run(self.workload)))
         for (name, label, _, first), (*_, second) in zip(*both, strict=False):
             if differing := _differing(first, second, self.expected[name].bound):
                 yield Finding(
@@ -78,7 +88,7 @@ class Properties:
     def _batch_invariant(self) -> Iterator[Finding]:
         (call,), sequences = self.workload.calls, self._sequences
         number, alone = sequences.alone(call)
-        results = self.run(replace(self.workload, calls=[alone])).results
+        results = self._run(replace(self.workload, calls=[alone])).results
         for name in (name for name in call.results if name in results and name not in call.arrays):
             there, here = (
                 np.broadcast_to(sequences.owners(one)[name] == n, one.results[name][0])
@@ -99,7 +109,7 @@ class Properties:
         # In an array that the call writes to, what it writes may take the place of the NaN.
         operands = set(workload.calling.positional) - call.results.keys()
         for name in filter(operands.__contains__, self._sequences.floats(call)):
-            got = self.run(replace(workload, nan=(name,))).results[result].astype(np.float64)
+            got = self._run(replace(workload, nan=(name,))).results[result].astype(np.float64)
             if (hidden := reached & ~np.isnan(got)).any():
                 text = f"a sequence whose {name} is NaN has numbers in its {result}"
                 count = f"{hidden.sum():,} of {reached.sum():,} elements"

@@ -66,7 +66,7 @@ def check(
             outputs.add(finished)
             results.append(replace(finished.result, seconds=round(time.monotonic() - started, 3)))
             complete = len(results) == len(selected)
-            if runner.checker.device_lost:
+            if runner.checker.device.lost:
                 break
     finally:
         runner.checker.executor.release()

@@ -229,7 +229,7 @@ class SuiteHooks:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
         """Every later test would fail on a lost device. xdist replaces a worker that ends."""
-        if any(subject.runner.checker.device_lost for subject in self._subjects):
+        if any(subject.runner.checker.device.lost for subject in self._subjects):
             if self._worker:
                 os._exit(1)
             self._session.shouldfail = "the device is lost; with -n 1, a new process would go on"

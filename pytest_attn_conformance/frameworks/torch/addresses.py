@@ -29,9 +29,6 @@ class _Tensor:
     end: int
     """Of its storage. A view may be padded by its owner, so all of that is its own."""
 
-    def holds(self, addresses: np.ndarray, width: int) -> np.ndarray:
-        return (addresses >= self.start) & (addresses <= self.end - width)
-
 
 class Addresses:
     """Of one call's launches. A pointer that one of them stores may be used by a later one."""
@@ -54,33 +51,31 @@ class Addresses:
 
     def real(self, verb: str, pointers: Any, wanted: np.ndarray) -> Any:
         """The pointers without their tags. One that is out of bounds is noted, and led aside."""
-        tagged = pointers.data.view(np.int64)
-        numbers = (tagged + _HALF) >> _SHIFT
-        addresses = np.asarray(tagged - (numbers << _SHIFT))
-        width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+        every = pointers.data.astype(np.int64)
+        wanted = np.broadcast_to(wanted, every.shape)
+        addresses, width = every[wanted], max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+        numbers = (addresses + _HALF) >> _SHIFT
+        addresses -= numbers << _SHIFT
+        alike = numbers.size and numbers.min() == numbers.max()
         # One with no tag was put into memory by the host, so that nothing says whose it is.
-        unchecked = (numbers != 0) & wanted
-        while unchecked.any():
-            number = int(numbers.flat[unchecked.argmax()])
-            these = unchecked & (numbers == number)
+        for number in filter(None, numbers[:1] if alike else np.unique(numbers)):
             tensor = self._numbered[number - 1] if 0 < number <= len(self._numbered) else None
-            if (outside := self._outside(tensor, these, addresses, width)).any():
-                self._note(verb, tensor, int(addresses.flat[outside.argmax()]))
+            outside = numbers == number
+            for allowed in self._reached_from(tensor) if tensor else ():
+                outside &= (addresses < allowed.start) | (addresses > allowed.end - width)
+            if outside.any():
+                self._note(verb, tensor, int(addresses[outside][0]))
                 addresses[outside] = self._spare.ctypes.data
-            unchecked = unchecked & ~these
-        return type(pointers)(addresses.view(np.uint64), pointers.dtype)
+        every[wanted] = addresses
+        return type(pointers)(every.view(np.uint64), pointers.dtype)
 
-    def _outside(
-        self, tensor: _Tensor | None, these: np.ndarray, addresses: np.ndarray, width: int
-    ) -> np.ndarray:
+    def _reached_from(self, tensor: _Tensor) -> Iterator[_Tensor]:
         """A kernel that is given the distance to another tensor may reach that one too."""
-        if tensor is None:
-            return these
-        for other in (tensor, *self._tensors):
+        yield tensor
+        for other in self._tensors:
             distance = other.pointer - tensor.pointer
-            if other is tensor or (distance and distance / tensor.itemsize in self._integers):
-                these = these & ~other.holds(addresses, width)
-        return these
+            if distance and distance / tensor.itemsize in self._integers:
+                yield other
 
     def _note(self, verb: str, tensor: _Tensor | None, address: int) -> None:
         text = f"{self._kernel} {verb} through a pointer that lies in none of its tensors"
