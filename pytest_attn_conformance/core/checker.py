@@ -277,7 +277,8 @@ class Checker:
             verdict = verdict.joined(use)
         if "shape" in verdict.kinds:
             return verdict
-        if explain and judged.findings and not workload.nan:
+        # NaN, or a read out of bounds, would only mislead an explanation of the values.
+        if explain and judged.findings and not (workload.nan or "out-of-bounds" in verdict.kinds):
             found = diagnosis.explain(
                 workload, observation, expected, precision, self.budget.on(run)
             )
