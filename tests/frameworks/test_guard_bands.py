@@ -15,7 +15,8 @@ def attend(q, k, v):
 
 
 def address(x, element):
-    return (x.data_ptr() if hasattr(x, "data_ptr") else x.ctypes.data) + 4 * element
+    """Once a Triton kernel exists in the process, planning makes a call in bfloat16 too."""
+    return (x.data_ptr() if hasattr(x, "data_ptr") else x.ctypes.data) + x.itemsize * element
 
 
 @pytest.mark.parametrize("framework", ["numpy", "torch"])
@@ -36,7 +37,7 @@ def test_a_write_through_a_pointer_is_seen(checked, framework, target, element, 
     def function(q, k, v, out):
         # What it writes is the NaN that lies beside the query, as a loop that runs too far would.
         x = {"out": out, "k": k}[target]
-        ctypes.memmove(address(x, element(np.prod(x.shape).item())), address(q, -1), 4)
+        ctypes.memmove(address(x, element(np.prod(x.shape).item())), address(q, -1), x.itemsize)
         out[...] = library.asarray(attend(q, k, v))
 
     result = checked(function, target="cpu", input="ordinary")["default"]

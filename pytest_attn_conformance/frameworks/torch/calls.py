@@ -125,9 +125,15 @@ class Calls:
         return given
 
     def _forward(self, wanted: Collection[str]) -> tuple[Given, Tensors]:
+        def guarded_call(given: Given, arrays: Arrays, **options: float) -> Tensors:
+            """So that `out` gets bands too, unless a transform has to see how it is made."""
+            plain = not self.transform.name.startswith(("compile", "vmap"))
+            with given.bands.taking() if plain else nullcontext():
+                return self._called(given.tensors, arrays, **options)
+
         def other_call() -> Given:
             other = self._given(self.decoy, wanted)
-            results = self._called(other.tensors, self.decoy, **self.manner.other_options)
+            results = guarded_call(other, self.decoy, **self.manner.other_options)
             if wanted and torch.is_grad_enabled():
                 self._backward(other, results, wanted)
             return other
@@ -137,9 +143,7 @@ class Calls:
             given.refill(self._tensors(self.arrays))
         else:
             given = self._given(self.arrays, wanted)
-        plain = not self.transform.name.startswith(("compile", "vmap"))
-        with given.bands.taking() if plain else nullcontext():
-            results = self._called(given.tensors, self.arrays)
+        results = guarded_call(given, self.arrays)
         if self.transform.name == "interleaved":
             with self.seen.going_on():
                 other_call()
