@@ -60,7 +60,8 @@ def own_work(*refusals: type[Exception]) -> Iterator[None]:
 def is_out_of_memory(error: BaseException) -> bool:
     """Of the device or the host. A kernel that outgrows its on-chip memory is at fault itself."""
     named = type(error).__name__ == "OutOfMemoryError"
-    return named or isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+    known = named or isinstance(error, MemoryError | OutOfMemory)
+    return known or bool(_NO_MEMORY.search(str(error)))
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> SetupError:

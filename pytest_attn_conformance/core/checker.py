@@ -21,7 +21,7 @@ from .executor import Executor, KernelUse, Program, Raised
 from .expected import expected_of
 from .findings import PLUGIN_ERROR, Finding
 from .insight import Insight
-from .precision import Precision
+from .precision import TF32, Precision
 from .properties import Properties
 from .result_types import WrongResult
 from .settings import Settings
@@ -247,7 +247,7 @@ class Checker:
         self.pace = max(self.pace, observation.pace)
         expected = early.result() if early else expected_of(workload, precision, quick=True)
 
-        quick, further = workload.operator.quick_oracle, Properties.wanted(workload)
+        quick = workload.operator.quick_oracle
         if not (quick and (judged := judge.accepted(workload, observation, expected))):
             expected = expected_of(workload, precision) if quick else expected
             judged = judge.judge(workload, observation, expected)
@@ -264,10 +264,10 @@ class Checker:
             verdict = verdict.joined(self._stopped_by(error))
         if observation.errors:
             return verdict
-        if further and not findings:
+        if not findings and (further := Properties.wanted(workload)):
             whole = expected_of(workload, precision) if quick else expected
-            properties = Properties(self.executor, program, workload, observation, whole)
-            verdict = verdict.joined(self._caught(lambda: Verdict(list(properties.findings()))))
+            check = Properties(self.executor, program, workload, observation, whole).findings
+            verdict = verdict.joined(self._caught(lambda: Verdict(list(check(further)))))
         provable = promised and observation.results and not self.device.lost
         if provable and (self.settings.input or case.is_own):
             # The proof alters what the kernel gives, which does not show in a NaN.
@@ -282,7 +282,8 @@ class Checker:
             found = diagnosis.explain(
                 workload, observation, expected, precision, self.budget.on(run)
             )
-            if self.evidence.computed_on == "gpu" and not found.misreading:
+            is_finer = self.evidence.computed_on == "gpu" and precision.storage < TF32
+            if is_finer and not found.misreading:
                 found = replace(found, misreading=diagnosis.like_tf32(workload, observation))
             verdict = replace(verdict, diagnosis=found)
         # A next call is given this one's results, so those that it takes have to be right.

@@ -70,15 +70,19 @@ def _within(checker: Checker, sweep: Sweep, usual: Case, share: int) -> Sweep:
     )
 
 
+def _branches(checker: Checker, case: Case) -> Branches | None:
+    found = checker.executor.branches(checker.workload(case))
+    checker.device.require(f"the call {case.input if case.at else case.name}")
+    return found
+
+
 def _repeats(checker: Checker, variants: list[Case]) -> list[Case]:
     """Those that take the very path of an earlier one in their dtype, but for the last two."""
     if checker.repeated_variants is None:
         checker.repeated_variants, seen = [], set[Hashable]()
         for variant in variants[:-2]:
             checker.executor.forget_traces()
-            found = checker.executor.branches(checker.workload(variant))
-            checker.device.require(f"the call {variant.name}")
-            if found:
+            if found := _branches(checker, variant):
                 path = variant["dtype"], found.ending, frozenset(found.steps.items())
                 checker.repeated_variants += [variant] * (path in seen)
                 seen.add(path)
@@ -166,9 +170,7 @@ def _line(checker: Checker, sweep: Sweep, variant: Case) -> Line:
             checker.executor.forget_traces()
         if checker.executor.traces:
             return checker.executor.branches(workload.resized(point(size).sizes))
-        found = checker.executor.branches(checker.workload(point(size)))
-        checker.device.require(f"the call {point(size).input}")
-        return found
+        return _branches(checker, point(size))
 
     return Line(sweep.sizes, trace, lambda size: suite.space.claims(point(size).values))
 

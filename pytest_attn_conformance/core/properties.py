@@ -1,6 +1,6 @@
 """What further calls show of a function whose first call was right. They need no new oracle."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -29,22 +29,25 @@ class Properties:
     def wanted(workload: Workload) -> list[str]:
         case, operator, strict = workload.case, workload.operator, workload.declaration.strict
         wanted = [REPEATED] * case.has(REPEATED) + ["repeatable"] * ("repeatable" in strict)
+        of_a_batch = [name for name in ("batch-invariant", "nan-propagates") if name in strict]
+        if not (of_a_batch and operator.sequences):
+            return wanted
         # These change the arrays of one plain call, and keep what a random mask would not.
         simple = not (workload.mapped_shape or operator.read_back(workload.calls[0]))
         simple &= workload.transform not in DECOYED and workload.transformation.parts == 1
-        if simple and operator.sequences and case[INPUT] == operator.space.defaults[INPUT]:
+        if simple and case[INPUT] == operator.space.defaults[INPUT]:
             several = any(x.any() for x in operator.sequences.spoilt(workload.calls[0]).values())
-            wanted += [x for x in ("batch-invariant", "nan-propagates") if x in strict and several]
+            wanted += of_a_batch * several
         return wanted
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, wanted: Sequence[str]) -> Iterator[Finding]:
         checks = {
             REPEATED: self._repeated,
             "repeatable": self._repeatable,
             "batch-invariant": self._batch_invariant,
             "nan-propagates": self._nan_propagates,
         }
-        for name in self.wanted(self.workload):
+        for name in wanted:
             yield from checks[name]()
 
     def _run(self, workload: Workload) -> Observation:

@@ -15,7 +15,7 @@ from ..errors import (
 )
 from .diagnosis import Diagnosis
 from .executor import Phase, Raised
-from .findings import CRASHED, DIFFERENTIATED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
+from .findings import DIFFERENTIATED, HOST_ERROR, PLUGIN_ERROR, Finding, Picture
 from .result_types import WrongResult
 
 _OUR_ERROR = "this is an error in pytest-attn-conformance, and says nothing about your function:"
@@ -75,7 +75,7 @@ class Verdict:
 
     @property
     def ends_the_test(self) -> bool:
-        return bool({HOST_ERROR, PLUGIN_ERROR, CRASHED} & set(self.kinds))
+        return bool({HOST_ERROR, PLUGIN_ERROR} & set(self.kinds))
 
     def joined(self, later: "Verdict") -> "Verdict":
         """With what a further call on the same input showed."""

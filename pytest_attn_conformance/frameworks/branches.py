@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ..core.executor import Branches, stops
-from ..errors import OutOfMemory, is_out_of_memory
+from ..errors import is_out_of_memory
 from ..frames import is_ours, library_of
 
 MOST_CALLS = 1_000_000
@@ -108,7 +108,7 @@ def record(work: Callable[[], object], is_plumbing: Callable[[str], bool]) -> Br
     with _listening(recorder):
         try:
             work()
-        except (_TooLong, OutOfMemory):
+        except _TooLong:
             return None
         except stops("skip", Exception, SystemExit) as error:
             if is_out_of_memory(error):

@@ -83,11 +83,11 @@ class Addresses:
             offset, first, end = (
                 (x - tensor.pointer) // tensor.itemsize for x in (address, tensor.start, tensor.end)
             )
-            wraps = offset < 0 and offset + 2**32 < end
+            wraps = offset < -(2**30) and offset + 2**32 < end
             text = (
                 f"{self._kernel} {verb} {tensor.name} out of bounds, at offset {offset:,}; its "
                 f"memory has the offsets {first:,} to {end - 1:,}"
-            ) + ". The offset may have wrapped at 32 bits" * (wraps and offset < -(2**30))
+            ) + ". The offset may have wrapped at 32 bits" * wraps
         lines = _kernel_lines()
         self._faults.setdefault((verb, tensor and tensor.name, *lines), "\n".join([text, *lines]))
 

@@ -85,12 +85,13 @@ class Given:
 
     def changes(self, writable: Collection[str] = ()) -> list[tuple[str, str]]:
         """The kind and text of each, since it was last asked."""
-        if changes := [("changed-input", text) for text in self._changes(writable, self._of)]:
+        if changes := [("changed-input", text) for text in self._changes(writable)]:
             self._remember()
         return changes + [("out-of-bounds", text) for text in self.bands.overruns()]
 
-    def _changes(self, writable: Collection[str], of: str) -> Iterator[str]:
+    def _changes(self, writable: Collection[str]) -> Iterator[str]:
         """Contents are compared, since a kernel's writes do not move the version counter."""
+        of = self._of
         for name, x in self.tensors.items():
             before, geometry = self._before[name]
             if _geometry(x) != geometry:

@@ -102,8 +102,7 @@ def in_the_tpus_own(jaxpr: Any) -> Any:
 
     The plain one moves a slice back within bounds, and ends a copy as soon as it starts.
     """
-    chip, has_kernels = simulated(), any(map(_needs_a_chip, equations(jaxpr)))
-    if chip and chip.platform == "tpu" and has_kernels and (settings := _chips_own()):
+    if any(map(_needs_a_chip, equations(jaxpr))) and (settings := _settings("tpu")):
         return _interpreted(jaxpr, settings)
     return None
 
