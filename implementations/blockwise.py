@@ -13,7 +13,7 @@ from jax import Array
 
 from pytest_attn_conformance import attention_impl
 
-from .reference import visible
+from .reference import within_reach
 
 BLOCK = 64
 
@@ -37,15 +37,10 @@ def attention(
     S, K, _ = key.shape[-3:]
     q, k, v = (x.astype(jnp.float32).swapaxes(-3, -2) for x in (query, key, value))
     k, v = k.repeat(N // K, axis=-3), v.repeat(N // K, axis=-3)
-    seen = visible(
-        T,
-        S,
-        mask=mask,
-        is_causal=is_causal,
-        query_seq_lengths=query_seq_lengths,
-        key_value_seq_lengths=key_value_seq_lengths,
-        local_window_size=local_window_size,
-    )
+    i, j = jnp.arange(T)[:, None], jnp.arange(S)
+    seen = within_reach(i, j, is_causal, local_window_size) & (True if mask is None else mask)
+    for index, lengths in ((i, query_seq_lengths), (j, key_value_seq_lengths)):
+        seen &= True if lengths is None else index < lengths[:, None, None, None]
     offsets = jnp.where(seen, 0.0 if bias is None else bias.astype(jnp.float32), -jnp.inf)
     offsets = jnp.broadcast_to(offsets, (*q.shape[:-1], S))
 

@@ -39,18 +39,15 @@ def attention(
     sinks: Array | None = None,
     dropout_rate: float = 0.0,
     dropout_rng: Array | None = None,
+    alibi_slopes: Array | None = None,
+    attention_chunk: int | None = None,
 ) -> Any:
     of_query, i, q_len = (x[:, None] for x in in_sequences(query_starts, len(query)))
     of_key, j, kv_len = (x[None, :] for x in in_sequences(key_value_starts, len(key)))
     position = i + query_offset + (kv_len - q_len if causal_alignment == "bottom-right" else 0)
 
     seen = (of_query == of_key) & (i < q_len) & (j < kv_len)
-    if is_causal:
-        seen &= j <= position
-    if local_window_size is not None:
-        window = local_window_size
-        left, right = (window, window) if isinstance(window, int) else window
-        seen &= (position - left <= j) & (j <= position + right)
+    seen &= reference.within_reach(position, j, is_causal, local_window_size, attention_chunk)
 
     # A weight of zero would not stop the NaN of another sequence, or of the padding. So it is taken
     # out, and given back to the queries that it belongs to.
@@ -59,6 +56,7 @@ def attention(
     results = reference.attention(
         *(jnp.where(jnp.isnan(x), 0, x) for x in (query, key, value)),
         mask=seen,
+        bias=None if alibi_slopes is None else -alibi_slopes[:, None, None] * abs(position - j),
         scale=scale,
         return_residual=return_residual,
         logit_softcap=logit_softcap,

@@ -1,7 +1,7 @@
 """Paged attention as the contract reads: write the new tokens, gather the pages, then attend.
 
 Axes: Q query rows, B sequences, P pages of L slots, M table entries, S = M x L keys a sequence,
-N query heads, K key heads, G = N / K, H head dim.
+N query heads, K key heads, G = N / K, H head dim, V value dim.
 """
 
 from typing import Any
@@ -35,7 +35,9 @@ def gather(pages: Array, scale: Array | None, page_table: Array) -> Array:
     return real[page_table].reshape(len(page_table), -1, *pages.shape[2:])
 
 
-@paged_attention_impl(scales=["tensor", "head", "token", "static"], strict=["nan-padding"])
+@paged_attention_impl(
+    scales=["tensor", "head", "token", "static"], value_dim=True, strict=["nan-padding"]
+)
 def paged_attention(
     query: Array,
     key_pages: Array,
@@ -53,6 +55,10 @@ def paged_attention(
     value_scale: Array | None = None,
     new_key: Array | None = None,
     new_value: Array | None = None,
+    is_causal: bool = True,
+    alibi_slopes: Array | None = None,
+    attention_chunk: int | None = None,
+    tree_mask: Array | None = None,
 ) -> Any:
     (Q, N, H), (P, L, K, _), (B, M) = query.shape, key_pages.shape, page_table.shape
     row, S = jnp.arange(Q), M * L
@@ -64,10 +70,15 @@ def paged_attention(
         key_pages = write(key_pages, key_scale, page, position % L, new_key)
         value_pages = write(value_pages, value_scale, page, position % L, new_value)
 
-    behind = position[:, None] - jnp.arange(S)
-    seen = (sequence < B)[:, None] & (behind >= 0)
+    i, j = position[:, None], jnp.arange(S)
+    seen = (sequence < B)[:, None] & (j <= i if is_causal else j < key_lengths[sequence, None])
     if local_window_size is not None:
-        seen &= behind <= local_window_size
+        seen &= i - j <= local_window_size
+    if attention_chunk is not None:
+        seen &= i // attention_chunk == j // attention_chunk
+    if tree_mask is not None:
+        token = j - (key_lengths - jnp.diff(query_starts))[sequence, None]  # Below 0, the prefix.
+        seen &= (token < 0) | tree_mask[row[:, None], token]
     # A weight of zero would not stop a NaN in a slot that no query sees.
     needed = jnp.zeros((B, S), bool).at[sequence].max(seen, mode="drop")[..., None, None]
     keys = jnp.where(needed, gather(key_pages, key_scale, page_table), 0)
@@ -79,6 +90,8 @@ def paged_attention(
     logits *= H**-0.5 if scale is None else scale
     if logit_softcap is not None:
         logits = logit_softcap * jnp.tanh(logits / logit_softcap)
+    if alibi_slopes is not None:
+        logits -= alibi_slopes[:, None] * abs(i - j)[:, None]
     logits = jnp.where(seen[:, None], logits, -jnp.inf)
 
     # A sink is one more logit in each row, with no value behind it.
@@ -87,9 +100,9 @@ def paged_attention(
     weights = jnp.exp(logits - largest)
     total = weights.sum(-1, keepdims=True) + jnp.exp(sink - largest)
     probs = (weights / total).reshape(Q, K, N // K, S)
-    output = jnp.einsum("QKGS,BSKH->BQKGH", probs, values)[sequence, row]
+    output = jnp.einsum("QKGS,BSKV->BQKGV", probs, values)[sequence, row]
 
-    results = [output.reshape(Q, N, H).astype(query.dtype)]
+    results = [output.reshape(Q, N, -1).astype(query.dtype)]
     results += [(largest + jnp.log(total))[..., 0]] if return_residual else []
     results += [key_pages, value_pages] if new_key is not None else []
     return tuple(results) if len(results) > 1 else results[0]

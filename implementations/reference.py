@@ -12,37 +12,20 @@ from jax import Array
 from pytest_attn_conformance import attention_impl
 
 
-def visible(
-    T: int,
-    S: int,
-    *,
-    mask: Array | None = None,
-    is_causal: bool = False,
-    query_seq_lengths: Array | None = None,
-    key_value_seq_lengths: Array | None = None,
-    local_window_size: int | tuple[int, int] | None = None,
-    causal_alignment: str = "top-left",
-    query_offset: int = 0,
-    query_segment_ids: Array | None = None,
-    key_value_segment_ids: Array | None = None,
+def within_reach(
+    i: Array,
+    j: Array,
+    is_causal: bool,
+    window: int | tuple[int, int] | None,
+    chunk: int | None = None,
 ) -> Array:
-    """Which keys each query sees; broadcasts to [B,N,T,S]. All restrictions apply together."""
-    row, key = jnp.arange(T)[:, None], jnp.arange(S)[None, :]
-    q_len = T if query_seq_lengths is None else query_seq_lengths[:, None, None, None]
-    kv_len = S if key_value_seq_lengths is None else key_value_seq_lengths[:, None, None, None]
-    position = row + query_offset + (kv_len - q_len if causal_alignment == "bottom-right" else 0)
-
-    seen = (row < q_len) & (key < kv_len)
-    if mask is not None:
-        seen &= mask
-    if is_causal:
-        seen &= key <= position
-    if local_window_size is not None:
-        window = local_window_size
+    """Whether a query at position i sees a key at position j."""
+    seen = (j <= i) | (not is_causal)
+    if window is not None:
         left, right = (window, window) if isinstance(window, int) else window
-        seen &= (position - left <= key) & (key <= position + right)
-    if query_segment_ids is not None and key_value_segment_ids is not None:
-        seen &= query_segment_ids[..., None, :, None] == key_value_segment_ids[..., None, None, :]
+        seen &= (i - left <= j) & (j <= i + right)
+    if chunk is not None:
+        seen &= i // chunk == j // chunk
     return seen
 
 
@@ -68,6 +51,8 @@ def attention(
     sinks: Array | None = None,
     dropout_rate: float = 0.0,
     dropout_rng: Array | None = None,
+    alibi_slopes: Array | None = None,
+    attention_chunk: int | None = None,
 ) -> Any:
     """The whole contract, computed in float32. A row that sees no key is zero."""
     T, N, H = query.shape[-3:]
@@ -77,24 +62,26 @@ def attention(
         _without_padding(x, key_value_seq_lengths).repeat(N // K, axis=-2) for x in (key, value)
     )
 
+    row, j = jnp.arange(T)[:, None], jnp.arange(S)[None, :]
+    q_len = T if query_seq_lengths is None else query_seq_lengths[:, None, None, None]
+    kv_len = S if key_value_seq_lengths is None else key_value_seq_lengths[:, None, None, None]
+    i = row + query_offset + (kv_len - q_len if causal_alignment == "bottom-right" else 0)
+
+    # All restrictions apply together.
+    seen = (row < q_len) & (j < kv_len)
+    seen &= within_reach(i, j, is_causal, local_window_size, attention_chunk)
+    if mask is not None:
+        seen &= mask
+    if query_segment_ids is not None and key_value_segment_ids is not None:
+        seen &= query_segment_ids[..., None, :, None] == key_value_segment_ids[..., None, None, :]
+
     logits = (H**-0.5 if scale is None else scale) * jnp.einsum("...TNH,...SNH->...NTS", q, k)
     if logit_softcap is not None:
         logits = logit_softcap * jnp.tanh(logits / logit_softcap)
     if bias is not None:
         logits += bias.astype(jnp.float32)
-    seen = visible(
-        T,
-        S,
-        mask=mask,
-        is_causal=is_causal,
-        query_seq_lengths=query_seq_lengths,
-        key_value_seq_lengths=key_value_seq_lengths,
-        local_window_size=local_window_size,
-        causal_alignment=causal_alignment,
-        query_offset=query_offset,
-        query_segment_ids=query_segment_ids,
-        key_value_segment_ids=key_value_segment_ids,
-    )
+    if alibi_slopes is not None:
+        logits -= alibi_slopes[:, None, None] * abs(i - j)
     logits = jnp.where(seen, logits, -jnp.inf)
 
     # A sink is one more logit in each row, with no value behind it.
@@ -103,8 +90,7 @@ def attention(
     largest = jnp.where(jnp.isfinite(largest), largest, 0.0)
     weights = jnp.exp(logits - largest)
     total = weights.sum(-1, keepdims=True) + jnp.exp(sink - largest)
-    total = jnp.where(total > 0, total, 1.0)
-    probs = weights / total
+    probs = weights / jnp.where(total > 0, total, 1.0)
 
     if dropout_rate:
         if dropout_rng is None:
@@ -114,7 +100,10 @@ def attention(
         )
     output = jnp.einsum("...NTS,...SNV->...TNV", probs, v).astype(query.dtype)
     if return_residual:
-        return output, (largest + jnp.log(total))[..., 0].swapaxes(-1, -2)
+        residual = jnp.where(
+            total == 0, -jnp.inf, largest + jnp.log(jnp.where(total > 0, total, 1))
+        )
+        return output, residual[..., 0].swapaxes(-1, -2)
     return output
 
 

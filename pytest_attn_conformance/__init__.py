@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .library.kernel_check import uses_cudnn_backend as uses_cudnn_backend
     from .operators.attention.assertion import assert_attention_close as assert_attention_close
     from .operators.attention.contract import attention_impl as attention_impl
+    from .operators.attention.options import Option as Option
     from .operators.lstm.assertion import assert_lstm_close as assert_lstm_close
     from .operators.lstm.contract import lstm_impl as lstm_impl
     from .operators.paged.assertion import (
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "FusedCall": "frameworks.calls",
     "KnownFailure": "core.known.entry",
+    "Option": "operators.attention.options",
     "Unsupported": "errors",
     "assert_attention_close": "operators.attention.assertion",
     "assert_fused": "library.kernel_check",

@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from ._form import Callee, Form, Send
-from ._rows import EAGER, residual_beside, unwritten
+from ._rows import EAGER, residual_beside, unwritten, values_in
 
 
 def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
-    out, place = unwritten(arrays[0], arrays[2]), send.traits["place"]
+    out, place = unwritten(arrays[0], values_in(send, *arrays[1:3])), send.traits["place"]
     if place is None:
         returned = send(*arrays, **options, out=out)
     else:

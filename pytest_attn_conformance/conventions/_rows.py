@@ -11,6 +11,7 @@ from ._form import Send
 
 EAGER = ("torch", "numpy")
 """A call that reads lengths, or writes in place, cannot be traced."""
+BY_ROW = ("tree_mask", "key_indices")
 
 
 def never_paged(framework: str) -> list[str]:
@@ -41,6 +42,17 @@ def ragged_batch(page_table: Any, query_starts: Any, key_lengths: Any) -> dict[s
         "max_query_length": max(query_counts(query_starts)),
         "max_key_value_length": max(key_lengths.tolist()),
     }
+
+
+def values_in(send: Send, key_pages: Any, value_pages: Any) -> Any:
+    """A family takes the values of a latent cache as a view of its keys."""
+    if value_pages is not None:
+        return value_pages
+    return key_pages[..., : send.traits["latent"][key_pages.shape[-1]]]
+
+
+def without_padding(options: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    return {name: x[:rows] if name in BY_ROW else x for name, x in options.items()}
 
 
 def left_window(options: Mapping[str, Any]) -> dict[str, Any]:

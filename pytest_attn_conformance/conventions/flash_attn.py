@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import Unsupported
 from ._form import Callee, Form, Send
 from ._rows import (
+    BY_ROW,
     EAGER,
     by_row,
     integers,
@@ -15,8 +16,10 @@ from ._rows import (
     never_paged,
     query_counts,
     ragged_batch,
+    values_in,
     wanted_results,
     with_padding,
+    without_padding,
 )
 
 _OPTIONS = {
@@ -27,6 +30,8 @@ _OPTIONS = {
     "logit_softcap": "softcap",
     "sinks": "learnable_sink s_aux sinks",
     "return_residual": "return_softmax_lse return_lse return_attn_probs",
+    "alibi_slopes": "alibi_slopes",
+    "attention_chunk": "attention_chunk",
 }
 _VARLEN = {
     "query_starts": "cu_seqlens_q",
@@ -36,6 +41,7 @@ _VARLEN = {
 }
 _TABLE = "block_table page_table"
 _OFF = {"dropout_rate": 0.0, "is_causal": False, "logit_softcap": 0.0, "return_residual": False}
+_OFF["attention_chunk"] = 0
 
 
 def _with_open_sides(send: Send, options: dict[str, Any], T: int, S: int) -> dict[str, Any]:
@@ -70,21 +76,22 @@ def _varlen(send: Send, query: Any, key: Any, value: Any, *starts: Any, **option
 
 
 def _varlen_paged(send: Send, query: Any, *arrays: Any, **options: Any) -> Any:
-    keys, values, table, starts, lengths = arrays
+    (keys, _, table, starts, lengths), values = arrays, values_in(send, *arrays[:2])
     roles, real = ragged_batch(table, starts, lengths), query[: int(starts[-1])]
     if not len(real):
         raise Unsupported("FlashAttention is never called with no query")
     if not send.names["key_lengths"]:
         roles["key_value_starts"] = integers([0, *accumulate(lengths.tolist())], lengths)
-    returned = send(real, keys, values, **roles, **left_window(options))
+    returned = send(real, keys, values, **roles, **left_window(without_padding(options, len(real))))
     return with_padding(send, by_row(send, returned, real, values.shape[-1], options), len(query))
 
 
 def _with_kvcache(send: Send, query: Any, *arrays: Any, **options: Any) -> Any:
     """Without starts it takes [B,T,N,H], so the sequences with T queries make one call."""
-    keys, values, table, starts, lengths = arrays
+    (keys, _, table, starts, lengths), values = arrays, values_in(send, *arrays[:2])
     counts, first, options = query_counts(starts), starts.tolist(), left_window(options)
     new = {name: options.pop(name) for name in ("new_key", "new_value") if name in options}
+    with_rows = new | {name: options.pop(name) for name in BY_ROW if name in options}
     cached = lengths - integers(counts, lengths) if new else lengths
     groups = [[b for b, n in enumerate(counts) if n == T] for T in sorted(set(counts))[::-1]]
     takes_starts = send.names["query_starts"] and (send.names["new_starts"] or not new)
@@ -98,8 +105,11 @@ def _with_kvcache(send: Send, query: Any, *arrays: Any, **options: Any) -> Any:
         # A slice keeps the strides that the case is about.
         chosen, batch = (rows, group) if len(groups) > 1 else (slice(len(rows)), slice(None))
         shape = (-1,) if ragged else (len(group), -1)
-        real, *tokens = (x[chosen].reshape(*shape, *x.shape[1:]) for x in (query, *new.values()))
-        roles = dict(zip(new, tokens, strict=True), page_table=table[batch], cached=cached[batch])
+        real, *others = (
+            x[chosen].reshape(*shape, *x.shape[1:]) for x in (query, *with_rows.values())
+        )
+        roles = dict(zip(with_rows, others, strict=True))
+        roles |= {"page_table": table[batch], "cached": cached[batch]}
         returned = send(real, keys, values, **roles, **options)
         parts.append(by_row(send, returned, real, values.shape[-1], options))
     joined = [library_of_array(query).concatenate(x) for x in zip(*parts, strict=True)]
@@ -111,7 +121,8 @@ def _with_kvcache(send: Send, query: Any, *arrays: Any, **options: Any) -> Any:
 def form(callee: Callee) -> Form:
     default = callee.defaults.get("window_size")
     unbounded = None if isinstance(default, tuple) and None in default else -1
-    named = [names for names in _OPTIONS.values() if callee.find(names) not in (None, "sinks")]
+    ours = (None, "sinks", "alibi_slopes", "attention_chunk")  # The contract has these names too.
+    named = [names for names in _OPTIONS.values() if callee.find(names) not in ours]
     is_fork, layout = bool(callee.find("fa_version")), callee.declared.get("layout")
     # A window that is one number is not the family's, and libraries count it in several ways.
     options = _OPTIONS | ({"local_window_size": ""} if isinstance(default, int) else {})
@@ -126,7 +137,7 @@ def form(callee: Callee) -> Form:
             "causal_alignment": "bottom-right",
             "gradients": not (is_fork or callee.find("cache_seqlens")),
             "strict": ["empty-rows"],
-            "loose": ["residual-layout"] * (layout != "BNTH"),
+            "loose": ["residual-empty", *["residual-layout"] * (layout != "BNTH")],
             "unsupported": ["unbatched", "dropout" if is_fork else "dropout+softcap"],
             # FlashAttention's own kernels scale the -inf of a hidden key, which then becomes NaN.
             "on": {"gpu": {"unsupported": ["scale-zero|scale-negative"]}},
@@ -174,7 +185,7 @@ def _paged(callee: Callee, dense: Form) -> Form:
         "dtypes": dense.declared["dtypes"],
         "on": dense.declared["on"],
         "cache_dtypes": [],
-        "loose": ["residual-layout"],
+        "loose": ["residual-empty", "residual-layout"],
     }
     declared["unsupported"] = ["head-dim-512", *never_paged(callee.framework)]
     if callee.find(_TABLE) == "block_table":  # Version 2 takes multiples of 256; the fork, of 16.
@@ -182,7 +193,7 @@ def _paged(callee: Callee, dense: Form) -> Form:
     if has_cache := bool(callee.find("cache_seqlens")):
         names |= {"cached": "cache_seqlens", "new_starts": "cu_seqlens_k_new"}
         names |= {"new_key": "k", "new_value": "v"} if "k" in list(callee.defaults)[3:] else {}
-        declared["unsupported"] += ["empty-sequences"]
+        declared["unsupported"] += ["empty-sequences", *["write"] * ("latent" in callee.declared)]
     is_vllms = callee.find("block_table") and not (has_cache or callee.find("cu_seqlens_k"))
     return replace(
         dense,

@@ -47,7 +47,7 @@ def recognised(suite: Suite) -> list[str]:
     implementation, declared = suite.implementation, suite.declaration
     if not implementation.recognised:
         return []
-    keywords, names, options = declared.contract.keywords, implementation.names, suite.options
+    keywords, names, options = declared.patterns, implementation.names, suite.options
     passed = [name for role, name in names.items() if role in options or not keywords.get(role)]
     passed += [declared.spelling(word) for word in options if word in keywords.keys() - names]
     listed = ", ".join(dict.fromkeys([*passed, *declared.axes])) or "no keyword"

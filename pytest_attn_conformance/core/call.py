@@ -20,7 +20,10 @@ def unnumbered(name: str) -> str:
 
 @dataclass(frozen=True)
 class Expected:
-    """A result or gradient. An infinite bound asks only for a finite value; NaN asks nothing."""
+    """A result or gradient. An infinite bound asks only for a finite value; NaN asks nothing.
+
+    An infinite answer is met by itself, and by any number of at most minus its bound.
+    """
 
     want: np.ndarray
     bound: np.ndarray

@@ -84,6 +84,8 @@ def by_name(returned: Any, names: Sequence[str]) -> dict[str, Any]:
     parts = list(returned)
     if 1 < len(parts) < len(names) and isinstance(parts[0], tuple | list):
         parts[:1] = parts[0]
+    if len(parts) == len(names) + 1 and parts[-1] is None:  # In place of an array that was None.
+        parts.pop()
     if len(parts) != len(names):
         got = f"{len(parts)} result{'s' * (len(parts) != 1)}"
         raise WrongResult("shape", f"it returns {got}, want ({', '.join(names)})")

@@ -15,7 +15,7 @@ def offered(operator: Operator, framework: Framework, declaration: Declaration) 
     """Before any pattern narrows it. The function's own axes meet every other, and the sizes."""
     space = framework.extend(operator.narrow(declaration) if operator.narrow else operator.space)
     space = space.without(framework.left_out(operator, declaration))
-    if not declaration.axes:
+    if not (declaration.axes or declaration.added):
         return space
     # A pattern with one of these words would take the keyword's values for the suite's own.
     every, contract = framework.extend(operator.space).axis_of, operator.contract
@@ -23,14 +23,17 @@ def offered(operator: Operator, framework: Framework, declaration: Declaration) 
     taken = {*space.defaults, *every, *(value.split("-")[0] for value in options)}
     taken |= {"paths", "weak", REFUSED}
     taken |= {*contract.keywords, *declaration.keywords.values(), *declaration.positional}
-    for keyword in declaration.axes:
-        if {keyword, keyword.lower()} & taken:
-            raise SetupError(
-                f"axes is for the function's own keywords, and the suite already uses the word "
-                f"{keyword!r}. If yours means something else, rename it in a wrapper"
-            )
+    for what, keywords in (("axes", declaration.axes), ("options", declaration.added)):
+        for keyword in keywords:
+            if {keyword, keyword.lower()} & taken:
+                raise SetupError(
+                    f"{what} is for the function's own keywords, and the suite already uses the "
+                    f"word {keyword!r}. If yours means something else, rename it in a wrapper"
+                )
+            taken.add(keyword.lower())
     own = {keyword: tuple(names) for keyword, names in declaration.tunings.items()}
     recipes = tuple(f"{v}+{recipe}" for vs in own.values() for v in vs for recipe in space.large)
+    own |= {word: (f"no-{word.lower()}", *names) for word, names in declaration.added.items()}
     space = space.adding(*(Axis(name, "core", vs) for name, vs in own.items()), edges=recipes)
     grid = replace(space.grid, values={**space.grid.values, **own} if space.grid.values else {})
     return replace(space, grid=grid, always=(*space.always, *recipes[:: len(space.large)]))

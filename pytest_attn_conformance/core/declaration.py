@@ -68,8 +68,7 @@ class Declaration:
                 "gradients", str, f"{list(self.contract.differentiable[:1])}, or False"
             )
             require_among("array with a gradient", self.gradients, self.contract.differentiable)
-        object.__setattr__(self, "axes", {k: _choices(k, v) for k, v in self.axes.items()})
-        _require_at_most("axes, over all its keywords,", sum(map(len, self.axes.values())))
+        object.__setattr__(self, "axes", choices("axes", self.axes))
         for name in ("framework", "convention"):
             require_among(name, filter(None, [getattr(self, name)]), installed(name))
         require_among("dtype", self.dtypes, DTYPES)
@@ -117,10 +116,18 @@ class Declaration:
     @cached_property
     def tunings(self) -> dict[str, dict[str, Any]]:
         """For each keyword of `axes`, its values by the name that each has in a case's id."""
-        return {
-            keyword: {_value_name(keyword, value): value for value in values}
-            for keyword, values in self.axes.items()
-        }
+        return by_their_names(self.axes)
+
+    @property
+    def added(self) -> dict[str, dict[str, Any]]:
+        """The same for the keywords that it adds to the contract. Those change the answer."""
+        return {}
+
+    @property
+    def patterns(self) -> dict[str, str]:
+        """Each keyword of the contract and each added one, with the cases that pass it."""
+        added = {keyword: "|".join(names) for keyword, names in self.added.items()}
+        return {**self.contract.keywords, **added}
 
     def promises(self, case: Case) -> bool:
         """Whether this case must use the fused kernel, given that a backend is promised."""
@@ -170,27 +177,38 @@ def _require_at_most(name: str, count: int, most: int = MOST_VALUES) -> None:
         raise SetupError(f"{name} takes at most {most} values. Keep those that differ in kind")
 
 
-def _choices(keyword: object, values: Any) -> tuple[Any, ...]:
-    if not (isinstance(keyword, str) and keyword.isidentifier()):
-        raise SetupError(f"axes takes the names of the function's keywords, not {keyword!r}")
-    if not (isinstance(values, list | tuple | range) and values):
-        raise SetupError(f"axes takes a list for {keyword}, such as [128, 256], not {values!r}")
-    _require_at_most(f"{keyword} in axes", len(values[: MOST_VALUES + 1]))
-    names = [_value_name(keyword, value) for value in values]
-    if len(set(names)) < len(names):
-        raise SetupError(f"two values of {keyword} in axes have one name: {', '.join(names)}")
-    return tuple(values)
+def choices(what: str, given: Mapping[Any, Any]) -> dict[str, tuple[Any, ...]]:
+    """The values of the function's own keywords. Ids and scripts spell them, so they are plain."""
+    for keyword, values in given.items():
+        if not (isinstance(keyword, str) and keyword.isidentifier()):
+            raise SetupError(f"{what} takes the names of the function's keywords, not {keyword!r}")
+        if not (isinstance(values, list | tuple | range) and values):
+            raise SetupError(f"{what} takes a list for {keyword}, such as [8, 64], not {values!r}")
+        _require_at_most(f"{keyword} in {what}", len(values[: MOST_VALUES + 1]))
+        for value in values:
+            if not all(type(x) in (int, float, bool, str, type(None)) for x in _parts(value)):
+                raise SetupError(
+                    f"{what} takes numbers, strings, booleans, None and tuples of them for "
+                    f"{keyword}, not {value!r}. Give each such value a name, and look it up"
+                )
+        names = [_value_name(keyword, value) for value in values]
+        if len(set(names)) < len(names):
+            raise SetupError(f"two values of {keyword} in {what} have one name: {', '.join(names)}")
+    _require_at_most(f"{what}, over all its keywords,", sum(map(len, given.values())))
+    return {keyword: tuple(values) for keyword, values in given.items()}
+
+
+def by_their_names(given: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
+    return {word: {_value_name(word, x): x for x in values} for word, values in given.items()}
+
+
+def _parts(value: object) -> tuple[object, ...]:
+    return value if type(value) is tuple else (value,)
 
 
 def _value_name(keyword: str, value: object) -> str:
-    """Ids and scripts spell the value, so it must be a plain one."""
-    parts = value if type(value) is tuple else (value,)
-    if not all(type(part) in (int, float, bool, str, type(None)) for part in parts):
-        raise SetupError(
-            f"axes takes numbers, strings, booleans, None and tuples of them, not {value!r}. "
-            "Give each such value a name, and look it up in your function"
-        )
-    return f"{keyword}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', 'x'.join(map(str, parts)))}".lower()
+    text = re.sub(r"[^A-Za-z0-9_.-]+", "_", "x".join(map(str, _parts(value))))
+    return f"{keyword}-{text}".lower()
 
 
 def dtype_name(dtype: Any) -> str:

@@ -59,6 +59,10 @@ def ratios(got: np.ndarray, expected: Expected) -> np.ndarray:
         ratio = np.asarray(abs(got.astype(np.float64) - expected.want) / expected.bound)
     undefined = np.isnan(ratio)
     ratio[undefined] = np.where(np.isnan(expected.bound[undefined]), 0.0, np.inf)
+    if (endless := np.isinf(expected.want)).any():
+        x, want, bound = (a[endless] for a in (got, expected.want, expected.bound))
+        met = (x == want) | (x.astype(np.float64) <= -bound) | np.isnan(bound)
+        ratio[endless] = np.where(met, 0.0, np.inf)
     return ratio
 
 
@@ -137,12 +141,13 @@ def _finding(
         count = f"{np.isinf(ratio).sum():,} of {ratio.size:,} elements"
         text = f"{label} is not finite: {count}; first at [{place}]: got {value}, want {want}"
         return Finding("not-finite", text)
+    text = f"{label} differs: {(ratio > 1).sum():,} of {ratio.size:,} elements; worst at [{place}]"
+    if np.isinf(exact := wanted.want[index]):
+        return Finding(kind, f"{text}: got {value:.4g}, want {exact} or at most {-bound:g}")
     # Enough digits to show a difference as small as this one.
     digits = int(np.clip(np.log10(max(abs(value), bound) / (ratio[index] * bound)) + 3, 4, 9))
     return Finding(
-        kind,
-        f"{label} differs: {(ratio > 1).sum():,} of {ratio.size:,} elements; worst at [{place}]: "
-        f"got {value:.{digits}g}, want {wanted.want[index]:.{digits}g}, bound {bound:.2g}",
+        kind, f"{text}: got {value:.{digits}g}, want {exact:.{digits}g}, bound {bound:.2g}"
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..errors import SetupError
 from .call import Arrays, Call, Expected
 from .expected import expected_of
 from .judge import ratios
@@ -28,9 +29,12 @@ def met(
 
     def fits(calls: Sequence[Call]) -> bool:
         # One call decides against most misreadings, at a fraction of the cost of them all.
-        if not _within(first, operator.oracle(calls[0], precision)):
+        try:
+            if not _within(first, operator.oracle(calls[0], precision)):
+                return False
+            theirs = expected_of(replace(workload, calls=calls, differentiable=()), precision)
+        except SetupError:  # What the user declared need not be defined for a misread call.
             return False
-        theirs = expected_of(replace(workload, calls=calls, differentiable=()), precision)
         judged = (np.isfinite(theirs[n].bound[at]).any() for n, at in wrong.items() if at.any())
         return all(judged) and _within(results, theirs)
 

@@ -32,39 +32,39 @@ class Parameters:
     @property
     def options(self) -> dict[str, str]:
         """The contract's keywords that a function of this kind may be passed."""
-        contract = self.declaration.contract
-        absent = (*self.declaration.absent, *contract.seeds * self.seeds_itself)
-        return {word: pattern for word, pattern in contract.keywords.items() if word not in absent}
+        declared = self.declaration
+        absent = (*declared.absent, *declared.contract.seeds * self.seeds_itself)
+        return {word: pattern for word, pattern in declared.patterns.items() if word not in absent}
 
     @cached_property
     def claimed(self) -> set[str]:
         """The contract's keywords that the signature names, under their declared spelling."""
         declared, contract = self.declaration, self.declaration.contract
-        parameters = self._by_name.values()
+        parameters, keywords = self._by_name.values(), declared.patterns
         named = {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
-        claimed = {word for word in contract.keywords if declared.spelling(word) in named}
+        claimed = {word for word in keywords if declared.spelling(word) in named}
         if self.signature is None or any(p.kind is p.VAR_KEYWORD for p in parameters):
-            claimed |= {*declared.keywords, *(contract.keywords.keys() - set(contract.explicit))}
+            claimed |= {*declared.keywords, *(keywords.keys() - set(contract.explicit))}
         for word in declared.keywords.keys() - claimed:
             raise SetupError(
                 f"keywords maps {word!r} to {declared.keywords[word]!r}, which the function lacks"
             )
-        patterns = {contract.keywords[word] for word in claimed}
-        claimed |= {
-            w for w in contract.seeds * self.seeds_itself if contract.keywords[w] in patterns
-        }
+        for word in declared.added.keys() - claimed:
+            raise SetupError(f"options names the keyword {word!r}, which the function lacks")
+        patterns = {keywords[word] for word in claimed}
+        claimed |= {w for w in contract.seeds * self.seeds_itself if keywords[w] in patterns}
         return claimed - set(declared.absent)
 
     @property
     def required(self) -> set[str]:
         bare = {p.name for p in self._by_name.values() if p.default is p.empty}
-        claimed = self.claimed & set(self.declaration.contract.may_require)
+        claimed = self.claimed & {*self.declaration.contract.may_require, *self.declaration.added}
         return {word for word in claimed if self.declaration.spelling(word) in bare}
 
     @property
     def calling(self) -> Calling:
         declared = self.declaration
-        always = (word for word, pattern in declared.contract.keywords.items() if not pattern)
+        always = (word for word, pattern in declared.patterns.items() if not pattern)
         return Calling(
             declared.positional,
             spellings=dict(declared.keywords),
@@ -74,7 +74,7 @@ class Parameters:
 
     def left_out(self) -> Iterator[str]:
         """The patterns of the calls that the signature cannot take."""
-        keywords = self.declaration.contract.keywords
+        keywords = self.declaration.patterns
         patterns = {word: pattern for word, pattern in keywords.items() if pattern}
         yield from (pattern for word, pattern in patterns.items() if word not in self.claimed)
         yield from (f"!{pattern}" for word, pattern in patterns.items() if word in self.required)
@@ -89,7 +89,7 @@ class Parameters:
 
     def never_passed(self) -> list[str]:
         """The parameters that keep their default in every case."""
-        declared, keywords = self.declaration, self.declaration.contract.keywords
+        declared, keywords = self.declaration, self.declaration.patterns
         # A keyword is settled if some case passes it, or if the declaration leaves its values out.
         halves = {pattern for word, pattern in keywords.items() if word not in self.claimed}
         settled = {
@@ -124,7 +124,7 @@ class Parameters:
 
     def require_real_call(self, refused: Case) -> None:
         """Python's own `TypeError` would pass for the function's refusal."""
-        keywords, claimed = self.declaration.contract.keywords, self.claimed
+        keywords, claimed = self.declaration.patterns, self.claimed
         passed = [w for w, p in keywords.items() if (refused.has(p) if p else w in claimed)]
         doubtful = [word for word in passed if word in self.required or word not in claimed]
         error: object = self._binding_error(doubtful)

@@ -46,7 +46,8 @@ class Paths:
 def search(checker: Checker, case: Case) -> Paths:
     suite, found = checker.suite, Paths()
     plain, *others = suite.operator.sizing.variants
-    tuned = [value for values in suite.declaration.tunings.values() for value in values]
+    own = suite.declaration.tunings | suite.declaration.added
+    tuned = [value for values in own.values() for value in values]
     rows = filter(None, (from_recipe(suite.space, recipe) for recipe in (plain, *tuned, *others)))
     by_name = {suite.space.spell(row): row for row in rows}
     variants = [Case(case.group, name, row) for name, row in by_name.items()]

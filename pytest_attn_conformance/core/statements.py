@@ -47,8 +47,11 @@ def _off_by(factor: float) -> str:
 
 def _factors(got: np.ndarray, wanted: Expected, axis: int | None) -> np.ndarray | None:
     """The factors along an axis that turn the right answer into this one, if there are any."""
-    judged = np.isfinite(wanted.bound)
-    if not np.isfinite(got.astype(np.float64)[~np.isnan(wanted.bound)]).all():
+    judged, endless = np.isfinite(wanted.bound), np.isinf(wanted.want)
+    if (ratios(got, wanted)[endless] > 1).any():
+        return None
+    judged &= ~endless
+    if not np.isfinite(got.astype(np.float64)[~np.isnan(wanted.bound) & ~endless]).all():
         return None
     values = np.where(judged, got.astype(np.float64), 0.0)
     want, bound = np.where(judged, wanted.want, 0.0), np.where(judged, wanted.bound, 1.0)

@@ -93,7 +93,8 @@ class Workload:
             }
 
         results = {name: (shape(name, old), types) for name, (old, types) in call.results.items()}
-        options = {name: sizes.get(name, value) for name, value in call.options.items()}
+        sized = call.options.keys() & sizes.keys() & self.operator.contract.keywords.keys()
+        options = {**call.options, **{name: sizes[name] for name in sized}}
         arrays, cotangents = hollow(call.arrays), hollow(call.cotangents)
         call = replace(call, arrays=arrays, options=options, cotangents=cotangents, results=results)
         return replace(self, calls=[call])

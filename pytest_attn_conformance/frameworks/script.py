@@ -24,6 +24,7 @@ try:
 except ImportError:  # Declarations mean nothing here, so a stand-in will do.
     stand_in = sys.modules["pytest_attn_conformance"] = types.ModuleType("pytest_attn_conformance")
     stand_in.KnownFailure, stand_in.Unsupported = dict, NotImplementedError
+    stand_in.Option = lambda *values, **rules: None
     for name in {decorators}:
         setattr(stand_in, name, lambda f=None, **_: f or (lambda f: f))
 """
@@ -47,7 +48,10 @@ def main():
         for name, got in results.items():
             got = np.asarray(got, np.float64)
             want, bound = data[f"want {{name}}"], data[f"bound {{name}}"]
-            wrong = ~np.isnan(bound) & ~(np.isfinite(got) & (abs(got - want) <= bound))
+            with np.errstate(invalid="ignore"):
+                close = np.isfinite(got) & (abs(got - want) <= bound)
+            close |= np.isinf(want) & ((got == want) | (got <= -bound))
+            wrong = ~np.isnan(bound) & ~close
             count = f"{{wrong.sum()}} of {{wrong.size}}"
             print(f"{{name}} of the {{call}} call: {{count}} elements differ")
             if wrong.any():

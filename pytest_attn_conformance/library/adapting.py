@@ -82,7 +82,8 @@ class Adapter:
         }
         swapped = "residual-layout" in self.fields.get("loose", ())
         names = {role: self.names.get(role) for role in form.names}
-        return Send(function, names, off, {**form.traits, "residual_swapped": swapped})
+        traits = {"residual_swapped": swapped, "latent": dict(self.fields.get("latent") or ())}
+        return Send(function, names, off, {**form.traits, **traits})
 
     @cached_property
     def _signature(self) -> Signature:
@@ -92,6 +93,7 @@ class Adapter:
         passed = (*self.names.values(), self.found.filled)
         defaults = {name: x for name, x in others if name not in passed}
         users = [*declared.get("keywords", {}).values(), *declared.get("axes", {})]
+        users += declared.get("options", {})
         taken = [name for name in users if callee.is_open or name in callee.defaults]
         defaults = dict.fromkeys([*self.options, *taken]) | defaults
         keywords = (Parameter(n, Parameter.KEYWORD_ONLY, default=x) for n, x in defaults.items())

@@ -25,8 +25,6 @@ def unchecked(found: Recognised) -> Iterator[str]:
     """For the summary: what the function may offer, and its convention does not try."""
     callee, form, names = found.callee, found.form, found.form.found(found.callee)
     yield from filter(None, [form.note])
-    if form.operator == "paged" and "is_causal" in names:
-        yield f"{names['is_causal']}=False is not checked: paged attention is always causal"
     lacking = [x for role, x in form.names.items() if KEYWORDS.get(role) and role not in names]
     lacking = [x.split()[0] for x in dict.fromkeys(lacking) if x]
     if found.convention and callee.is_open and lacking:

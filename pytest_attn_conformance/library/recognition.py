@@ -136,7 +136,8 @@ def require_one_layout(found: Recognised) -> None:
     """PyTorch's own attention has heads first, and shares `scale` and `is_causal` with ours."""
     callee, form = found.callee, found.form
     is_told = found.convention or form.certain or callee.declared.keys() & {"framework", "layout"}
-    only_ours = (KEYWORDS.keys() - {"scale", "is_causal"}) & callee.defaults.keys()
+    shared = {"scale", "is_causal", "alibi_slopes", "attention_chunk"}
+    only_ours = (KEYWORDS.keys() - shared) & callee.defaults.keys()
     if (callee.framework, form.operator) == ("torch", "attention") and not (is_told or only_ours):
         raise SetupError(
             "it takes torch tensors, but its parameters do not say in which layout.\n"

@@ -33,7 +33,7 @@ class Arguments:
 
     def __init__(self, declared: Declaration, keywords: Mapping[str, Any]) -> None:
         contract = declared.contract
-        known = [word for word in contract.keywords if word not in declared.absent]
+        known = [word for word in declared.patterns if word not in declared.absent]
         for word in (word for word in keywords if word not in (*known, *declared.positional)):
             for ours in (
                 ours for ours in known if word in contract.spellings.get(ours, "").split()

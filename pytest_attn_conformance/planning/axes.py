@@ -31,6 +31,9 @@ class Axis:
     values: tuple[str, ...]
     rare: tuple[str, ...] = ()
     sized: tuple[str, ...] = ()
+    optional: bool = False
+    """Whether a function that claims only the default gets the plan that it would get without it.
+    Any other axis sways which rows are chosen, even with one value."""
 
     @property
     def every(self) -> tuple[str, ...]:
@@ -100,6 +103,11 @@ class Space:
         """Those that are claimed."""
         return [name for name in self.inputs if name in self.axis_of]
 
+    @cached_property
+    def idle(self) -> set[str]:
+        """The optional axes that are left with one paired value."""
+        return {axis.name for axis in self.axes if axis.optional and len(axis.values) == 1}
+
     def axis(self, name: str) -> Axis:
         return next(axis for axis in self.axes if axis.name == name)
 
@@ -163,9 +171,8 @@ class Space:
 
         def kept(axis: Axis) -> Axis:
             lists = (axis.values, axis.rare, axis.sized)
-            return Axis(
-                axis.name, axis.group, *(tuple(v for v in x if v not in dropped) for x in lists)
-            )
+            values, rare, sized = (tuple(v for v in x if v not in dropped) for x in lists)
+            return replace(axis, values=values, rare=rare, sized=sized)
 
         axes, declined = tuple(map(kept, self.axes)), self.declined + patterns
         return replace(self, axes=axes, forbidden=tuple(forbidden), declined=declined)

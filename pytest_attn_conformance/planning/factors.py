@@ -26,7 +26,7 @@ class Factors:
         self.space = space
         self._members: dict[str, dict[Classes, list[Row]]] = defaultdict(dict)
         for axis, choice in ((a, choice) for a in choices for choice in choices[a]):
-            if space.axis_of.keys() >= set(values := choice.split("+")):
+            if axis not in space.idle and space.axis_of.keys() >= set(values := choice.split("+")):
                 members = self._members[axis].setdefault(classes.get(choice, (choice,)), [])
                 members.append({space.axis_of[value]: value for value in values})
         self._factors = [

@@ -194,11 +194,15 @@ def from_recipe(space: Space, recipe: str) -> Row | None:
 
 
 def _completing(space: Space, strength: int, cases: Iterable[Case]) -> Iterator[Row]:
-    paired = {axis.name: axis.values for axis in space.axes}
-    given = indexed(paired, filter(space.allows, (case.values for case in cases)))
-    levels, constraints = _model(space, space.axes)
+    every = {axis.name: axis.values for axis in space.axes}
+    axes = [axis for axis in space.axes if axis.name not in space.idle]
+    rows = (case.values for case in cases if indexed(every, [case.values]))
+    given = indexed({axis.name: axis.values for axis in axes}, filter(space.allows, rows))
+    levels, constraints = _model(space, axes)
     for row in cover(levels, strength, constraints, given):
-        yield {name: values[i] for (name, values), i in zip(paired.items(), row, strict=True)}
+        yield space.defaults | {
+            axis.name: axis.values[i] for axis, i in zip(axes, row, strict=True)
+        }
 
 
 def _model(space: Space, axes: Sequence[Axis]) -> tuple[list[int], list[Constraint]]:

@@ -22,7 +22,8 @@ def caller(function: Callable[..., Any], workload: Workload) -> Callable[..., di
 def other_options(workload: Workload) -> dict[str, float]:
     """For the call in between. Another size or flag might be refused, but any number will do."""
     options = workload.calls[0].options if workload.transform == "interleaved" else {}
-    return {name: x / 2 for name, x in options.items() if type(x) is float}
+    ours = workload.operator.contract.keywords
+    return {name: x / 2 for name, x in options.items() if type(x) is float and name in ours}
 
 
 CALLER = "call = lambda arrays, **options: invoke(function, arrays, OPTIONS | options, CALLING)"

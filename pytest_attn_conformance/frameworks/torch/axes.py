@@ -84,6 +84,7 @@ FORBIDDEN = (
     "strides-far+unbatched|batch-of-one",
     # Under inference_mode, the operations on a cache cannot be told apart.
     "far-pages+inference-mode|strides|scales-token",
+    "far-pages+value-dim",  # One table cannot renumber pages of two sizes.
     "offset-memory+strides",  # It is for contiguous tensors.
     "vmap+strides|cotangent|dropout",
     "vmap-axis-1+unbatched",

@@ -53,7 +53,9 @@ def with_far_pages(call: Callable[..., dict[str, Any]]) -> Callable[..., dict[st
         step = pages.stride(0) // pages[0].numel()
         shape = ((len(pages) - 1) * step + 1, *pages.shape[1:])
         strides = (pages[0].numel(), *pages.stride()[1:])
-        whole = {name: tensors[name].as_strided(shape, strides) for name in _CACHES}
+        whole = {
+            name: tensors[name].as_strided(shape, strides) for name in _CACHES if name in tensors
+        }
         table = tensors["page_table"] * step
         with _OnlyIndexing():
             results = call(tensors | whole | {"page_table": table}, **options)

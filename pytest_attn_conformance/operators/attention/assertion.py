@@ -10,10 +10,11 @@ from ...core.call import Call
 from ...errors import SetupError
 from ..arguments import Arguments, is_count, is_number
 from ..assertion import Assertion
-from .calls import batched
+from .calls import batched, with_head_numbers
 from .contract import OPERATOR
 from .declaration import ONLY_PACKED, AttentionDeclaration
 from .inputs import AXES
+from .options import Option
 from .pieces import CUTTING
 from .reading import Reading
 from .visibility import visible
@@ -50,14 +51,15 @@ def assert_attention_close(
         cotangent: What flowed back into `output`.
         gradients: What came of that, as in `{"query": dq, "key": dk}`.
         strict, loose: Readings of the contract, as in a declaration.
-        **options: The contract's keywords, such as `is_causal`, `mask` and `scale`.
+        **options: The contract's keywords, such as `is_causal`, `mask` and `scale`. For one of
+            your own, give `options={"step": Option(...)}` and its value, `step=2`.
 
     Raises:
         AssertionError: A result is wrong. The message says where, and why if it can tell.
         ValueError: The arguments do not fit together.
     """
     __tracebackhide__ = True
-    declared = {"layout": layout, "strict": strict, "loose": loose}
+    declared = {"layout": layout, "strict": strict, "loose": loose, **own_options(options)}
     declared["softcap_after_bias"] = options.pop("softcap_after_bias", False)
     keywords = {"query": query, "key": key, "value": value, **options}
     if residual is not None:
@@ -70,6 +72,15 @@ def assert_attention_close(
     )
 
 
+def own_options(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Takes their declaration out of an assertion's keywords."""
+    for name in (name for name, value in keywords.items() if isinstance(value, Option)):
+        raise SetupError(
+            f'declare an Option as options={{"{name}": Option(...)}}, and pass its value as {name}='
+        )
+    return {"options": keywords.pop("options", {})}
+
+
 def read_shared(arguments: Arguments) -> None:
     """What dense and paged attention both take, once the heads are known."""
     N, K = arguments.sizes["N"], arguments.sizes["K"]
@@ -80,6 +91,14 @@ def read_shared(arguments: Arguments) -> None:
     arguments.option("scale", "a number", is_number)
     arguments.option("logit_softcap", "a number, 0 or more", lambda x: is_number(x) and x >= 0)
     arguments.flag("return_residual")
+    arguments.array("alibi_slopes", "N")
+    arguments.option(
+        "attention_chunk", "a whole number, 1 or more", lambda x: is_count(x) and x > 0
+    )
+    for name in arguments.declared.added:
+        if name in (*arguments.declared.contract.keywords, *arguments.declared.positional):
+            raise SetupError(f"options is for keywords of your own, and the contract has {name}")
+        arguments.option(name, "", lambda value: True)
 
 
 def _require_logits(arguments: Arguments, name: str) -> None:
@@ -112,7 +131,7 @@ def _call(arguments: Arguments) -> Call:
         {name: axes[name] for name in names}, Reading.of(declared, declared.loose)
     )
     _require_finite(call)
-    return call
+    return with_head_numbers(call)
 
 
 def _require_finite(call: Call) -> None:

@@ -1,5 +1,7 @@
 """The attention suite's axes and named cases."""
 
+from functools import partial
+
 from ...planning.axes import Axis, Grid, Space
 from .shapes import (
     HEAD_CLASSES,
@@ -41,6 +43,18 @@ WINDOWS = {
 }
 
 SCALES = {"scale-custom": 0.37, "scale-one": 1.0, "scale-zero": 0.0, "scale-negative": -0.37}
+
+# Within a small shape, across tiles, and on their edges.
+CHUNKS = {f"attention_chunk-{size}": size for size in (6, 96, 128)}
+variant = partial(Axis, optional=True)
+BY_POSITION = (
+    variant("alibi_slopes", "core", ("no-alibi_slopes", "alibi_slopes")),
+    variant("attention_chunk", "masks", ("no-attention_chunk", *[*CHUNKS][:2]), (*CHUNKS,)[2:]),
+)
+WITH_SIZES = {
+    "alibi_slopes": ("no-alibi_slopes", "alibi_slopes"),
+    "attention_chunk": ("no-attention_chunk", "attention_chunk-96"),
+}
 
 # A case for each size, which looks for the function's own thresholds. G is the group size N / K.
 SWEPT = tuple(f"paths-{letter}" for letter in "BTSNGH")
@@ -130,6 +144,7 @@ AXES = (
     Axis("softcap", "core", ("no-softcap", "softcap"), rare=("softcap-large",)),
     Axis("sinks", "core", ("no-sinks", "sinks")),
     Axis("dropout", "core", ("no-dropout", "dropout"), rare=("dropout-zero", "dropout-rare")),
+    *BY_POSITION,
 )
 
 # The axes that a sharded case splits, of which an array's last counts, and into how many parts.
@@ -273,10 +288,16 @@ NAMED = {
         "batched+nan-neighbour",  # A slow interpreter runs only a case's own input.
         f"{EVERYTHING}+repeated",
         "wide-decode-long|wide-few+?kv-lengths+?residual+repeated",  # Its keys may be split.
+        # Half precision cannot hold such positions.
+        f"alibi_slopes+wide-decode-long|wide-long+?{HALF}+?causal+?bottom-right+?gqa",
+        f"alibi_slopes+square-long+?{HALF}+?causal+?residual",
+        "attention_chunk-128+square-over-block+?causal",
+        f"attention_chunk-128+wide-decode-long|wide-long+?{HALF}+?causal+?bottom-right+?kv-lengths",
     ),
 }
 PREFIX_WHEN_ALWAYS_ALIGNED = f"wide-long+causal+?{HALF}"
 HIDES_MOST_KEYS = "causal|window+wide+!bottom-right"
+OFFSET_WITHOUT_USE = "query-offset+!causal+!window+!alibi_slopes+!attention_chunk"
 
 GRID = Grid(
     values={
@@ -293,6 +314,7 @@ GRID = Grid(
         "residual": ("no-residual", "residual"),
         "softcap": ("no-softcap", "softcap"),
         "sinks": ("no-sinks", "sinks"),
+        **WITH_SIZES,
     },
     more={
         "dtype": ("float32",),
@@ -323,7 +345,7 @@ VARIANTS = (
         for option in (
             *("wide-decode", "gqa", "mqa", "batch-of-one", "scale-custom", "bias-shared"),
             *("mask-per-example|mask-2d", "causal", "kv-lengths+?q-lengths", "window-left"),
-            *("residual", "segments", "softcap", "sinks"),
+            *("residual", "segments", "softcap", "sinks", "alibi_slopes", "attention_chunk-96"),
         )
     ),
     *(f"?{dtype}+?softcap+?sinks+{EVERYTHING}" for dtype in ("float32", "float16", "bfloat16")),
@@ -393,7 +415,7 @@ SPACE = Space(
         "sharded-heads+mqa",
         "sharded-sequence+wide-decode",
         "bottom-right+!causal",
-        "query-offset+!causal+!window",
+        OFFSET_WITHOUT_USE,
         # Values that only vary another option's array.
         "bias-float32+float32",
         "huge-bias|infinite-bias|opposed-bias|weak-bias+!bias-full",
@@ -409,6 +431,8 @@ SPACE = Space(
     hiding=(
         "batch-of-one+q-lengths|kv-lengths",  # With one example, no two lengths differ.
         "wide-decode+bottom-right|query-offset",  # Causal shows most on a query at position 0.
+        "attention_chunk-96+!square-blocks",
+        "alibi_slopes|attention_chunk+wide-decode",
     ),
     leading=(
         EVERYTHING,

@@ -24,26 +24,28 @@ import numpy as np
 from ...core.call import Arrays, Call, Expected
 from ...core.precision import FLOAT32, SAFETY, Precision
 from . import packing
-from .calls import batched, lacks_batch, sampled
+from .calls import batched, lacks_batch, plain
 from .oracle import Solution, answers, gather, grouped, solve
 from .visibility import padded_rows
 
 NEGLIGIBLE = FLOAT32**2
 """A smaller weight may be lost. Where each row has one peak, a whole gradient may consist of such
 weights, which the rounding of a scaled query moves by far more than a roundoff."""
+NO_WEIGHT = 1e4
+"""A residual this far below zero stands for -inf, as the mask values of many kernels do."""
 
 
 def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
     """With the gradients, if the call has a cotangent."""
     # Outside a sample an output need only be finite, unless it may be a padded row's.
     outside = {"output": np.nan if "padded-rows" in call.reading.loose else np.inf}
-    parts = _bounded(sampled(call), precision, quick=False).items()
+    parts = _bounded(plain(call), precision, quick=False).items()
     whole = {name: call.whole(name, part, outside.get(name, np.nan)) for name, part in parts}
     return packing.without_padding(call, whole)
 
 
 def quick_answers(call: Call, precision: Precision) -> dict[str, Expected]:
-    parts = _bounded(sampled(call), precision, quick=True)
+    parts = _bounded(plain(call), precision, quick=True)
     return packing.without_padding(call, parts, call.sample.get("T"))
 
 
@@ -96,9 +98,15 @@ def _bounded(call: Call, precision: Precision, quick: bool) -> dict[str, Expecte
         bounds["output"] = np.where(lowest[..., None], np.inf, bounds["output"])
     if "padded-rows" in reading.loose:
         bounds["output"] = np.where(padded[..., None], np.nan, bounds["output"])
-    bounds["residual"] = np.where(empty, np.nan, bounds["residual"])
     if "residual-base" in reading.loose:
         want["residual"], bounds["residual"] = (x["residual"] / np.log(2) for x in (want, bounds))
+    # Engines merge partial results by the residual, so a row with no key must get no weight.
+    weightless = empty & ~(s.sink_probs[..., 0].swapaxes(1, 2) > 0)
+    spelling = np.inf if "residual-empty" in reading.loose else -np.inf
+    want["residual"] = np.where(weightless, spelling, want["residual"])
+    bounds["residual"] = np.where(
+        padded, np.nan, np.where(weightless, NO_WEIGHT, bounds["residual"])
+    )
     if not call.options.get("return_residual"):
         del want["residual"]
 
@@ -124,6 +132,8 @@ def _magnitude(s: Solution, arrays: Arrays) -> np.ndarray:
     magnitude = grouped(additions * abs(s.scale) * abs(s.q), abs(s.k).swapaxes(2, 3))
     if "bias" in arrays:
         magnitude += abs(arrays["bias"].astype(np.float64))
+    if "added" in arrays:
+        magnitude += abs(arrays["added"]) + arrays.get("shift", 0.0)
     return np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
 
 

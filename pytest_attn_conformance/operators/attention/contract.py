@@ -45,7 +45,7 @@ OPERATOR = Operator(
     mapped={
         "vmap-query": ("query", "query_seq_lengths"),
         "vmap-options": ("bias", "mask"),
-        "vmap-grad": (*(name for name in inputs.AXES if name != "sinks"), "mask"),
+        "vmap-grad": (*(name for name, axes in inputs.AXES.items() if axes != "N"), "mask"),
     },
     split=SHARDINGS,
     read_back=lambda call: dropout.read_back if call.options.get("dropout_rate") else None,

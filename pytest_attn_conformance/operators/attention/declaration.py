@@ -1,12 +1,15 @@
 """The contract of attention, and what a function can declare of it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from ...core.contract import PROPERTIES, Contract
-from ...core.declaration import Declaration, require_positive
+from ...core.declaration import Declaration, by_their_names, choices, require_positive
 from ...errors import SetupError, require_among
 from ...planning.axes import Case
+from .options import Option
 
 NOT_PACKED = (
     *("bias", "mask", "query_seq_lengths", "key_value_seq_lengths"),
@@ -30,6 +33,8 @@ KEYWORDS = {
     "sinks": "sinks",
     "dropout_rate": "dropout",
     "dropout_rng": "dropout",
+    "alibi_slopes": "alibi_slopes",
+    "attention_chunk": "attention_chunk",
     **dict.fromkeys(ONLY_PACKED, ""),
 }
 SPELLINGS = {
@@ -49,11 +54,14 @@ SPELLINGS = {
     "attn_logit_softcapping",
     "sinks": "sink s_aux attention_sink learnable_sink",
     "dropout_rate": "dropout_p dropout",
+    "alibi_slopes": "alibi_slope",
+    "attention_chunk": "attention_chunk_size",
+    "key_indices": "topk_indices",
     "key_scale": "k_scale k_descale",
     "value_scale": "v_scale v_descale",
 }
-RESIDUALS = ("residual-base", "residual-layout", "residual-sink")
-"""In base 2; with its last two axes swapped; without the sink."""
+RESIDUALS = ("residual-base", "residual-layout", "residual-sink", "residual-empty")
+"""In base 2; with its last two axes swapped; without the sink; +inf for a row with no key."""
 LAYOUTS = ("BTNH", "BNTH", "BNTH->BTNH", "packed")
 CONTRACT = Contract(
     "attention",
@@ -62,7 +70,7 @@ CONTRACT = Contract(
     differentiable=("query", "key", "value", "bias", "sinks"),
     spellings=SPELLINGS,
     forms=("gqa", "value-dim"),
-    may_require=ONLY_PACKED,
+    may_require=(*ONLY_PACKED, "alibi_slopes", "attention_chunk"),
     explicit=tuple(KEYWORDS)[7:],
     seeds=("dropout_rng",),
     strict=(
@@ -82,9 +90,12 @@ class HeadsDeclaration(Declaration):
     head_dims: Sequence[int] | None = None
     heads: Sequence[tuple[int, int]] | None = None
     decode_only: bool = False
+    value_dim: bool = False
+    options: Mapping[str, Option] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _require_options(self.options)
         if self.head_dims is not None:
             self._require_list("head_dims", int, "[64, 128]")
         for head_dim in self.head_dims or ():
@@ -96,6 +107,10 @@ class HeadsDeclaration(Declaration):
         for pair in self.heads or ():
             _require_heads(pair)
 
+    @cached_property
+    def added(self) -> dict[str, dict[str, Any]]:
+        return by_their_names({name: option.values for name, option in self.options.items()})
+
     def loose_in(self, case: Case) -> tuple[str, ...]:
         """Autocast asks for a matmul's result in half precision, whatever its operands were."""
         return (*self.loose, *["logits"] * case.has("autocast"))
@@ -105,7 +120,6 @@ class HeadsDeclaration(Declaration):
 class AttentionDeclaration(HeadsDeclaration):
     seq_multiple: int = 1
     single_query: bool = False
-    value_dim: bool = False
     layout: str = "BTNH"
     causal_alignment: str = "top-left"
     softcap_after_bias: bool = False
@@ -157,6 +171,23 @@ class AttentionDeclaration(HeadsDeclaration):
     @property
     def takes_one_query(self) -> bool:
         return self.seq_multiple == 1 or self.single_query or self.decode_only
+
+
+def _require_options(options: object) -> None:
+    if not isinstance(options, Mapping):
+        raise SetupError(f'options takes a dict such as {{"step": Option(...)}}, not {options!r}')
+    for name, option in options.items():
+        if not isinstance(option, Option):
+            raise SetupError(f"options takes an Option for {name}, not {option!r}")
+        rules = [rule for rule in (option.sees, option.bias) if rule is not None]
+        if not (rules and all(map(callable, rules))):
+            raise SetupError(
+                f"the option {name} needs sees= or bias=, a function of (value, head, query, key). "
+                "A keyword that does not change the answer belongs in axes"
+            )
+    for name, values in choices("options", {n: x.values for n, x in options.items()}).items():
+        if None in values:
+            raise SetupError(f"the option {name} is absent by default, so None is no value of it")
 
 
 def _require_heads(pair: Sequence[int]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.call import Call, Rerun
 from ...core.findings import Finding
-from .calls import batched, sampled
+from .calls import batched, plain
 from .inputs import BLOCK
 from .keys_seen import weights
 from .oracle import solve
@@ -40,7 +40,7 @@ def read_back(calls: Sequence[Call], run: Rerun) -> tuple[list[Call], list[Findi
     rekeyed = [
         c.with_arrays(dropout_rng=np.asarray(c.arrays["dropout_rng"] + 2**20)) for c in calls
     ]
-    part = sampled(calls[0])
+    part = plain(calls[0])
     arrays, cotangent = batched(part)
     readable = solve(arrays, part.options, cotangent, part.reading).probs > READABLE
     texts = _statistics(keeps[0], _read_masks(rekeyed, run)[0], readable, rate)

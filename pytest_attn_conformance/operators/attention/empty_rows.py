@@ -13,10 +13,11 @@ MOST_ROWS = 256
 def fault(call: Call, results: Arrays, wrong: Arrays) -> str | None:
     """Many options can empty a row, and this makes them one cause."""
     arrays = batched(call)[0]
-    if "output" not in wrong or not wrong["output"].any():
+    name = next((n for n in ("output", "residual") if n in wrong and wrong[n].any()), None)
+    if name is None:
         return None
     B, T, N, _ = arrays["query"].shape
-    bad = np.asarray(wrong["output"].any(-1)).reshape(B, T, N)
+    bad = np.asarray(wrong[name].reshape(B, T, N, -1).any(-1))
     rows = np.unique(np.nonzero(bad)[1])
     rows = rows[some(len(rows), MOST_ROWS)] if len(rows) > MOST_ROWS else rows
     seen = visible(arrays, call.reading.aligned(call.options), rows)
@@ -26,5 +27,11 @@ def fault(call: Call, results: Arrays, wrong: Arrays) -> str | None:
     empty = ~np.asarray(seen.any(-1)).swapaxes(1, 2) & ~padded_rows(arrays)[:, rows]
     if (bad[:, rows] & ~empty).any():
         return None
-    finite = np.isfinite(results["output"][wrong["output"]].astype(np.float32)).all()
+    return named(name, results[name][wrong[name]])
+
+
+def named(result: str, wrong_values: np.ndarray) -> str:
+    if result == "residual":
+        return "the residual of a row that sees no key would spoil a merge of partial results"
+    finite = np.isfinite(wrong_values.astype(np.float32)).all()
     return f"a row that sees no key is not {'zero' if finite else 'finite'}"

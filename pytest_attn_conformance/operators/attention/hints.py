@@ -32,6 +32,9 @@ _NEGATIVE_ENTRIES = (
     "unused entries of the table are -1 here, as in SGLang. If your engine fills them with a "
     'page, declare unsupported=["negative-entries"]'
 )
+_ONLY_LAST = (
+    'if your engine puts -1 only at the end of a row, declare unsupported=["key_indices-holes"]'
+)
 
 _NOT_BOTH = 'if it takes a mask or causal but not both, declare unsupported=["causal+{}"]'
 _LEFT_ONLY = 'if its windows go to the left only, declare unsupported=["{}"]'
@@ -70,6 +73,12 @@ def _of_a_limit(seen: Symptoms) -> str | None:
     if case.has(_TWO_SIDED) and (not misreading or "has no right side" in misreading):
         left = seen.kinds_of("causal+window-left" if "causal" in case.values else "window-left")
         return None if "raised" in left else _LEFT_ONLY.format(_TWO_SIDED)
+    if case.has("not-causal") and (not misreading or "is_causal is ignored" in misreading):
+        return 'if it is always causal, declare unsupported=["not-causal"]'
+    if case.has("key_indices-odd") and not misreading:
+        return 'if it takes only whole tiles of indices, declare unsupported=["key_indices-odd"]'
+    if "-1" in misreading and "key_indices" in misreading:
+        return _ONLY_LAST
     if "later tokens" in misreading and not getattr(seen.declared, "decode_only", True):
         return "if it takes one query for each sequence, declare decode_only=True"
     lacks_edge = "has no right edge" in misreading or (not misreading and "causal" in seen.message)

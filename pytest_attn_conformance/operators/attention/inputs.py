@@ -14,8 +14,8 @@ from ...core.sampling import spread, take
 from ...core.workload import mapped_shape
 from ...planning.axes import Case
 from . import packing
-from .axes import FORMS, SCALES, WINDOWS
-from .declaration import AttentionDeclaration
+from .axes import CHUNKS, FORMS, SCALES, WINDOWS
+from .declaration import AttentionDeclaration, HeadsDeclaration
 from .reading import Reading
 from .visibility import padded_rows, visible
 
@@ -28,7 +28,6 @@ DROPOUT_RATE = 5 / 16
 RARE_DROPOUT = 0.002  # Under one step of a random byte, or of a uniform number in bfloat16.
 QUERY_OFFSET = 3
 OPPOSED = 60.0  # Alone, a bias this far down would leave a key no weight.
-LARGE_VALUE = 300.0  # Their mean is finite in float16, and their sum over a long row is not.
 LARGE_IDS = 2**24 + np.arange(3, dtype=np.int32)  # Not even float32 keeps them apart.
 BLOCK = 128  # Its edges are also those of every smaller power of two.
 
@@ -45,6 +44,10 @@ LOGIT_OFFSETS = {
     # Only a few keys get these, upward in one query and downward in the next.
     "peaked-logits-few": (16.0, 60.0),
     "peaked-logits-few-extreme": (128.0, 20000.0),
+}
+VALUE_OFFSETS = {
+    "overflow": 300.0,  # Their mean is finite in float16, and their sum over a long row is not.
+    "same-sign": 2.0,  # Sums that never cancel are where a half-precision accumulator stalls.
 }
 # The size of each query and key. Logits are then near 1e10, and near 1e31.
 HUGE = {"huge-logits": 4e4, "huge-logits-extreme": 2e15}
@@ -63,6 +66,7 @@ AXES = {
     "query_starts": "BC",
     "key_value_starts": "BC",
     "sinks": "N",
+    "alibi_slopes": "N",
     "dropout_rng": "",
 }
 WEAK = {"weak-all": ("query", "key", "value"), "weak-query": ("query",), "weak-bias": ("bias",)}
@@ -80,7 +84,7 @@ def call(case: Case, declaration: AttentionDeclaration, draws: Draws) -> Call:
     repeated = {"key", "value", "bias", "mask"} if case.has("strides-expanded") else set()
     whole = {name: shapes[name] for name in repeated & shapes.keys()}
     shapes |= {n: tuple(1 if a in "NK" else size.get(a, 1) for a in axes[n]) for n in whole}
-    options = options_of(case)
+    options = options_of(case, declaration)
     reading = Reading.of(declaration, declaration.loose_in(case))
     reading = replace(reading, only_finite=case["data"] in HUGE)
 
@@ -101,6 +105,8 @@ def call(case: Case, declaration: AttentionDeclaration, draws: Draws) -> Call:
     arrays |= {name: np.broadcast_to(arrays[name], shape).copy() for name, shape in whole.items()}
     if case.has("sinks"):
         arrays["sinks"] = rounded(1.0 + draws.normal("sinks", shapes["sinks"]), case["dtype"])
+    if case.has("alibi_slopes"):
+        arrays["alibi_slopes"] = slopes(size["N"], draws)
     if case.has("dropout"):
         arrays["dropout_rng"] = np.array(
             draws.seed % 2**16 * 16 + draws.position("dropout_rng"), "i4"
@@ -136,12 +142,14 @@ def call(case: Case, declaration: AttentionDeclaration, draws: Draws) -> Call:
     return Call(arrays, options, cotangents, results, axes, reading, weak, sample)
 
 
-def options_of(case: Case) -> dict[str, Any]:
+def options_of(case: Case, declaration: HeadsDeclaration) -> dict[str, Any]:
     by_value: dict[str, tuple[str, Any]] = {
         **{name: ("scale", scale) for name, scale in SCALES.items()},
         **{name: ("local_window_size", window) for name, window in WINDOWS.items()},
+        **{name: ("attention_chunk", chunk) for name, chunk in CHUNKS.items()},
+        **{name: (word, x) for word, xs in declaration.added.items() for name, x in xs.items()},
         "causal": ("is_causal", True),
-        "explicit-not-causal": ("is_causal", False),
+        **dict.fromkeys(("explicit-not-causal", "not-causal"), ("is_causal", False)),
         "residual": ("return_residual", True),
         "bottom-right": ("causal_alignment", "bottom-right"),
         "query-offset": ("query_offset", QUERY_OFFSET),
@@ -153,6 +161,12 @@ def options_of(case: Case) -> dict[str, Any]:
         "dropout-zero": ("dropout_rate", 0.0),
     }
     return dict(by_value[value] for value in case.values.values() if value in by_value)
+
+
+def slopes(N: int, draws: Draws) -> np.ndarray:
+    """Over ALiBi's range, but in no order, and none that half precision holds."""
+    stream = draws.structure("alibi_slopes")
+    return (2.0 ** -(7 * stream.permutation(N) / N + stream.uniform(0.5, 1, N))).astype(np.float32)
 
 
 def operands(
@@ -179,10 +193,7 @@ def operands(
     if case.has("opposed-bias"):
         query[..., 0] = 16.0
         key[..., 0] = _opposed(key.shape[1])[:, None] / (16.0 * (scale or 1.0))
-    if case.has("overflow"):
-        value += LARGE_VALUE
-    if case.has("same-sign"):
-        value += 2.0  # Sums that never cancel are where a half-precision accumulator stalls.
+    value += VALUE_OFFSETS.get(case["data"], 0.0)
     named = {"query": query, "key": key, "value": value}
     return {name: rounded(array, case["dtype"]) for name, array in named.items()}
 

@@ -14,7 +14,7 @@ from ...core.findings import KeysSeen
 from ...core.precision import Precision
 from ...core.sampling import take
 from .bounds import bounded_answers
-from .calls import batched, with_only_mask
+from .calls import batched, plain, with_only_mask
 from .oracle import solve
 from .visibility import padded_rows
 
@@ -32,11 +32,12 @@ def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision)
     if call.sample or call.options.get("dropout_rate"):
         return None
     level = [_level(call) for call in calls]
-    arrays, cotangent = batched(level[0])
-    right = solve(arrays, call.options, cotangent, call.reading)
+    arrays, cotangent = batched(first := plain(level[0]))
+    right = solve(arrays, first.options, cotangent, call.reading)
     judged = np.asarray(right.seen.any(-1, keepdims=True))  # What an empty row holds is open.
 
     if "output" in wrong and S <= MOST_RUNS * V:
+        judged = judged & ~(right.seen & (right.probs < 10 * FAINT / S))  # For an option's bias.
         saw = np.where(judged, weights(level, run)[0] > FAINT / S, right.seen)
         expected = bounded_answers(with_only_mask(call, saw), precision)["output"]
         close = abs(wrong["output"].astype(np.float64) - expected.want) <= expected.bound
@@ -103,7 +104,7 @@ def _weights_in_dvalue(calls: Sequence[Call], run: Rerun, judged: np.ndarray) ->
 
 
 def _level(call: Call) -> Call:
-    zeroed = (name for name in ("query", "key", "bias", "sinks") if name in call.arrays)
+    zeroed = call.arrays.keys() & {"query", "key", "bias", "sinks", "alibi_slopes"}
     return call.with_arrays(**{name: np.zeros_like(call.arrays[name]) for name in zeroed})
 
 

@@ -1,6 +1,6 @@
 """Known ways to misread the attention contract, each as the call that the code really answers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from ...core.call import Call
 from . import packing
 from .calls import batched
+from .options import Option, Rule, applied
 from .visibility import visible
 
 FAR = 10**6
@@ -32,12 +33,47 @@ def of_the_scale(call: Call) -> Iterator[tuple[str, Call]]:
 def of_the_residual(call: Call) -> Iterator[tuple[str, Call]]:
     """Libraries differ here, so each comes with the line that makes it the right answer."""
     loose, points = call.reading.loose, {"residual-base": ("is in base 2", "is in base e")}
+    points["residual-empty"] = ("is +inf for a row with no key", "is -inf for a row with no key")
     if "sinks" in call.arrays:
         points["residual-sink"] = ("leaves the sink out", "includes the sink")
     for name, (departing, holding) in points.items() if "residual" in call.results else ():
         text, kind = (holding, "strict") if name in loose else (departing, "loose")
         other = call.with_reading(loose=tuple({*loose} ^ {name}))
         yield f'the residual {text} (if that is meant, declare {kind}=["{name}"])', other
+
+
+def of_the_options(call: Call, K: int) -> Iterator[tuple[str, Call]]:
+    """For those that go by head and position. Each is read wrongly while the others are right."""
+    G = call.arrays["query"].shape[-2] // K
+    slips: dict[str, Callable[..., Any]] = {
+        "has the first head's values in every head": lambda n, i, j: (0 * n, i, j),
+        "has the query and the key swapped": lambda n, i, j: (n, j, i),
+        "has the query's position one too high": lambda n, i, j: (n, i + 1, j),
+        "has the query's position one too low": lambda n, i, j: (n, i - 1, j),
+    }
+    if K > 1 < G:
+        slips["goes by the key head (n // G)"] = lambda n, i, j: (n // G, i, j)
+        slips["goes by a head's place in its group (n % G)"] = lambda n, i, j: (n % G, i, j)
+
+    def moved(rule: Rule | None, slip: Callable[..., Any]) -> Rule | None:
+        return rule and (lambda value, *indices: rule(value, *slip(*indices)))
+
+    def times(rule: Rule, factor: float) -> Rule:
+        return lambda *arguments: factor * np.asarray(rule(*arguments))
+
+    for one in applied(call.reading.options, {**call.arrays, **call.options}):
+        sees, bias = one.option.sees, one.option.bias
+        wrong = {
+            text: Option((), sees=moved(sees, slip), bias=moved(bias, slip))
+            for text, slip in slips.items()
+        }
+        if bias:
+            wrong["has the wrong sign"] = replace(one.option, bias=times(bias, -1))
+            wrong["is scaled too"] = replace(one.option, bias=times(bias, factors(call)["scale"]))
+        yield from call.ignoring([one.name])
+        for text, option in wrong.items():
+            own = {**call.reading.options, one.name: option}
+            yield f"{one.name} {text}", call.with_reading(options=own)
 
 
 def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
@@ -67,6 +103,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
 
     yield from of_the_scale(call)
     yield from of_the_residual(call)
+    yield from of_the_options(call, K)
 
     offset = options.get("query_offset", 0)
     alignment = call.reading.aligned(options)["causal_alignment"]

@@ -10,13 +10,15 @@ from .axes import (
     GRID,
     HIDES_MOST_KEYS,
     INPUTS,
+    OFFSET_WITHOUT_USE,
     PACKINGS,
     PREFIX_WHEN_ALWAYS_ALIGNED,
     SPACE,
     SPLIT_SEQUENCES,
 )
 from .declaration import AttentionDeclaration, HeadsDeclaration
-from .shapes import HEADS, SHAPE_CLASSES, SIZED_SHAPES, with_value_dims
+from .probing import with_options
+from .shapes import HEADS, SHAPE_CLASSES, SHAPES, SIZED_SHAPES, with_value_dims
 from .sizes import affordable, head_counts, head_family
 
 
@@ -36,8 +38,6 @@ def narrow(declaration: AttentionDeclaration) -> Space:
     }
     space = with_declared_heads(replace(SPACE, inputs=_inputs(declaration)), declaration)
     paired, forbidden = dict(space.grid.values), GRID.forbidden
-    if declaration.head_dims is not None:
-        paired["head_dim"] = with_value_dims(dict.fromkeys(declaration.head_dims))
     if declaration.decode_only:
         sized = tuple(shape for shape, (T, _) in SIZED_SHAPES.items() if T == 1)
         shapes = ("wide-decode", "wide-decode-long")
@@ -55,6 +55,12 @@ def narrow(declaration: AttentionDeclaration) -> Space:
             for shape, (queries, keys) in SHAPE_CLASSES.items()
             if queries in ("one", "on-block") and keys in ("on-block", "long")
         )
+    space = with_options(space, declaration, min(SHAPES["wide"]), "square-blocks")
+    offset = "+!".join(
+        [OFFSET_WITHOUT_USE, *map(declaration.patterns.__getitem__, declaration.added)]
+    )
+    ruled_out = tuple(offset if text == OFFSET_WITHOUT_USE else text for text in space.forbidden)
+    space = replace(space, forbidden=ruled_out)
     costs = partial(affordable, declaration)
     grid = replace(GRID, values=paired, forbidden=forbidden, affordable=costs)
     return replace(space, grid=grid).without(p for p, applies in unclaimed.items() if applies)
@@ -66,7 +72,7 @@ def with_declared_heads(space: Space, declaration: HeadsDeclaration) -> Space:
     if declaration.head_dims is not None:
         head_dims = tuple(f"head-dim-{size}" for size in dict.fromkeys(declaration.head_dims))
         space = replace(space.with_axis("head_dim", values=head_dims, rare=(), sized=()), like={})
-        paired["head_dim"] = head_dims
+        paired["head_dim"] = with_value_dims(dict.fromkeys(declaration.head_dims))
     if declaration.heads is not None:
         space = _with_heads(space, head_counts(declaration))
         paired["heads"] = tuple(head_counts(declaration))
@@ -80,6 +86,7 @@ def _with_heads(space: Space, counts: Mapping[str, tuple[int, int]]) -> Space:
     stand_ins["mha-one"] = min(counts, key=counts.__getitem__)  # It keeps a long case cheap.
     uneven = [f"sharded-heads+{name}" for name, (_, K) in counts.items() if K % 2]
     space = space.with_axis("heads", values=tuple(counts), rare=(), sized=())
+    stand_ins = {name: x for name, x in space.stand_ins.items() if x in space.axis_of} | stand_ins
     return replace(space, stand_ins=stand_ins, forbidden=(*space.forbidden, *uneven))
 
 

@@ -62,10 +62,11 @@ class Solution:
 def solve(
     arrays: Arrays, options: Mapping[str, Any], cotangent: np.ndarray, reading: Reading
 ) -> Solution:
-    """A row that sees no key gives zero."""
+    """Of a call that `calls.plain` gave. A row that sees no key gives zero."""
     q, k, v, d_out = map(_heads_first, (arrays["query"], arrays["key"], arrays["value"], cotangent))
     scale = options.get("scale", q.shape[-1] ** -0.5)
     bias = arrays["bias"].astype(np.float64) if "bias" in arrays else 0.0
+    bias = bias + arrays.get("added", 0.0)
     sinks = arrays["sinks"].astype(np.float64)[:, None, None] if "sinks" in arrays else -np.inf
     keep = 1.0 if reading.keep is None else reading.keep / (1 - options["dropout_rate"])
     seen = visible(arrays, reading.aligned(options))

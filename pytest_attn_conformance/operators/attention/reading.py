@@ -1,12 +1,15 @@
 """What attention's oracle must know of a call, beyond its arguments."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .declaration import AttentionDeclaration
+from .options import Option
+
+OWN = "own options"  # No keyword has this name.
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class Reading:
     softcap_after_bias: bool = False
     strict: Sequence[str] = ()
     loose: Sequence[str] = ()
+    options: Mapping[str, Option] = field(default_factory=dict)
+    """The user's own."""
     only_finite: bool = False
     """Whether one rounding may change which key wins, so that no value can be asked for."""
     keep: np.ndarray | None = None
@@ -24,7 +29,9 @@ class Reading:
     @classmethod
     def of(cls, declared: AttentionDeclaration, loose: Sequence[str]) -> "Reading":
         loose = (*loose, *["padded-rows"] * declared.packed)
-        return cls(declared.causal_alignment, declared.softcap_after_bias, declared.strict, loose)
+        order, options = declared.softcap_after_bias, declared.options
+        return cls(declared.causal_alignment, order, declared.strict, loose, options)
 
     def aligned(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {"causal_alignment": self.causal_alignment, **options}
+        """All that says which keys are seen, apart from the arrays."""
+        return {"causal_alignment": self.causal_alignment, **options, OWN: self.options}

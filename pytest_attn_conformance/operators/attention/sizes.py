@@ -18,6 +18,7 @@ from .declaration import AttentionDeclaration, HeadsDeclaration
 from .shapes import HEADS, NEXT_VALUE_DIM, SHAPES, SIZED_SHAPES, shape_name
 
 HUNDREDS = 320  # Of heads times examples: more than any GPU has multiprocessors.
+MOST_HEADS = 2 * HUNDREDS  # That any `paths` case tries.
 PAST_16_BITS = 2**16 + 2**10
 LONGEST_SQUARE = 9216  # Tracing may build a T x S mask in NumPy.
 LEAST_ROWS = 32
@@ -47,16 +48,19 @@ def sizes(case: Case, declaration: AttentionDeclaration, given: Sizes) -> dict[s
     if case.has("batched") and case["shape"] in SIZED_SHAPES:
         B = -(-HUNDREDS // N) if case.has("batched-many") else 2
     H = given.get("H") or int(case["head_dim"].rpartition("-")[2])
-    V = {
-        "value-dim-smaller": max(H // 16 * 8, 1),
-        "value-dim-smaller-next": NEXT_VALUE_DIM.get(H, max(H * 3 // 32 * 8, 1)),
-        "value-dim-larger": 2 * H,
-    }.get(case["value_dim"], H)
-    size = {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": V, **given}
+    size = {"B": B, "T": T, "S": S, "N": N, "K": K, "H": H, "V": value_dim(case, H), **given}
     if not declaration.packed:
         return size
     sequences = given.get("B") or (max(B, packing.SEQUENCES) if case.has("batched") else 1)
     return packing.packed(size, sequences, multiple)
+
+
+def value_dim(case: Case, H: int) -> int:
+    return {
+        "value-dim-smaller": max(H // 16 * 8, 1),
+        "value-dim-smaller-next": NEXT_VALUE_DIM.get(H, max(H * 3 // 32 * 8, 1)),
+        "value-dim-larger": 2 * H,
+    }.get(case["value_dim"], H)
 
 
 def lean(case: Case, size: Sizes) -> Sizes:
@@ -156,7 +160,11 @@ def _dense_sweeps(letter: str, declaration: AttentionDeclaration) -> list[Sweep]
         "B": [sweep("B", range(1, PAST_16_BITS + 1), "B")],
         "T": [sweep("T", lengths, "T"), sweep("T=S", lengths[: LONGEST_SQUARE // step], "TS")],
         "S": [sweep("S", lengths, "S")],
-        "N": [Sweep("K", range(1, 321), lambda u, K: with_heads(u, K, min(u["N"] // u["K"], 2)))],
+        "N": [
+            Sweep(
+                "K", range(1, HUNDREDS + 1), lambda u, K: with_heads(u, K, min(u["N"] // u["K"], 2))
+            )
+        ],
         "G": [Sweep("G", range(1, 161), lambda u, G: with_heads(u, min(u["K"], 2), G))],
         "H": [sweep("H", sorted(declaration.head_dims or range(16, 257, 8)), "HV")],
     }[letter]

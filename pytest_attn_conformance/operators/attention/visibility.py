@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...core.call import Arrays
+from .options import applied, effect
+from .reading import OWN
 
 RESTRICTIONS = (
     *("is_causal", "local_window_size", "causal_alignment", "query_offset"),
@@ -19,6 +21,13 @@ def visible(
     arrays: Arrays, options: Mapping[str, Any], rows: np.ndarray | None = None
 ) -> np.ndarray:
     """Boolean [B,N,T,S], for batched arrays. With `rows`, only those queries."""
+    return visible_and_added(arrays, options, rows)[0]
+
+
+def visible_and_added(
+    arrays: Arrays, options: Mapping[str, Any], rows: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """With what options add to the logits. Where heads were taken out, "heads" has the others."""
     B, T, N, _ = arrays["query"].shape
     S = arrays["key"].shape[1]
     q_len = arrays.get("query_seq_lengths", np.full(B, T)).reshape(B, 1, 1, 1)
@@ -48,7 +57,11 @@ def visible(
     if "query_segment_ids" in arrays:
         of_query, of_key = arrays["query_segment_ids"], arrays["key_value_segment_ids"]
         seen = seen & (of_query[:, chosen][:, None, :, None] == of_key[:, None, None, :])
-    return np.broadcast_to(seen, (B, N, len(row), S))
+    head = arrays.get("heads", np.arange(N))[:, None, None]
+    passed = list(applied(options.get(OWN, {}), {**arrays, **options}))
+    seen, added = effect(passed, seen, head, position, key)
+    shape = B, N, len(row), S
+    return np.broadcast_to(seen, shape), None if added is None else np.broadcast_to(added, shape)
 
 
 def in_sequences(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

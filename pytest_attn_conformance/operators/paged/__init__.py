@@ -6,6 +6,8 @@ FLAG = Flag(
     "paged_impl",
     {
         "reference": "paged_reference:paged_attention",
+        "reference-latent": "latent_reference:paged_attention",
+        "reference-top-k": "top_k_reference:paged_attention",
         "tpu-paged": "paged_tpu:paged_attention",
         "tpu-ragged": "paged_tpu_ragged:paged_attention",
         "gpu-paged": "paged_gpu:paged_attention",

@@ -1,5 +1,7 @@
 """The paged suite's axes, named cases and inputs."""
 
+from dataclasses import replace
+
 from ...planning.axes import Axis, Grid, Space
 from ..attention import axes as dense
 from ..attention import shapes
@@ -46,6 +48,18 @@ WINDOWS = {
 }
 
 SCALES = ("no-scales", "scales-tensor", "scales-head", "scales-token", "scales-static")
+
+# The width W of a tree mask, which is the most queries that a sequence then has.
+TREES = {"tree_mask-few": 4, "tree_mask-many": 70, "tree_mask-shared": 20}
+# The indices I of a row. Many a kernel takes only whole tiles of them.
+INDICES = {
+    "key_indices-packed": 128,
+    "key_indices-holes": 256,
+    "key_indices-empty": 128,
+    "key_indices-odd": 21,
+    "key_indices-packed-long": 2048,
+    "key_indices-holes-long": 2048,
+}
 
 SWEPT = tuple(f"paths-{letter}" for letter in "BQSLGH")
 
@@ -151,6 +165,11 @@ AXES = (
         ("ordinary",),
         rare=(*NAN_NEIGHBOUR, *LAYOUTS, *NUMBERS, "generation", "repeated", *SWEPT),
     ),
+    replace(dense.SPACE.axis("value_dim"), optional=True),
+    *dense.BY_POSITION,
+    dense.variant("is_causal", "masks", ("past-only", "not-causal")),
+    dense.variant("tree_mask", "masks", ("no-tree_mask", *TREES)),
+    dense.variant("key_indices", "masks", ("no-key_indices", *[*INDICES][:4]), (*INDICES,)[4:]),
 )
 
 NAMED = {
@@ -175,6 +194,14 @@ NAMED = {
         f"?{HALF}+{EVERYTHING}+?write+repeated",
         f"decode-long+?{HALF}+?gqa+?residual+repeated",
         "nan-padding",  # A slow interpreter runs only a case's own input.
+        f"alibi_slopes+decode-long+?{HALF}+?gqa+?residual",
+        f"attention_chunk-128+ragged-long|decode-long+?{HALF}+?page-64",
+        f"not-causal+ragged-long+?{HALF}+?gqa+?residual",
+        f"tree_mask-many+ragged-long+?{HALF}+?gqa+one-long-prompt",
+        f"tree_mask-few|tree_mask-shared+ragged-long-5x18x1100+?{HALF}+?gqa+only-drafts",
+        f"key_indices-packed-long+decode-long-3x3x8200|decode-long+?{HALF}+?residual",
+        f"key_indices-holes-long+ragged-long-5x18x1100|decode-long+?{HALF}+?residual",
+        f"key_indices-empty+decode-long+?{HALF}+?residual",
     ),
 }
 
@@ -182,7 +209,7 @@ GRID = Grid(
     values={
         "shape": tuple(shape_name(*shape) for shape in IN_THE_GRID),
         "page": ("page-16", "page-32", "page-64", "page-128", "page-400"),
-        "head_dim": tuple(f"head-dim-{H}" for H in shapes.SERVED_HEAD_DIMS),
+        "head_dim": shapes.with_value_dims(shapes.SERVED_HEAD_DIMS),
         "heads": tuple(HEAD_CLASSES),
         "dtype": ("bfloat16", "float16"),
         "window": ("no-window", "window-long"),
@@ -192,9 +219,13 @@ GRID = Grid(
         "cache": ("plain-cache", "int8", "float8"),
         "scales": SCALES[:2],
         "write": ("read-only", "write"),
+        **dense.WITH_SIZES,
+        "is_causal": ("past-only", "not-causal"),
+        "tree_mask": ("no-tree_mask", "tree_mask-shared", "tree_mask-few"),
+        "key_indices": ("no-key_indices", "key_indices-packed", "key_indices-holes"),
     },
     more={"dtype": ("float32",)},
-    classes=HEAD_CLASSES,
+    classes=HEAD_CLASSES | dict.fromkeys(TREES, ("tree",)) | dict.fromkeys(INDICES, ("indices",)),
     costly=("shape", "page", "head_dim", "heads"),
 )
 
@@ -205,7 +236,8 @@ VARIANTS = (
         f"{option}+?{HALF}"
         for option in (
             *("decode", "gqa", "mqa", "scale-custom", "window-long", "softcap", "sinks"),
-            *("residual", "int8", "float8", "write"),
+            *("residual", "int8", "float8", "write", "alibi_slopes", "attention_chunk-96"),
+            *("not-causal", "tree_mask-few|tree_mask-shared", "key_indices-packed"),
         )
     ),
     *(f"?{shape}+?{HALF}+{EVERYTHING}+?{QUANTISED}+?write" for shape in ("ragged", "decode")),
@@ -220,7 +252,11 @@ SPACE = Space(
     inputs=NAN_NEIGHBOUR | LAYOUTS | NUMBERS,
     grid=GRID,
     like={**dense.SPACE.like, "head-dim-512": "head-dim-256"},
-    forbidden=(f"{QUANTISED}+no-scales", "plain-cache+scales", "generation+!write"),
+    forbidden=(
+        *(f"{QUANTISED}+no-scales", "plain-cache+scales", "generation+!write"),
+        "not-causal+window",  # Libraries disagree on where such a window ends.
+    ),
+    hiding=("not-causal|tree_mask+decode", "not-causal+tree_mask"),
     leading=(
         f"?{HALF}+{EVERYTHING}+?{QUANTISED}+?scales-head+?write",
         f"decode+?{HALF}+{EVERYTHING}+?float8|int8+?write",

@@ -21,7 +21,7 @@ OPERATOR = Operator(
     inputs.call,
     oracle.answers,
     Explaining(
-        nouns={"Q": "row", "N": "head", "K": "key head", "H": "feature"},
+        nouns={"Q": "row", "N": "head", "K": "key head", "H": "feature", "V": "feature"},
         misreadings=misreadings.misreadings,
         factors=factors,
         pictured="BQ",
@@ -29,6 +29,7 @@ OPERATOR = Operator(
         keys_seen=slots_read.read,
         remedies=hints.OF_HEADS,
         hint=hints.hint,
+        fault=description.fault,
     ),
     Sizing(
         of_case=sizes.sizes,

@@ -12,6 +12,7 @@ from ..attention.declaration import RESIDUALS, SPELLINGS, HeadsDeclaration
 QUANTISED = {"int8": "int8", "float8": "float8_e4m3fn"}
 """Each dtype of quantised pages, by its name in a case."""
 SCALES = ("tensor", "head", "token", "static")
+VARIANTS = ("alibi_slopes", "attention_chunk", "tree_mask", "key_indices")
 KEYWORDS = {
     "scale": "scale",
     "local_window_size": "window",
@@ -22,14 +23,16 @@ KEYWORDS = {
     "value_scale": "int8|float8",
     "new_key": "write",
     "new_value": "write",
+    "is_causal": "not-causal",
+    **{word: word for word in VARIANTS},
 }
 CONTRACT = Contract(
     "paged",
     positional=("query", "key_pages", "value_pages", "page_table", "query_starts", "key_lengths"),
     keywords=KEYWORDS,
     spellings=SPELLINGS,
-    forms=("gqa",),
-    may_require=("key_scale", "value_scale", "new_key", "new_value"),
+    forms=("gqa", "value-dim"),
+    may_require=("key_scale", "value_scale", "new_key", "new_value", *VARIANTS),
     explicit=tuple(KEYWORDS)[2:],
     strict=("nan-padding", "huge-logits", *PROPERTIES),
     loose=("tf32", "logits", "scratch-page", "finite-padding", *RESIDUALS),
@@ -43,6 +46,7 @@ class PagedDeclaration(HeadsDeclaration):
     page_sizes: Sequence[int] | None = None
     cache_dtypes: Sequence[Any] = tuple(QUANTISED.values())
     scales: Sequence[str] = SCALES[:2]
+    latent: Sequence[tuple[int, int]] | None = None
 
     def __post_init__(self) -> None:
         if self.gradients is not False:
@@ -62,6 +66,36 @@ class PagedDeclaration(HeadsDeclaration):
         require_among("cache dtype", self.cache_dtypes, (*DTYPES, *QUANTISED.values()))
         self._require_list("scales", str, '["tensor"]')
         require_among("form of scale", self.scales, SCALES)
+        if self.latent is not None:
+            self._require_latent()
+
+    def _require_latent(self) -> None:
+        self._require_list("latent", tuple | list, "[(576, 512)]")
+        if not self.latent or any(len(pair) != 2 for pair in self.latent):
+            raise SetupError(f"latent takes pairs (H, V) such as [(576, 512)], not {self.latent!r}")
+        for H, V in self.latent:
+            for size in (H, V):
+                require_positive("latent", size)
+            if V > H:
+                raise SetupError(f"in latent, a value of {V} channels is no part of a key of {H}")
+        if len(self.value_dims) < len(self.latent):
+            raise SetupError("in latent, each H comes once, since a call shows no V")
+        if self.value_dim:
+            raise SetupError("latent gives the value dims, so declare no value_dim")
+        for N, K in (pair for pair in self.heads or () if pair[1] != 1):
+            raise SetupError(f"a latent cache has one key head, but heads has ({N}, {K})")
+
+    @property
+    def value_dims(self) -> dict[int, int]:
+        """For a latent cache, by the head dim."""
+        return dict(self.latent or ())
+
+    @property
+    def patterns(self) -> dict[str, str]:
+        """A function for a latent cache need not name the values' keywords."""
+        return super().patterns | dict.fromkeys(
+            ("new_value", "value_scale") * bool(self.latent), ""
+        )
 
     @property
     def swapped(self) -> dict[str, int]:

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ...core.call import Arrays, Call
+from ..attention import empty_rows
 from . import layout
+from .visibility import visible_and_added
 
 SHOWN_SEQUENCES, SHOWN_PAGES = 8, 10
 
@@ -16,7 +18,31 @@ def describe(call: Call, results: Arrays, wrong: Arrays) -> list[str]:
         if f"{name}_pages" in wrong:
             lines += _write(call.arrays, name, results[f"{name}_pages"], wrong[f"{name}_pages"])
     rows = wrong["output"].any((1, 2)) | np.any(wrong.get("residual", [[False]]), 1)
+    lines += _selection(call.arrays, int(rows.argmax())) if rows.any() else ()
     return [*lines, *_layout(call.arrays, rows, bool(call.sample))]
+
+
+def fault(call: Call, results: Arrays, wrong: Arrays) -> str | None:
+    """A name for it, if only rows that see no key are wrong."""
+    name = next((n for n in ("output", "residual") if n in wrong and wrong[n].any()), None)
+    if name is None:
+        return None
+    bad = np.asarray(wrong[name].reshape(*wrong[name].shape[:2], -1).any(-1))
+    for s in (s for s in layout.of_call(call.arrays) if bad[s.rows].any()):
+        chosen = np.flatnonzero(bad[s.rows].any(1))[: empty_rows.MOST_ROWS]
+        if (visible_and_added(call, s, chosen)[0].any(-1).T & bad[s.rows[chosen]]).any():
+            return None
+    return empty_rows.named(name, results[name][wrong[name]])
+
+
+def _selection(arrays: Arrays, row: int) -> Iterator[str]:
+    if "tree_mask" in arrays:
+        marked = stretches(np.flatnonzero(arrays["tree_mask"][row]))
+        yield f"the tree_mask of row {row}, the first that is wrong, holds the new tokens {marked}"
+    if "key_indices" in arrays:
+        holes = stretches(np.flatnonzero(arrays["key_indices"][row] < 0))
+        width = arrays["key_indices"].shape[1]
+        yield f"the {width} key_indices of row {row}, the first that is wrong, are -1 at: {holes}"
 
 
 def stretches(numbers: Iterable[int]) -> str:

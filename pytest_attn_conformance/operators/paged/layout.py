@@ -24,11 +24,6 @@ class Sequence:
         """Of its queries."""
         return np.arange(self.length - len(self.rows), self.length)
 
-    def sees(self, positions: np.ndarray, window: int | None) -> np.ndarray:
-        """For queries at these positions, a row of booleans over `slots`."""
-        behind = positions[:, None] - np.arange(len(self.slots))
-        return (behind >= 0) & (behind <= (np.inf if window is None else window))
-
 
 def sequences(arrays: Arrays, L: int) -> list[Sequence]:
     table, starts, lengths = (arrays[n] for n in ("page_table", "query_starts", "key_lengths"))
@@ -41,6 +36,11 @@ def sequences(arrays: Arrays, L: int) -> list[Sequence]:
 
 def of_call(arrays: Arrays) -> list[Sequence]:
     return sequences(arrays, arrays["key_pages"].shape[1])
+
+
+def stored(arrays: Arrays) -> tuple[str, ...]:
+    """What has pages of its own. In a latent cache, the values have none."""
+    return ("key", "value") if "value_pages" in arrays else ("key",)
 
 
 def written_slots(arrays: Arrays) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.call import Call
-from ..attention.misreadings import of_the_residual, of_the_scale
+from ..attention.misreadings import of_the_options, of_the_residual, of_the_scale
 
 
 def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
@@ -20,7 +20,12 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     with_arrays = call.with_arrays
 
     yield from call.ignoring(("scale", "local_window_size", "logit_softcap", "sinks"))
-    yield from call.ignoring(("key_scale", "value_scale"))
+    is_latent = "value_pages" not in arrays
+    yield from call.ignoring(("key_scale", *["value_scale"] * (not is_latent)))
+    yield from call.ignoring(("is_causal", "tree_mask", "key_indices"))
+    yield from of_the_options(call, K)
+    yield from _of_the_selections(call)
+    yield from _of_a_latent_cache(call) if is_latent else ()
     yield from of_the_scale(call)
     yield from of_the_residual(call)
     for text, step in (("short", -1), ("too long", 1)) if "local_window_size" in options else ():
@@ -31,7 +36,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         "queries stand at the start of their sequence",
         call.with_reading(positions_from_zero=True),
     )
-    yield "queries see their sequence's later tokens", call.with_reading(not_causal=True)
+    yield "queries see their sequence's later tokens", call.with_options(is_causal=False)
     if "new_key" in arrays:
         yield "the cache is read before the write", call.with_reading(reads_before_writing=True)
     for text, more in (
@@ -49,7 +54,7 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
     ):
         yield text, with_arrays(page_table=wrong.clip(0, len(arrays["key_pages"]) - 1))
 
-    if "key_scale" in arrays:
+    if "key_scale" in arrays and not is_latent:
         scales = {name: arrays[name] for name in ("key_scale", "value_scale")}
         key, value = scales.values()
         yield "both scales are ignored", with_arrays(**dict.fromkeys(scales, np.ones(())))
@@ -67,3 +72,33 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
         having = (name for name in arrays if "K" in call.axes[name])
         tiled = {n: arrays[n].take(np.arange(N) % K, call.axes[n].index("K")) for n in having}
         yield "key heads are tiled (n % K), not repeated", with_arrays(**tiled)
+
+
+def _of_the_selections(call: Call) -> Iterator[tuple[str, Call]]:
+    arrays, starts = call.arrays, call.arrays["query_starts"]
+    rows = np.arange(len(arrays["query"]))
+    first = starts[np.searchsorted(starts, rows, side="right") - 1]
+    if "tree_mask" in arrays:
+        same = arrays["tree_mask"][rows - first]
+        yield "every sequence gets the first one's tree", call.with_arrays(tree_mask=same)
+    if "key_indices" in arrays:
+        indices = arrays["key_indices"]
+        place, count = np.arange(indices.shape[1]), (indices >= 0).sum(1, keepdims=True)
+        for text, wrong in (
+            ("end at the first -1", np.where(np.minimum.accumulate(indices, 1) < 0, -1, indices)),
+            ("are taken to have all -1 at the end", np.where(place < count, indices, -1)),
+            ("are those of the sequence's first query", indices[first.clip(max=len(rows) - 1)]),
+            ("take 0 for no key", np.where(indices > 0, indices, -1)),
+        ):
+            yield f"key_indices {text}", call.with_arrays(key_indices=wrong)
+
+
+def _of_a_latent_cache(call: Call) -> Iterator[tuple[str, Call]]:
+    query, V = call.arrays["query"].copy(), call.results["output"][0][-1]
+    query[..., V:] = 0
+    yield "the logits leave out the channels past the value's", call.with_arrays(query=query)
+    if "scale" not in call.options:
+        yield "the default scale is V ** -0.5", call.with_options(scale=V**-0.5)
+    if "new_key" not in call.arrays:
+        last = call.arrays["key_pages"][..., -V:]
+        yield "a value is the last channels of its key", call.with_arrays(value_pages=last)

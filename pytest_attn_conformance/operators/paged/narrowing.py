@@ -6,6 +6,8 @@ from functools import partial
 from ...core.declaration import DTYPES
 from ...planning.axes import Space
 from ..attention.narrowing import with_declared_heads
+from ..attention.probing import with_options
+from . import latent
 from .axes import SPACE
 from .declaration import QUANTISED, SCALES, PagedDeclaration
 from .sizes import affordable
@@ -18,6 +20,8 @@ def narrow(declaration: PagedDeclaration) -> Space:
         # An engine pads a batch of decode steps with sequences of length 0, at its end.
         "ragged": declaration.decode_only,
         "empty-sequences+!empty-sequences-last": declaration.decode_only,
+        "tree_mask": declaration.decode_only,
+        "value-dim": not declaration.value_dim,
         # A kernel that touches slots which are not its own cannot take these.
         "nan-padding|nan-neighbour|negative-entries": "finite-padding" in declaration.loose,
         "huge-logits": "huge-logits" not in declaration.strict,
@@ -25,7 +29,10 @@ def narrow(declaration: PagedDeclaration) -> Space:
         **{f"plain-cache+{dtype}": dtype not in plain for dtype in DTYPES},
         **{f"scales-{form}": form not in declaration.scales for form in SCALES},
     }
-    space = with_declared_heads(SPACE, declaration)
+    if declaration.latent:
+        declaration = replace(declaration, head_dims=tuple(declaration.value_dims))
+    space = with_declared_heads(latent.space() if declaration.latent else SPACE, declaration)
+    space = with_options(space, declaration, 100, "ragged-long|decode-long")
     paired, inputs = dict(space.grid.values), dict(space.inputs)
     if declaration.page_sizes is not None:
         paired["page"] = tuple(f"page-{size}" for size in dict.fromkeys(declaration.page_sizes))

@@ -9,7 +9,7 @@ from ...core.call import Arrays, Call, Rerun, Sizes
 from ...core.draws import Draws
 from ...core.findings import Finding
 from ...planning.axes import Case
-from .layout import by_slot, scales_at, written_slots
+from .layout import by_slot, scales_at, stored, written_slots
 
 NEAR_A_TIE = 2.0**-10
 """As a share of the quotient. XLA converts to float8 by way of float16, and so rounds twice."""
@@ -53,9 +53,9 @@ def quotients(arrays: Arrays, name: str, slots: np.ndarray) -> np.ndarray:
 
 def read_back(calls: Sequence[Call], run: Rerun) -> tuple[list[Call], list[Finding]]:
     """The output follows from what was stored, and a tie may be stored either way."""
-    ((call,), (results,)), stored = (calls, run(calls)), {}
+    ((call,), (results,)), rows = (calls, run(calls)), {}
     slots = written_slots(call.arrays)
-    for name in ("key", "value"):
+    for name in stored(call.arrays):
         got = by_slot(results[f"{name}_pages"])[slots]
         exact = quotients(call.arrays, name, slots).clip(*limits(got.dtype))
         best = nearest(exact, got.dtype)
@@ -63,5 +63,5 @@ def read_back(calls: Sequence[Call], run: Rerun) -> tuple[list[Call], list[Findi
         fair = theirs <= ours + 2 * NEAR_A_TIE * abs(exact)
         if got.dtype.kind == "i":
             fair |= (best == -128) & (got == -127)  # Many keep the range symmetric.
-        stored[name] = np.where(fair, got, best)
-    return [call.with_reading(stored=stored)], []
+        rows[name] = np.where(fair, got, best)
+    return [call.with_reading(stored=rows)], []

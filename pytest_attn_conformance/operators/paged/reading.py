@@ -1,14 +1,17 @@
 """What the paged oracle must know of a call, beyond its arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...core.call import Arrays
+from ..attention.options import Option
 
 
 @dataclass(frozen=True)
 class Reading:
     loose: Sequence[str] = ()
+    options: Mapping[str, Option] = field(default_factory=dict)
+    """The user's own."""
     only_finite: bool = False
     stored: Arrays = field(default_factory=dict)
     """The quantised "key" and "value" rows that the function wrote, where a tie left a choice."""
@@ -19,5 +22,4 @@ class Reading:
 
     # Misreadings.
     positions_from_zero: bool = False
-    not_causal: bool = False
     reads_before_writing: bool = False

@@ -40,15 +40,17 @@ class Batch:
         return self.lengths - self.queries
 
 
-def batches(name: str, size: Sizes, window: int, stream: np.random.RandomState) -> list[Batch]:
-    """One batch, or for a generation one for each step."""
+def batches(
+    name: str, size: Sizes, window: int, most: int, stream: np.random.RandomState
+) -> list[Batch]:
+    """One batch, or for a generation one for each step. No sequence has over `most` queries."""
     B, room = size["B"], size["M"] * size["L"]
     roles = np.resize(list(ROLES.get(name, MIXTURE)), B)
     if name in RANDOM:
         roles = stream.choice(list(MIXTURE), B)
     if name == "empty-sequences-last":
         roles[B - B // 3 - (B == 2) :] = "e"
-    queries = np.minimum(_queries(name, roles, size["Q"], stream), room)
+    queries = np.minimum(_queries(name, roles, size["Q"], stream), min(room, most))
     if name != "generation":
         lengths = _lengths(name, roles, queries, room, size["L"], window, stream)
         return [Batch(queries, np.where(roles == "e", 0, lengths.clip(queries, room)))]

@@ -1,13 +1,21 @@
 """The sizes of a paged case, what they cost, and those that a `paths` case tries."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ...core.call import Sizes
 from ...core.operator import Sweep
 from ...core.sampling import Sample, some
 from ...errors import SetupError
 from ...planning.axes import Case
-from ..attention.sizes import LEAST_ROWS, PAST_16_BITS, head_counts, head_family, head_values
+from ..attention.sizes import (
+    LEAST_ROWS,
+    PAST_16_BITS,
+    head_counts,
+    head_family,
+    head_values,
+    value_dim,
+)
+from . import latent
 from .axes import HEADS, SHAPES, SIZED_SHAPES, shape_name
 from .declaration import PagedDeclaration
 
@@ -15,11 +23,16 @@ SPARE_PAGES = 3
 
 
 def sizes(case: Case, declaration: PagedDeclaration, given: Sizes) -> dict[str, int]:
-    B, Q, S = (SHAPES | SIZED_SHAPES).get(case["shape"], SHAPES["ragged"])
-    N, K = (HEADS | head_counts(declaration))[case["heads"]]
+    B, Q, S = (SHAPES | SIZED_SHAPES | latent.SHAPES).get(case["shape"], SHAPES["ragged"])
+    N, K = (HEADS | latent.HEADS | head_counts(declaration))[case["heads"]]
     L, H = (int(case[axis].rpartition("-")[2]) for axis in ("page", "head_dim"))
     least_pages = 2 if B > 32 else 3
-    return {"B": B, "Q": Q, "S": max(S, least_pages * L), "L": L, "N": N, "K": K, "H": H, **given}
+    size = {"B": B, "Q": Q, "S": max(S, least_pages * L), "L": L, "N": N, "K": K, "H": H, **given}
+    if not declaration.latent:
+        return size | ({"V": value_dim(case, size["H"])} if case.has("value-dim") else {})
+    if size["K"] != 1 or size["H"] not in declaration.value_dims:
+        raise SetupError("a shape of a latent cache has K=1, and one of the H that latent declares")
+    return size | {"V": declaration.value_dims[size["H"]]}
 
 
 def derived(size: Sizes, declaration: object = None) -> dict[str, int]:
@@ -31,6 +44,8 @@ def derived(size: Sizes, declaration: object = None) -> dict[str, int]:
 def affordable(declaration: PagedDeclaration, row: Mapping[str, str]) -> bool:
     """For the grid of sizes."""
     B, Q, S, N, K, H = map(sizes(Case("", "", row), declaration, {}).__getitem__, "BQSNKH")
+    if declaration.latent:  # Its one cache serves all heads, and a real model's call is no smaller.
+        return B * S * H + Q * N * S <= 6_000_000
     return B * S * (K + N // 8) * H + Q * N * S <= 3_000_000
 
 
@@ -50,8 +65,8 @@ def size_values(size: Sizes, declaration: PagedDeclaration) -> dict[str, str]:
 
 
 def sweeps(letter: str, declaration: PagedDeclaration) -> list[Sweep]:
-    def along(letter: str, allowed: range | list[int]) -> list[Sweep]:
-        return [Sweep(letter, allowed, lambda usual, n: {**usual, letter: n})]
+    def along(letter: str, allowed: Iterable[int]) -> list[Sweep]:
+        return [Sweep(letter, sorted(allowed), lambda usual, n: {**usual, letter: n})]
 
     def with_sequences(usual: Sizes, B: int) -> Sizes:
         S = min(usual["S"], 2 * usual["L"]) if B > 64 else usual["S"]
@@ -76,7 +91,7 @@ def sweeps(letter: str, declaration: PagedDeclaration) -> list[Sweep]:
         "S": [Sweep("S", counts, with_keys)],
         "L": [Sweep("L", sorted(declaration.page_sizes or range(1, 1100)), with_page)],
         "G": [] if declaration.heads else [Sweep("G", range(1, 161), with_group)],
-        "H": along("H", sorted(declaration.head_dims or range(16, 257, 8))),
+        "H": [] if declaration.latent else along("H", declaration.head_dims or range(16, 257, 8)),
     }[letter]
 
 
@@ -87,7 +102,8 @@ def run_bytes(size: Sizes) -> int:
 
 def oracle_bytes(size: Sizes) -> int:
     """It takes one sequence at a time, which may own nearly all rows."""
-    return size["N"] * size["S"] * (64 * max(size["Q"] - size["B"], 1) + 48 * size["H"])
+    rows = max(size["Q"] - size["B"], 1)
+    return size["S"] * (64 * size["N"] * rows + 48 * size["K"] * size["H"])
 
 
 def sample(size: Sizes, limit: float) -> Sample:

@@ -15,6 +15,7 @@ from ...core.precision import Precision
 from ..attention.keys_seen import FAINT, SHOWN
 from . import layout, oracle
 from .description import stretches
+from .visibility import visible_and_added
 
 MOST_ELEMENTS = 2e8
 """Of the value pages, over all the runs that it takes."""
@@ -22,7 +23,7 @@ MOST_ELEMENTS = 2e8
 
 def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision) -> KeysSeen | None:
     (call,), arrays = calls, calls[0].arrays
-    P, L, K, H = arrays["value_pages"].shape
+    (P, L, K, _), V = arrays["key_pages"].shape, call.results["output"][0][-1]
     if "output" not in wrong or (P * L) ** 2 * K > MOST_ELEMENTS:
         return None
     got, expected = wrong["output"].astype(np.float64), oracle.answers(call, precision)["output"]
@@ -33,16 +34,25 @@ def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision)
         return None
 
     blocks = [
-        run([_one_hot(call, start)])[0]["output"][s.rows, head] for start in range(0, P * L, H)
+        run([_one_hot(call, start)])[0]["output"][s.rows, head] for start in range(0, P * L, V)
     ]
     saw = np.concatenate(blocks, axis=-1)[:, : P * L].astype(np.float32) > FAINT / (P * L)
-    should = s.sees(s.positions, call.options.get("local_window_size"))
-    i = row - s.rows[0]
+    seen, added = visible_and_added(call, s)
+    should, i = np.zeros((len(s.rows), len(s.slots)), bool), row - s.rows[0]
+    should[:, : s.length], bias = seen[head % len(seen)], np.zeros(P * L)
+    if added is not None:
+        bias[s.slots[: s.length]] = added[head, i]
+        # A key to which an option's bias leaves next to no weight is taken to be read.
+        highest = np.where(should[:, : s.length], added[head], -np.inf).max(1, keepdims=True)
+        queries, keys = np.nonzero(
+            should[:, : s.length] & (added[head] - highest < np.log(FAINT) / 2)
+        )
+        saw[queries, s.slots[keys]] = True
     slots, right = np.flatnonzero(saw[i]), s.slots[should[i]]
     if not len(slots) or set(slots) == set(right):
         return None
-    cache, everything = oracle.after_the_write(call), np.ones((1, len(slots)), bool)
-    theirs = oracle.attend(call, cache, s.rows[[i]], slots, everything, precision)["output"]
+    cache, logits = oracle.after_the_write(call), {"added": bias[slots]}
+    theirs = oracle.attend(call, cache, s.rows[[i]], slots, logits, precision)["output"]
     if not (abs(got[row, head] - theirs.want[0, head]) <= theirs.bound[0, head]).all():
         return None
 
@@ -64,18 +74,18 @@ def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision)
 def _one_hot(call: Call, start: int) -> Call:
     """The call with level logits, in which slot `start + h` has the value of feature h."""
     arrays = dict(call.arrays)
-    for name in arrays.keys() & {"query", "key_pages", "new_key", "sinks"}:
+    for name in arrays.keys() & {"query", "key_pages", "new_key", "sinks", "alibi_slopes"}:
         arrays[name] = np.zeros_like(arrays[name])
     for name in arrays.keys() & {"key_scale", "value_scale"}:
         arrays[name] = np.ones_like(arrays[name])
-    P, L, _, H = arrays["value_pages"].shape
-    pages = np.zeros_like(arrays["value_pages"])
-    layout.by_slot(pages)[start : start + H] = np.eye(min(H, P * L - start), H)[:, None]
-    arrays["value_pages"] = pages
-    if "new_value" in arrays:
+    name, V = layout.stored(arrays)[-1], call.results["output"][0][-1]
+    arrays[f"{name}_pages"] = pages = np.zeros_like(arrays[f"{name}_pages"])
+    P, L, _, H = pages.shape
+    layout.by_slot(pages)[start : start + V] = np.eye(min(V, P * L - start), H)[:, None]
+    if "new_key" in arrays:
         slots = layout.written_slots(arrays)
-        arrays["new_value"] = np.zeros_like(arrays["new_value"])
-        arrays["new_value"][: len(slots)] = layout.by_slot(pages)[slots].astype(np.float32)
+        arrays[f"new_{name}"] = new = np.zeros_like(arrays[f"new_{name}"])
+        new[: len(slots)] = layout.by_slot(pages)[slots].astype(np.float32)
         layout.by_slot(pages)[slots] = 0
     return replace(call, arrays=arrays)
 
