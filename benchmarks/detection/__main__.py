@@ -1,4 +1,4 @@
-"""python -m benchmarks.detection MEASUREMENT [--operator=attention|lstm|paged]"""
+"""python -m benchmarks.detection MEASUREMENT [--operator=attention|lstm|paged|variants]"""
 
 import argparse
 import importlib
@@ -13,10 +13,13 @@ MODULES = {
     "margins": "margins",
     "torch": "torch_margins",
 }
-OPERATORS = ("attention", "lstm", "paged")
+OPERATORS = ("attention", "lstm", "paged", "variants")
 
 
 def measure(measurement, operator):
+    if operator == "variants":
+        variants = importlib.import_module(f"{__package__}.variants.scoring")
+        return measurement not in ("faults", "margins") or getattr(variants, measurement)()
     if operator != "paged" or measurement in ("torch", "held-out"):
         return importlib.import_module(f"{__package__}.{MODULES[measurement]}").measure(operator)
     paged = importlib.import_module(f"{__package__}.paged")

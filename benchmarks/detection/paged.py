@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pytest_attn_conformance.implementations import paged_reference
 
-from pytest_attn_conformance import attention_impl
+from pytest_attn_conformance import attention_impl, paged_attention_impl
 from pytest_attn_conformance.core.calling import invoke
 from pytest_attn_conformance.core.checker import Checker
 from pytest_attn_conformance.core.examination import examine
@@ -18,6 +18,12 @@ from .trials import checker, reseeded, runs_of, table, with_function
 
 LEVELS = ("smoke", "standard")
 CACHES = ("float32", "bfloat16", "float16", "int8", "float8")
+# With all that this folder's paged kernels take. Those in `variants` take the rest.
+REFERENCE = paged_attention_impl(
+    paged_reference.paged_attention,
+    value_dim=False,
+    unsupported=["alibi_slopes", "attention_chunk", "not-causal", "tree_mask"],
+)
 packed = attention_impl(
     layout="packed", strict=["nan-padding"], unsupported=["paths", "sharded", "weak"]
 )
@@ -55,11 +61,10 @@ def on_workload(checker, workload):
 
 
 def paged_checker(**settings):
-    """It plans for a function that claims everything."""
-    return checker("paged", paged_reference.paged_attention, **{"diagnose": False, **settings})
+    return checker("paged", REFERENCE, **{"diagnose": False, **settings})
 
 
-def first_catches(base, faults):
+def first_catches(base, faults, control=paged_model.CORRECT):
     """The first run that each fault fails. The correct kernel must pass it."""
     left, caught = dict(faults), {}
     for run in runs_of(base.suite):
@@ -70,7 +75,7 @@ def first_catches(base, faults):
             faulty = on_workload(in_numpy(base, fault.function), workload)
             if kinds := faulty.verdict(run).kinds:
                 assert set(kinds) <= {"values", "not-finite"}, (name, kinds)
-                assert not in_numpy(base, paged_model.CORRECT).verdict(run).findings, run.id
+                assert not in_numpy(base, control).verdict(run).findings, run.id
                 caught[name] = run
                 del left[name]
     return caught

@@ -1,6 +1,6 @@
 """The held-out faults against the standard level, without its `paths` cases."""
 
-from pytest_attn_conformance.implementations import packed_reference, paged_reference
+from pytest_attn_conformance.implementations import packed_reference
 
 from pytest_attn_conformance import attention_impl, paged_attention_impl
 
@@ -27,13 +27,16 @@ def of_dense(framework):
 
 def of_packed(framework):
     function = attention_impl(
-        packed_reference.attention, framework=framework, strict=["nan-padding"]
+        packed_reference.attention,
+        framework=framework,
+        strict=["nan-padding"],
+        unsupported=["alibi_slopes", "attention_chunk"],
     )
     return modelled(packed.FAULTS, PACKED, function)
 
 
 def of_paged(framework):
-    function = paged_attention_impl(paged_reference.paged_attention, framework=framework)
+    function = paged_attention_impl(paged_trials.REFERENCE, framework=framework)
     base = checker("paged", function, diagnose=False)
     return set(paged_trials.first_catches(base, paged.FAULTS))
 

@@ -33,7 +33,10 @@ def with_options(space: Space, declared: HeadsDeclaration, small: int, large: st
         recipes += [f"{word}+{recipe}" for word in values for recipe in space.large]
         always.append(f"{first}+{space.large[reach[first] > 128]}")
     hiding += [f"{word}+wide-decode" for values in declared.added.values() for word in values]
-    space = space.adding(edges=tuple(recipes))
+    # A bias may bring other keys up to the peaks, and then a rounded scaled query would move them.
+    biases = [declared.patterns[name] for name, option in declared.options.items() if option.bias]
+    peaks = f"peaked-logits-few+!float32+{'|'.join(['alibi_slopes', *biases])}"
+    space = space.adding(edges=tuple(recipes)).without([peaks])
     return replace(space, hiding=(*space.hiding, *hiding), always=(*space.always, *always))
 
 

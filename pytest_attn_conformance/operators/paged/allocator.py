@@ -6,13 +6,17 @@ from ...core.call import Sizes
 from .scheduler import Batch
 
 
+def free_pages(P: int, scratch: bool, nan: bool) -> np.ndarray:
+    """If unused slots hold NaN, so do the two pages that an index of 0 or -1 leads to."""
+    return np.arange(1, P - 1) if nan else np.arange(int(scratch), P)
+
+
 def page_table(
-    name: str, size: Sizes, batch: Batch, scratch: bool, stream: np.random.RandomState
+    name: str, size: Sizes, batch: Batch, free: np.ndarray, stream: np.random.RandomState
 ) -> np.ndarray:
     """An entry that no key needs points at any page, another sequence's too."""
     B, M, P, L = (size[letter] for letter in "BMPL")
     used = np.arange(M) * L < batch.lengths[:, None]
-    free = np.arange(int(scratch), P)
     if not name.startswith("pages-"):
         # The first page and the last are in use, since an index of 0 or -1 often stands for none.
         free = np.r_[free[0], free[-1], stream.permutation(free[1:-1])]

@@ -131,6 +131,14 @@ SERVING = tuple(
         ("ragged-long", HALF, "?head-dim-64+float8|int8"),
     )
 )
+# Alone, each of these would leave the smoke level in float32, with no other option.
+WITH_VARIANTS = (
+    f"alibi_slopes+decode-long+?{HALF}+?gqa+?residual",
+    f"not-causal+?{HALF}+?gqa+?residual+?page-7",
+    f"tree_mask-many|tree_mask-shared+?{HALF}+?gqa+?window-short+?sinks",
+    f"key_indices-holes|key_indices-packed+?{HALF}+?scale-custom+?gqa+?sinks+?residual",
+    f"key_indices-empty+?{HALF}+?residual",
+)
 # Each cache dtype and form of scale may have a write of its own. The leading cases hold two more.
 QUANTISED_WRITES = ("int8", "int8+scales-token", "float8+scales-head", "float8+scales-token")
 
@@ -194,9 +202,8 @@ NAMED = {
         f"?{HALF}+{EVERYTHING}+?write+repeated",
         f"decode-long+?{HALF}+?gqa+?residual+repeated",
         "nan-padding",  # A slow interpreter runs only a case's own input.
-        f"alibi_slopes+decode-long+?{HALF}+?gqa+?residual",
+        *WITH_VARIANTS,
         f"attention_chunk-128+ragged-long|decode-long+?{HALF}+?page-64",
-        f"not-causal+ragged-long+?{HALF}+?gqa+?residual",
         f"tree_mask-many+ragged-long+?{HALF}+?gqa+one-long-prompt",
         f"tree_mask-few|tree_mask-shared+ragged-long-5x18x1100+?{HALF}+?gqa+only-drafts",
         f"key_indices-packed-long+decode-long-3x3x8200|decode-long+?{HALF}+?residual",
@@ -246,7 +253,7 @@ VARIANTS = (
 SPACE = Space(
     axes=AXES,
     named=NAMED,
-    always=("nan-padding",),
+    always=("nan-padding", *WITH_VARIANTS),
     large=("?ragged-long|decode-long", "?decode-long+?window-long+?gqa"),
     declined=dense.NOT_UNDER_AUTOCAST,
     inputs=NAN_NEIGHBOUR | LAYOUTS | NUMBERS,

@@ -44,14 +44,16 @@ def call(case: Case, declaration: PagedDeclaration, draws: Draws) -> Call:
         options["local_window_size"] = WINDOWS[case["window"]]
 
     name = _layout_of(case)
-    stream, scratch = draws.structure(name), "scratch-page" in declaration.loose
+    stream = draws.structure(name)
     limits = options.get("local_window_size", 0), TREES.get(case["tree_mask"], Q)
     batches = scheduler.batches(name, size, *limits, stream)
     if case.has("cuda-graph") and draws.index:
         # The same sequences in another order, since a graph holds their longest as a number.
         same = scheduler.batches(name, size, *limits, replace(draws, index=0).structure(name))
         batches = [scheduler.Batch(np.roll(b.queries, 1), np.roll(b.lengths, 1)) for b in same]
-    table = allocator.page_table(name, size, batches[-1], scratch, stream)
+    scratch, nan = "scratch-page" in declaration.loose, case.has("nan-padding")
+    free = allocator.free_pages(size["P"], scratch, nan)
+    table = allocator.page_table(name, size, batches[-1], free, stream)
 
     tokens = _tokens(case, declaration, options.get("scale", size["H"] ** -0.5), draws)
     first, *later = (_step(case, b, tokens, turn, stream) for turn, b in enumerate(batches))
