@@ -31,6 +31,9 @@ RUNS = {
     "Triton example": ([f"{TRITON}:attention"], "triton", 3),
     "splash, smoke": (["--attn-impl=splash", CLEARED, SMOKE], "jax", 0.4),
     "splash": (["--attn-impl=splash", CLEARED], "jax", 3),
+    "paged reference": (["--paged-impl=reference", CLEARED], "jax", ""),
+    "paged, latent": (["--paged-impl=reference-latent", CLEARED], "jax", "1.5 x the above"),
+    "paged, top-k": (["--paged-impl=reference-top-k", CLEARED], "jax", ""),
 }
 
 

@@ -93,6 +93,15 @@ def test_the_paged_pages_adapter_passes_and_fails_as_shown_without_its_plus_one(
     assert [line for line in shown if line != "..." and line not in printed] == []
 
 
+def test_the_variant_fails_as_its_page_shows(pytester):
+    page = ROOT / "docs" / "variants.md"
+    pytester.makepyfile(kernels=blocks(page, "python")[0])
+    command, shown = blocks(page, "console")[0].split("\n", 1)
+    assert (
+        not_printed(shown, pytester.runpytest_subprocess(*command.split()[2:]).stdout.str()) == []
+    )
+
+
 def test_the_readmes_kernel_fails_as_the_readme_shows(pytester):
     pytester.makepyfile(kernels=blocks(README, "python")[2])
     command, shown = blocks(README, "console")[1].split("\n", 1)

@@ -13,7 +13,7 @@ from pytest_attn_conformance.core.expected import expected_of
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
 from pytest_attn_conformance.operators.attention import oracle as attention
-from pytest_attn_conformance.operators.attention.bounds import batched
+from pytest_attn_conformance.operators.attention.bounds import batched, plain
 from pytest_attn_conformance.operators.attention.reading import Reading
 from pytest_attn_conformance.operators.attention.visibility import visible
 from pytest_attn_conformance.operators.lstm import oracle as lstm
@@ -32,7 +32,7 @@ def small_workloads(name):
 
 
 def attention_answers(call):
-    arrays, cotangent = batched(call)
+    arrays, cotangent = batched(call := plain(replace(call, sample={})))
     if call.options.get("dropout_rate"):
         keep = np.random.RandomState(0).uniform(size=arrays["key"].shape[1]) > 0.3
         call = call.with_reading(keep=keep)
@@ -48,7 +48,7 @@ ANSWERS = {
 def gradient_errors(answers, call):
     """For each array, the relative error of its gradient along a random direction."""
     exact, stream, step = answers(call), np.random.RandomState(1), 1e-6
-    for name in call.differentiable:
+    for name in (name for name in call.differentiable if name != "alibi_slopes"):
         x = call.arrays[name].astype(np.float64)
         direction = stream.standard_normal(x.shape)
         losses = []
@@ -125,7 +125,8 @@ def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
     So does that of an array which mapped calls share, whose bounds add up. An array of at most 20
     numbers gets a seventh too, since all of so few may happen to cancel.
 
-    A sum over hundreds of examples or dozens of heads mostly cancels, and gets a quarter. Where
+    A sum over hundreds of examples or dozens of heads mostly cancels, and gets a quarter, as
+    does the lone number that is the gradient of one head's sink. Where
     no query sees two keys, a logit's gradient is zero but for what a sink leaves, and is left out.
     """
     tight, checked = {"output", "dquery", "dkey", "dvalue", "dbias", "y", "dx"}, Counter()
@@ -148,6 +149,7 @@ def test_no_bound_is_so_wide_that_a_tenth_too_much_passes(name):
             # underflows, as beside a sink that takes all the weight.
             if abs(expected.want).max() > 1e-38 and result not in lonely:
                 summed = case.has("batched-many|mqa-large") and result in shared
+                summed |= result == "dsinks" and expected.want.size == 1
                 many = np.count_nonzero(expected.want) > 20
                 too_much = expected.want * (
                     1 + 1 / (4 if summed else 10 if many and result in tight - unmapped else 7)

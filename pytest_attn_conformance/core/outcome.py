@@ -17,6 +17,7 @@ from .excuses import Excuses
 from .findings import KeysSeen
 from .known.entry import KINDS, KnownFailure
 from .record import CaseResult, FailedInput, SuiteInfo
+from .suite import Suite
 from .verdict import Verdict
 
 _OUT_OF_TIME = (
@@ -73,8 +74,11 @@ def suite_info(
     )
 
 
-def pending(label: str, case: Case, test: str) -> CaseResult:
-    return CaseResult(label, test, case.group, dict(case.values))
+def pending(suite: Suite, case: Case, test: str) -> CaseResult:
+    """An optional axis of which nothing is claimed is no part of the record."""
+    unused = {axis.values[0] for axis in suite.whole_space.axes if axis.name in suite.space.idle}
+    values = {axis: value for axis, value in case.values.items() if value not in unused}
+    return CaseResult(suite.label, test, case.group, values)
 
 
 def conclude(
@@ -97,7 +101,7 @@ def conclude(
         if left.findings and not (told or checker.settings.known_failures_update):
             told.append(run)
             errors.append(checker.error if "raised" in left.kinds else None)
-            result = _on(pending(checker.suite.label, case, excuses.test), run, left)
+            result = _on(pending(checker.suite, case, excuses.test), run, left)
             found(replace(result, outcome="failed", failed_inputs=[_failed_input(run, left)]))
 
     examined = examine(checker, case, excuses.list_the_case, judged)
@@ -116,7 +120,7 @@ def conclude(
 
 def _decide(excuses: Excuses, examined: Examination) -> tuple[CaseResult, Case]:
     checker, case, runs = excuses.checker, excuses.case, examined.runs
-    result = pending(checker.suite.label, case, excuses.test)
+    result = pending(checker.suite, case, excuses.test)
     if not runs:
         return replace(result, reason=_lacks_input(checker)), case
     left = [(run, excuses.unexcused(run, verdict)) for run, verdict in runs]

@@ -114,7 +114,7 @@ class Runner:
         return cases
 
     def pending(self, case: Case, test: str = "") -> CaseResult:
-        return outcome.pending(self.suite.label, case, test or case.id)
+        return outcome.pending(self.suite, case, test or case.id)
 
     def run(
         self,

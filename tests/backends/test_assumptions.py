@@ -35,7 +35,7 @@ def test_without_a_gpu_the_command_stops(capsys):
 
 
 def test_the_manual_marks_every_assumption(request):
-    rows = (request.config.rootpath / "docs/simulation.md").read_text().splitlines()
+    rows = (request.config.rootpath / "benchmarks/cudnn.md").read_text().splitlines()
     for statement in assumptions.ASSUMPTIONS:
         (row,) = [row for row in rows if row.startswith(f"| {statement} |")]
         assert row.split("|")[2].strip() in ("confirmed", "open")

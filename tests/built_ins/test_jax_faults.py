@@ -1,6 +1,6 @@
 """JAX's faults, confirmed by direct calls with no plan, oracle or bound of ours.
 
-cuDNN is simulated here, so a wrong value rests on the model that docs/simulation.md describes.
+cuDNN is simulated here, so a wrong value rests on the model that benchmarks/cudnn.md describes.
 """
 
 from functools import partial

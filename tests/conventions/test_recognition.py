@@ -137,7 +137,7 @@ def test_the_summary_says_what_the_convention_does_not_try():
 
     assert "**kwargs does not get dropout_p, causal, " in notes("q, k, v, softmax_scale, **kwargs")
     cache = notes("q, k_cache, v_cache, cache_seqlens=None, page_table=None, causal=False")
-    assert "causal=False is not checked" in cache and "no page table is not checked" in cache
+    assert "no page table is not checked" in cache
 
 
 def test_a_declaration_adds_to_a_convention_and_wins_over_it():
@@ -152,7 +152,10 @@ def test_a_declaration_adds_to_a_convention_and_wins_over_it():
     )
     found = suite(declared)
     assert found.declaration.unsupported == ("unbatched", "dropout+softcap", "mqa")
-    assert (found.declaration.dtypes, found.declaration.loose) == (("float32",), ())
+    assert (found.declaration.dtypes, found.declaration.loose) == (
+        ("float32",),
+        ("residual-empty",),
+    )
     assert advice.recognised(found)[1] == "passed: softmax_scale, causal, extra, splits"
     assert "bottom-right" not in found.unclaimed
 

@@ -8,14 +8,16 @@ import pytest
 from benchmarks.detection.paged import paged_checker
 from pytest_attn_conformance.operators.paged import allocator, layout, scheduler, sizes
 from pytest_attn_conformance.operators.paged.axes import LAYOUTS, SHAPES, SIZED_SHAPES
+from pytest_attn_conformance.operators.paged.visibility import visible_and_added
 
 ODD_SHAPES = [(1, 1, 1), (2, 2, 3), (2, 5, 2), (7, 3, 40), (3, 900, 20)]
 
 
 def laid_out(name, B=7, Q=44, S=150, L=16, window=5, scratch=False):
     size, stream = sizes.derived({"B": B, "Q": Q, "S": S, "L": L}), np.random.RandomState(0)
-    (batch,) = scheduler.batches(name, size, window, stream)
-    return size, batch, allocator.page_table(name, size, batch, scratch, stream)
+    (batch,) = scheduler.batches(name, size, window, Q, stream)
+    free = allocator.free_pages(size["P"], scratch, nan=L == 1)
+    return size, batch, allocator.page_table(name, size, batch, free, stream)
 
 
 @cache
@@ -79,15 +81,15 @@ def test_tables_are_what_their_names_say():
 @pytest.mark.parametrize("name", ["window-short", "write", "int8+scales-token"])
 def test_nan_lies_in_every_slot_that_no_query_needs_and_in_no_other(name):
     call = call_of(name, "nan-padding")
-    arrays, window = call.arrays, call.options.get("local_window_size")
+    arrays = call.arrays
     holder = arrays.get("value_scale", arrays["value_pages"])
     nan = np.isnan(layout.by_slot(holder).reshape(73 * 16, -1)).all(1)
-    needed = {
-        x for s in layout.of_call(arrays) for x in s.slots[s.sees(s.positions, window).any(0)]
-    }
+    seen = ((s, visible_and_added(call, s)[0].any((0, 1))) for s in layout.of_call(arrays))
+    needed = {slot for s, keys in seen for slot in s.slots[: s.length][keys]}
     if name == "write":
         needed -= set(layout.written_slots(arrays))
     assert set(np.flatnonzero(~nan)) == needed
+    assert nan[:16].all() and nan[-16:].all()  # Where an index of 0 or -1 leads.
 
 
 def test_scales_are_far_from_one_and_differ_by_head_and_between_keys_and_values():

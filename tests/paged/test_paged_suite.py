@@ -28,7 +28,7 @@ def test_a_plan_that_claims_everything_is_small(checked):
         strict=["nan-padding", "huge-logits"],
     )
     suite = checked(everything, PAGED).suite
-    assert len(suite.plan.cases) <= 100 and not suite.unclaimed
+    assert len(suite.plan.cases) <= 150 and suite.unclaimed == ["key_indices"]
 
 
 def test_a_narrow_kernel_gets_every_pair_and_nothing_else(checked):

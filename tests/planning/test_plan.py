@@ -33,7 +33,7 @@ def pairs(cases):
 
 def test_sizes():
     assert 60 <= len(ids(build(backend="cudnn"))) <= 170
-    assert len(ids(build(reference.attention))) <= 225
+    assert len(ids(build(reference.attention))) <= 240
     assert len(ids(build(lstm_reference.lstm, operator=LSTM))) <= 80
     assert {case.group for case in build().plan.cases} == set(GROUPS)
 

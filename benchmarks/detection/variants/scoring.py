@@ -1,4 +1,4 @@
-"""The faults against the standard level without its `paths` cases, and the correct kernels' margins."""
+"""The faults against two levels without their `paths` cases, and the correct kernels' margins."""
 
 from collections import defaultdict
 from functools import partial
@@ -24,7 +24,9 @@ def planned(form, function, framework, **settings):
     declared = FORMS[form](function, framework=framework)
     if (form, framework) == ("dense", "jax"):
         declared = attention_impl(declared, unsupported=["unbatched", "vmap"])
-    return checker("attention" if form == "dense" else "paged", declared, diagnose=False, **settings)
+    return checker(
+        "attention" if form == "dense" else "paged", declared, diagnose=False, **settings
+    )
 
 
 def catches(framework, level="standard"):

@@ -37,8 +37,8 @@ def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision)
     judged = np.asarray(right.seen.any(-1, keepdims=True))  # What an empty row holds is open.
 
     if "output" in wrong and S <= MOST_RUNS * V:
-        judged = judged & ~(right.seen & (right.probs < 10 * FAINT / S))  # For an option's bias.
-        saw = np.where(judged, weights(level, run)[0] > FAINT / S, right.seen)
+        least = least_weight(arrays.get("added", np.zeros(1)), S, precision)
+        saw = np.where(judged & (least > 0), weights(level, run)[0] > least, right.seen)
         expected = bounded_answers(with_only_mask(call, saw), precision)["output"]
         close = abs(wrong["output"].astype(np.float64) - expected.want) <= expected.bound
         explained = (close | np.isnan(expected.bound)).all() and saw.any()
@@ -63,6 +63,14 @@ def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision)
         return None
     name = "dvalue" if want is right.probs else "dquery"
     return _drawn(name, "in the backward pass, ", saw, right.seen)
+
+
+def least_weight(added: np.ndarray, keys: int, precision: Precision) -> np.ndarray:
+    """Of a key that is seen, given an option's bias. It is 0 where the dtype could not show it."""
+    share = np.exp(added - added.max(-1, keepdims=True))
+    return np.where(
+        share > np.minimum(keys * precision.underflow / FAINT, 0.5), FAINT * share / keys, 0
+    )
 
 
 def weights(calls: Sequence[Call], run: Rerun) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ import numpy as np
 from ...core.call import Arrays, Call, Rerun
 from ...core.findings import KeysSeen
 from ...core.precision import Precision
-from ..attention.keys_seen import FAINT, SHOWN
+from ..attention.keys_seen import SHOWN, least_weight
 from . import layout, oracle
 from .description import stretches
 from .visibility import visible_and_added
@@ -36,22 +36,17 @@ def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision)
     blocks = [
         run([_one_hot(call, start)])[0]["output"][s.rows, head] for start in range(0, P * L, V)
     ]
-    saw = np.concatenate(blocks, axis=-1)[:, : P * L].astype(np.float32) > FAINT / (P * L)
-    seen, added = visible_and_added(call, s)
+    (seen, added), own = visible_and_added(call, s), s.slots[: s.length]
     should, i = np.zeros((len(s.rows), len(s.slots)), bool), row - s.rows[0]
-    should[:, : s.length], bias = seen[head % len(seen)], np.zeros(P * L)
-    if added is not None:
-        bias[s.slots[: s.length]] = added[head, i]
-        # A key to which an option's bias leaves next to no weight is taken to be read.
-        highest = np.where(should[:, : s.length], added[head], -np.inf).max(1, keepdims=True)
-        queries, keys = np.nonzero(
-            should[:, : s.length] & (added[head] - highest < np.log(FAINT) / 2)
-        )
-        saw[queries, s.slots[keys]] = True
+    should[:, : s.length], bias = seen[head % len(seen)], np.zeros((len(s.rows), P * L))
+    bias[:, own] = 0 if added is None else added[head]
+    least = least_weight(bias, P * L, precision)
+    saw = np.concatenate(blocks, axis=-1)[:, : P * L].astype(np.float32) > least
+    saw[:, own] = np.where(least[:, own] > 0, saw[:, own], should[:, : s.length])
     slots, right = np.flatnonzero(saw[i]), s.slots[should[i]]
     if not len(slots) or set(slots) == set(right):
         return None
-    cache, logits = oracle.after_the_write(call), {"added": bias[slots]}
+    cache, logits = oracle.after_the_write(call), {"added": bias[i, slots]}
     theirs = oracle.attend(call, cache, s.rows[[i]], slots, logits, precision)["output"]
     if not (abs(got[row, head] - theirs.want[0, head]) <= theirs.bound[0, head]).all():
         return None

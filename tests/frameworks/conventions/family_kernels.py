@@ -27,7 +27,7 @@ def attend(q, k, v, scale, seen=None, softcap=0.0, sinks=None, bias=None, dropou
         logits = logits.masked_fill(empty, 0.0)
         weights = logits.softmax(-1).masked_fill(empty, 0.0)[..., :-1]
         output = torch.nn.functional.dropout(weights, dropout) @ v
-        return output.to(q.dtype), logits.logsumexp(-1)
+        return output.to(q.dtype), logits.logsumexp(-1).masked_fill(empty[..., 0], -torch.inf)
 
 
 def band(T, S, causal, window):
@@ -37,10 +37,26 @@ def band(T, S, causal, window):
     return (behind <= left) & (-behind <= (0 if causal else right))
 
 
-def heads_last(q, k, v, scale, causal, window, softcap, sinks=None, dropout=0.0):
-    seen = band(q.shape[-3], k.shape[-3], causal, window)
+def heads_last(
+    q,
+    k,
+    v,
+    scale,
+    causal,
+    window,
+    softcap,
+    sinks=None,
+    dropout=0.0,
+    slopes=None,
+    chunk=0,
+    mask=True,
+):
+    T, S = q.shape[-3], k.shape[-3]
+    i, j = torch.arange(S - T, S)[:, None], torch.arange(S)
+    seen = band(T, S, causal, window) & mask & (i // chunk == j // chunk if chunk else True)
+    bias = None if slopes is None else -slopes[:, None, None] * (i - j).abs()
     operands = (x.transpose(-3, -2) for x in (q, k, v))
-    output, lse = attend(*operands, scale, seen, softcap, sinks, dropout=dropout)
+    output, lse = attend(*operands, scale, seen, softcap, sinks, bias, dropout)
     return output.transpose(-3, -2), lse
 
 
@@ -48,15 +64,17 @@ def cached(pages, table, length):
     return pages[table[: -(-length // pages.shape[1])]].flatten(0, 1)[:length]
 
 
-def ragged(q, k, v, starts, lengths, table, *options, scales=(1.0, 1.0)):
+def ragged(q, k, v, starts, lengths, table, *options, scales=(1.0, 1.0), masks=None):
     """The output [Q,N,H] and the residual [N,Q]."""
+    each = zip(pairwise(starts), lengths, table, masks or [True] * len(table), strict=True)
     results = [
         heads_last(
             q[first:end],
             *(cached(x, pages, length).float() * s for x, s in zip((k, v), scales, strict=True)),
             *options,
+            mask=mask,
         )
-        for (first, end), length, pages in zip(pairwise(starts), lengths, table, strict=True)
+        for (first, end), length, pages, mask in each
     ]
     return torch.cat([r[0] for r in results]), torch.cat([r[1] for r in results], -1)
 
@@ -88,7 +106,9 @@ def flash_2(
     return_attn_probs=False,
 ):
     assert not (softcap and dropout_p) and q.ndim == 4
-    output, lse = heads_last(q, k, v, softmax_scale, causal, window_size, softcap, None, dropout_p)
+    options = softmax_scale, causal, window_size, softcap, None, dropout_p, alibi_slopes
+    output, lse = heads_last(q, k, v, *options)
+    lse = lse.masked_fill(lse == -torch.inf, torch.inf)
     return (output, lse, None) if return_attn_probs else output
 
 
@@ -189,10 +209,11 @@ def flash_3_kvcache(
     softmax_scale=None,
     causal=False,
     window_size=(-1, -1),
+    attention_chunk=0,
     softcap=0.0,
     return_softmax_lse=False,
 ):
-    lengths, shape = cache_seqlens.tolist(), q.shape
+    lengths, shape = cache_seqlens.tolist(), (*q.shape[:-1], v_cache.shape[-1])
     if cu_seqlens_q is None:
         cu_seqlens_q = cu_seqlens_k_new = torch.arange(len(q) + 1) * q.shape[1]
         q, k, v = (x if x is None else x.flatten(0, 1) for x in (q, k, v))
@@ -200,7 +221,8 @@ def flash_3_kvcache(
         write((k_cache, v_cache), (k[first:end], v[first:end]), page_table[b], lengths[b])
         lengths[b] += end - first
     batch = cu_seqlens_q.tolist(), lengths, page_table
-    output, lse = ragged(q, k_cache, v_cache, *batch, softmax_scale, causal, window_size, softcap)
+    options = softmax_scale, causal, window_size, softcap, None, 0.0, None, attention_chunk
+    output, lse = ragged(q, k_cache, v_cache, *batch, *options)
     if len(shape) == 4:
         lse = lse.unflatten(1, shape[:2]).transpose(0, 1)
     return (output.reshape(shape), lse, None, None) if return_softmax_lse else output.reshape(shape)
@@ -263,13 +285,19 @@ def unified(
     k_descale,
     v_descale,
     alibi_slopes=None,
+    qq_bias=None,
     sinks=None,
+    chunk_lookback=-1,
 ):
     assert cu_seqlens_q.diff().max() <= max_seqlen_q and k.shape[1] % 16 == 0 and q_descale is None
     batch = cu_seqlens_q.tolist(), seqused_k.clamp(max=max_seqlen_k).tolist(), block_table
     scales = [1.0 if x is None else x[0, :, None] for x in (k_descale, v_descale)]
-    options = softmax_scale, causal, window_size, softcap, sinks
-    output, _ = ragged(q, k, v, *batch, *options, scales=scales)
+    chunk, masks = (window_size[0] + 1) * (chunk_lookback == 0), None
+    options = softmax_scale, causal, window_size, softcap, sinks, 0.0, alibi_slopes, chunk
+    if qq_bias is not None:
+        sizes = zip(cu_seqlens_q.diff().tolist(), batch[1], strict=True)
+        masks = [torch.nn.functional.pad(qq_bias[:n, :n], (S - n, 0)) == 0 for n, S in sizes]
+    output, _ = ragged(q, k, v, *batch, *options, scales=scales, masks=masks)
     out[: len(output)] = output
 
 
@@ -288,14 +316,19 @@ def flashinfer_prefill(
     v_scale=None,
     sinks=None,
     return_lse=False,
+    custom_mask=None,
 ):
     k, v = paged_kv_cache.unbind(1) if torch.is_tensor(paged_kv_cache) else paged_kv_cache
     assert len(q) == qo_indptr[-1] and (sinks is None or sinks.dtype == torch.float32)
     table = [paged_kv_indices[first:end] for first, end in pairwise(paged_kv_indptr.tolist())]
     lengths = (paged_kv_indptr.diff() - 1) * k.shape[1] + paged_kv_last_page_len
     batch = qo_indptr.tolist(), lengths.tolist(), table
+    masks, scales = None, (k_scale or 1.0, v_scale or 1.0)
+    if custom_mask is not None:  # It takes the place of causal.
+        parts = custom_mask.split((qo_indptr.diff() * lengths).tolist())
+        masks, causal = [x.view(-1, S) for x, S in zip(parts, batch[1], strict=True)], False
     options = sm_scale, causal, (window_left, -1), logits_soft_cap or 0.0, sinks
-    output, lse = ragged(q, k, v, *batch, *options, scales=(k_scale or 1.0, v_scale or 1.0))
+    output, lse = ragged(q, k, v, *batch, *options, scales=scales, masks=masks)
     return (output, lse.T / torch.tensor(2.0).log()) if return_lse else output
 
 

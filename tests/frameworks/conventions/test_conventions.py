@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_attn_conformance import attention_impl, check
+from pytest_attn_conformance import attention_impl, check, paged_attention_impl
 
 torch = pytest.importorskip("torch")
 import family_kernels as kernels  # noqa: E402
@@ -87,7 +87,7 @@ FAULTS = {
         "scale 0 is None": lambda x: x or None,
         "enable_gqa ignored": always(False),
     },
-    "flash_2": OF_A_DENSE_CALL,
+    "flash_2": OF_A_DENSE_CALL | {"alibi_slopes reversed": if_given(lambda x: x.flip(0))},
     "flash_4": {
         "learnable_sink ignored": always(None),
         "window_size None is 0": lambda window: tuple(n or 0 for n in window),
@@ -109,6 +109,8 @@ FAULTS = {
     },
     "flash_3_kvcache": {
         "causal ignored": always(False),
+        "causal is always true": always(True),
+        "attention_chunk ignored": always(0),
         "cu_seqlens_k_new off by one": if_given(lambda x: (x - 1).clamp(min=0)),
     },
     "eager": {
@@ -134,6 +136,10 @@ FAULTS = {
         "block_table ignored": lambda table: table.sort().values,
         "k_descale ignored": always(None),
         "v_descale ignored": always(None),
+        "causal is always true": always(True),
+        "alibi_slopes ignored": always(None),
+        "qq_bias transposed": if_given(lambda x: x.T),
+        "chunk_lookback ignored": always(-1),
         "sinks ignored": always(None),
     },
     "flashinfer_prefill": {
@@ -151,6 +157,8 @@ FAULTS = {
         "v_scale ignored": always(None),
         "sinks ignored": always(None),
         "return_lse ignored": always(False),
+        "causal is always true": always(True),
+        "custom_mask ignored": always(None),
     },
 }
 
@@ -192,6 +200,13 @@ def test_the_standard_plan_catches_a_fault_in_each_keyword(checked, name):
     assert [label for label, run in caught.items() if run is None] == []
     fault.clear()
     assert [label for label, run in caught.items() if not suite.checker.verdict(run).passed] == []
+
+
+@pytest.mark.parametrize("name", ["flash_3_kvcache", "unified", "flashinfer_prefill"])
+def test_a_family_gets_the_values_of_a_latent_cache_as_a_view_of_its_keys(name):
+    latent = paged_attention_impl(getattr(kernels, name), latent=[(48, 32)])
+    result = check(latent, cases=["core[default]", "core[decode+mqa-128x1]"], input="ordinary")
+    assert result.ok, result
 
 
 def test_a_function_that_asks_its_module_by_getattr_gets_causal_calls():

@@ -1,4 +1,4 @@
-"""cuDNN's fused attention in NumPy. `docs/simulation.md` lists what this assumes.
+"""cuDNN's fused attention in NumPy. `benchmarks/cudnn.md` lists what this assumes.
 
 Forward:  (q, k, v, [bias], [q_len, kv_len]) -> (out, [stats], workspace)
 Backward: (q, k, v, stats, d_out, [bias], out, [q_len, kv_len]) -> (dq, dk, dv, [dbias], workspace)
@@ -163,6 +163,6 @@ def execute(spec: dict[str, Any], operands: list[np.ndarray], shapes: Shapes) ->
                 results[1][b, n] = np.where(empty, -np.inf, top + np.log(total))[:, 0]
     if len(results) == 4:
         # XLA has cuDNN write dbias in the query's dtype even into the buffer of a float32 bias, so
-        # that gradient is garbage. docs/simulation.md shows how to see this in cuDNN's own log.
+        # that gradient is garbage. benchmarks/cudnn.md shows how to see this in cuDNN's own log.
         results[3] = _reread(results[3].astype(dtype), bias_dtype)
     return results

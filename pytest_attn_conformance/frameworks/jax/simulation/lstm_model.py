@@ -1,4 +1,4 @@
-"""cuDNN's LSTM in NumPy, run from the flat weights. `docs/simulation.md` lists what this assumes.
+"""cuDNN's LSTM in NumPy, run from the flat weights. `benchmarks/cudnn.md` lists what this assumes.
 
 Forward:  (x, h0, c0, weights, lengths) -> (y, h_n, c_n, [workspace], reserve)
 Backward: (dy, dh_n, dc_n, x, h0, c0, weights, y, reserve, dw, lengths)
