@@ -143,7 +143,7 @@ def _finding(
         return Finding("not-finite", text)
     text = f"{label} differs: {(ratio > 1).sum():,} of {ratio.size:,} elements; worst at [{place}]"
     if np.isinf(exact := wanted.want[index]):
-        return Finding(kind, f"{text}: got {value:.4g}, want {exact} or at most {-bound:g}")
+        return Finding(kind, f"{text}: got {value:.4g}, want {exact} or at most {-bound:.4g}")
     # Enough digits to show a difference as small as this one.
     digits = int(np.clip(np.log10(max(abs(value), bound) / (ratio[index] * bound)) + 3, 4, 9))
     return Finding(

@@ -1,5 +1,7 @@
 """Engines merge partial results by the residual, so a row with no key must get no weight."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,16 @@ def test_any_other_number_fails(empty):
     for declared in ({}, {"loose": ["residual-empty"]}):
         (failure,) = check(spelt(empty, **declared), **CASE).failures
         assert "the residual of a row that sees no key would spoil a merge" in failure.message
+
+
+def test_a_finite_mask_may_be_added_to_high_logits():
+    q, mask = np.full((1, 1, 1, 4), 100, np.float32), np.zeros((1, 1), bool)
+    for added, passes in ((-1e4, True), (-10, False)):
+        residual = np.full((1, 1, 1), 2e4 + added, np.float32)
+        with nullcontext() if passes else pytest.raises(AssertionError, match="residual differs"):
+            assert_attention_close(
+                0 * q, q, q, q, mask=mask, residual=residual, strict=["empty-rows"]
+            )
 
 
 def test_plus_infinity_is_named_and_can_be_declared():

@@ -31,8 +31,8 @@ from .visibility import padded_rows
 NEGLIGIBLE = FLOAT32**2
 """A smaller weight may be lost. Where each row has one peak, a whole gradient may consist of such
 weights, which the rounding of a scaled query moves by far more than a roundoff."""
-NO_WEIGHT = 1e4
-"""A residual this far below zero stands for -inf, as the mask values of many kernels do."""
+NO_WEIGHT = 1e3
+"""So far below a row's logits, a residual gets no weight even in float64."""
 
 
 def bounded_answers(call: Call, precision: Precision) -> dict[str, Expected]:
@@ -102,11 +102,11 @@ def _bounded(call: Call, precision: Precision, quick: bool) -> dict[str, Expecte
         want["residual"], bounds["residual"] = (x["residual"] / np.log(2) for x in (want, bounds))
     # Engines merge partial results by the residual, so a row with no key must get no weight.
     weightless = empty & ~(s.sink_probs[..., 0].swapaxes(1, 2) > 0)
-    spelling = np.inf if "residual-empty" in reading.loose else -np.inf
-    want["residual"] = np.where(weightless, spelling, want["residual"])
-    bounds["residual"] = np.where(
-        padded, np.nan, np.where(weightless, NO_WEIGHT, bounds["residual"])
-    )
+    if call.options.get("return_residual") and weightless.any():
+        spelling = np.inf if "residual-empty" in reading.loose else -np.inf
+        want["residual"] = np.where(weightless, spelling, want["residual"])
+        bounds["residual"] = np.where(weightless, _no_weight(s, largest), bounds["residual"])
+    bounds["residual"] = np.where(padded, np.nan, bounds["residual"])
     if not call.options.get("return_residual"):
         del want["residual"]
 
@@ -117,6 +117,12 @@ def _bounded(call: Call, precision: Precision, quick: bool) -> dict[str, Expecte
         other = replace(call, arrays=sinkless, cotangents={})
         expected["residual"] = _bounded(other, precision, quick)["residual"]
     return expected
+
+
+def _no_weight(s: Solution, largest: float) -> np.ndarray:
+    """How far below zero an empty row's residual must be. A finite mask is added to its logits."""
+    highest = grouped(s.scale * s.q, s.k.swapaxes(2, 3)).max(-1, initial=0.0).swapaxes(1, 2)
+    return np.where(highest > largest / 2, np.nan, NO_WEIGHT - highest)
 
 
 def _largest_share(s: Solution) -> np.ndarray:
