@@ -103,7 +103,7 @@ def form(callee: Callee) -> Form | None:
         _OFF,
         declared={
             "dtypes": ["bfloat16", "float16"],
-            "head_dims": [64, 128, 256],
+            "head_dims": None if "latent" in callee.declared else [64, 128, 256],
             "decode_only": not callee.find("qo_indptr"),
             "cache_dtypes": ["float8_e4m3fn"],
             "scales": ["static"],

@@ -20,6 +20,8 @@ class Calling:
     """The function's own keywords, with this case's values."""
     swapped: Mapping[str, int] = field(default_factory=dict)
     """For an array or a result, the first of two neighbouring axes that it has swapped."""
+    usual: Mapping[str, Any] = field(default_factory=dict)
+    """What is passed for a keyword that a call lacks."""
 
     def swap(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """From the contract's layout to the function's, or back."""
@@ -61,7 +63,7 @@ def invoke(
     calling: Calling,
 ) -> dict[str, Any]:
     """The arrays are in the function's layout, and the results come back in the contract's."""
-    keywords = {**arrays, **options}
+    keywords = {**calling.usual, **arrays, **options}
 
     def operand(name: str) -> Any:
         """Arrays that are numbered, as in `name_0`, go as one list."""

@@ -21,6 +21,8 @@ class Contract:
     """Options that the arrays' shapes choose, with no keyword."""
     may_require: tuple[str, ...] = ()
     """The keywords that need no default. The cases that do not pass one are then left out."""
+    usual: Mapping[str, object] = field(default_factory=dict)
+    """What a function that names one of these gets in the other cases, whatever its default."""
     explicit: tuple[str, ...] = ()
     """The keywords that `**kwargs` does not claim."""
     seeds: tuple[str, ...] = ()

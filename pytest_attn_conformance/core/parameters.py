@@ -70,6 +70,7 @@ class Parameters:
             spellings=dict(declared.keywords),
             omitted=tuple(word for word in always if word not in self.claimed),
             swapped=declared.swapped,
+            usual={w: x for w, x in declared.contract.usual.items() if w in self.claimed},
         )
 
     def left_out(self) -> Iterator[str]:
@@ -167,7 +168,7 @@ class Parameters:
         declared = self.declaration
         try:
             if self.signature:
-                keywords = dict.fromkeys(map(declared.spelling, words))
+                keywords = dict.fromkeys(map(declared.spelling, (*words, *self.calling.usual)))
                 self.signature.bind(*declared.positional, **declared.axes, **keywords)
         except TypeError as error:
             return error

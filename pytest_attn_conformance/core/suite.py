@@ -14,7 +14,7 @@ from ..planning.axes import REFUSED, Case, Space
 from ..planning.calls import Calls, Pace, plan_calls
 from ..planning.patterns import in_family, parse
 from ..planning.plan import Plan, from_recipe, plan
-from . import claims, promise, refusals
+from . import claims, effects, promise, refusals
 from .call import Sizes
 from .declaration import PLATFORMS, Declaration
 from .draws import Draws
@@ -201,6 +201,10 @@ def build(implementation: Implementation, settings: Settings) -> Suite:
         _require_promises(suite, plan(suite.space).cases)
     for case in filter(suite.given_sizes, suite.plan.cases):
         _require_memory(suite.operator.sizing, case["shape"], suite.sizes(case))
+    for word in filter(suite.options.__contains__, declaration.added):
+        cases = (case for case in plan(suite.space).cases if case.has(declaration.patterns[word]))
+        sized = ((case, suite.sizes(case)) for case in sorted(cases, key=suite.run_bytes))
+        effects.require_some(suite.operator, suite.parameters, word, sized)
     refused = _refused(suite)
     for case in refused:
         suite.parameters.require_real_call(case)

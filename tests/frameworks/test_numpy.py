@@ -52,6 +52,17 @@ def test_state_between_calls_and_changed_inputs_are_caught(checked):
     assert (changes.kinds, changes.message) == (["changed-input"], "the call changes key")
 
 
+def test_dropout_gets_a_generator(checked):
+    def dropping(q, k, v, *, dropout_rate=0.0, dropout_rng=None):
+        weights = np.exp(np.einsum("btnh,bsnh->bnts", q, k) * q.shape[-1] ** -0.5)
+        kept = dropout_rng.uniform(size=weights.shape) >= dropout_rate
+        weights = weights / weights.sum(-1, keepdims=True) * kept / (1 - dropout_rate)
+        return np.einsum("bnts,bsnh->btnh", weights, v).astype(q.dtype)
+
+    run = checked(attention_impl(dropping, framework="numpy"), input="ordinary")
+    assert run["dropout"].outcome == "passed"
+
+
 def test_arrays_are_contiguous_in_the_declared_layout(checked):
     def heads_first(*qkv):
         assert all(x.flags.c_contiguous and x.flags.writeable for x in qkv)

@@ -66,7 +66,9 @@ def test_a_failure_names_the_misreading_and_shows_the_keys_seen(form):
 
 def test_ids_patterns_and_the_smoke_level_have_it(checked):
     run = checked(attention_impl(declared("dense"), unsupported=["step-3+causal"]), level="smoke")
-    assert run.named("step") and run.named("decay-0.25") and not run.named("step-3+causal")
+    assert (
+        run.named("step+causal+gqa") and run.named("decay-0.25") and not run.named("step-3+causal")
+    )
     assert not run.suite.parameters.never_passed()
 
 
@@ -108,13 +110,15 @@ def sees(rule):
 BAD = {
     "raises": (sees(lambda x, h, i, j: i > j and j), r"option step=2: sees\(.*raised ValueError"),
     "arity": (sees(lambda i, j: i > j), r"option step=2: sees\(value, head, query, key\) raised"),
-    "few heads": (sees(lambda x, h, i, j: np.ones(8, bool)[h]), "IndexError.*heads up to 639"),
+    "few heads": (sees(lambda x, h, i, j: np.ones(8, bool)[h]), "heads up to 639.*declare heads="),
     "shape": (sees(lambda x, h, i, j: np.ones((3, 3), bool)), r"step=2: sees returns the shape"),
     "dtype": (sees(lambda x, h, i, j: (i - j) % x), "step=2: sees returns int64, want booleans"),
     "nothing": (sees(lambda x, h, i, j: None), "step=2: sees returns object, want booleans"),
     "a mask": ({"step": Option([2], bias=lambda x, h, i, j: i > j)}, "bool, want numbers"),
     "NaN": ({"step": Option([2], bias=lambda x, h, i, j: 0 / (i - j))}, "step: bias returns NaN"),
-    "inert": (sees(lambda x, h, i, j: abs(i - j) < 8192), "step changes no logit"),
+    "inert": (sees(lambda x, h, i, j: abs(i - j) < 8192), "step changes no result"),
+    "blind": (sees(lambda x, h, i, j: j < 0), "step changes no result"),
+    "level": ({"step": Option([2], bias=lambda x, h, i, j: x * h)}, "step changes no result"),
     "no rule": ({"step": Option([2])}, "step needs sees= or bias="),
     "no list": ({"step": Option(2, sees=max)}, "options takes a list for step"),
     "None": ({"step": Option([None, 2], sees=max)}, "step is absent by default"),
@@ -128,7 +132,32 @@ BAD = {
 def test_a_bad_option_stops_the_run_before_any_call(name):
     options, words = BAD[name]
     with pytest.raises(ValueError, match=words):
-        check(attention_impl(lambda q, k, v, step=None: pytest.fail("called"), options=options))
+        declared = {"options": options, "dtypes": ["float32"], "head_dims": [8]}
+        check(attention_impl(lambda q, k, v, step=None: pytest.fail("called"), **declared))
+
+
+def test_one_that_only_later_heads_have_is_no_bad_one(checked):
+    options = sees(lambda x, head, i, j: (head < 8) | (abs(i - j) < x))
+    function = attention_impl(lambda q, k, v, step=None: q, options=options, heads=[(16, 4)])
+    assert checked(function, level="smoke").named("step-2+wide")
+
+
+@pytest.mark.parametrize("low", [-1e9, float(np.finfo(np.float32).min)])
+def test_a_bias_that_is_a_finite_mask_leaves_the_bounds_as_they_are(low):
+    def bias(shift, head, i, j):
+        return np.where(j <= i - shift, 0, low).astype(np.float32)
+
+    def kernel(factor):
+        def function(q, k, v, *, shift=0, alibi_slopes=None):
+            added = bias(shift, 0, np.arange(q.shape[1])[:, None], np.arange(k.shape[1]))
+            v = factor * v - jax.lax.stop_gradient((factor - 1) * v)
+            return reference.attention(q, k, v, bias=added * bool(shift), alibi_slopes=alibi_slopes)
+
+        return attention_impl(function, options={"shift": Option([1], bias=bias)})
+
+    cases = {"input": "ordinary", "diagnose": False}
+    assert check(kernel(1), cases=["core[shift-1]", "core[alibi_slopes]"], **cases).ok
+    assert not check(kernel(2), cases=["core[shift-1]"], **cases).ok
 
 
 def test_a_table_by_head_needs_only_the_declared_heads(checked):

@@ -92,6 +92,15 @@ def test_a_fault_is_named(words):
     assert words in check(narrow(changing(*change)), **cases).failures[0].message
 
 
+def test_is_causal_is_passed_whatever_its_default():
+    def required(q, keys, values, table, starts, lengths, *, is_causal):
+        return right(q, keys, values, table, starts, lengths, is_causal=is_causal)
+
+    for kernel in (required, functools.partial(required, is_causal=False)):
+        declared = paged_attention_impl(kernel, **FEW)
+        assert check(declared, cases=["core[default]", "core[not-causal]"], input="ordinary").ok
+
+
 def test_a_latent_kernel_that_drops_the_rotary_channels_is_named():
     @functools.wraps(right)
     def kernel(query, *arrays, **options):
@@ -143,6 +152,7 @@ def test_the_oracle_does_not_copy_the_cache_for_each_head(checked):
         ({"latent": [(512, 576)]}, "a value of 576 channels is no part of a key of 512"),
         ({"latent": [(576, 512), (576, 256)]}, "each H comes once"),
         ({"latent": [(576, 512)], "heads": [(16, 2)]}, "has one key head"),
+        ({"latent": [(576, 512)], "head_dims": [128]}, "declare no head_dims"),
     ],
 )
 def test_a_bad_latent_declaration_is_refused(declared, words):

@@ -29,7 +29,7 @@ def observe(
         return {name: bands.around(name, x) for name, x in calling.swap(group).items()}
 
     def called(given: Arrays, **options: Any) -> dict[str, Any]:
-        seeds = {name: np.random.default_rng(given[name]) for name in transform.seeds}
+        seeds = {name: np.random.default_rng(int(given[name])) for name in transform.seeds}
         with bands.taking():
             return call({**given, **seeds}, **options)
 

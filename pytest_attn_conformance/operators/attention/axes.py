@@ -159,6 +159,12 @@ SPLIT_SEQUENCES = (
     "+?window-both|window-left+?residual+?gqa",
 )
 
+# For the smoke level, where they would otherwise meet no other option.
+WITH_VARIANTS = tuple(
+    f"{value}+?causal+?bottom-right+?{HALF}+?gqa+?residual"
+    for value in ("alibi_slopes", "attention_chunk-6")
+)
+
 NAMED = {
     "core": (
         "scale-one",
@@ -288,6 +294,7 @@ NAMED = {
         "batched+nan-neighbour",  # A slow interpreter runs only a case's own input.
         f"{EVERYTHING}+repeated",
         "wide-decode-long|wide-few+?kv-lengths+?residual+repeated",  # Its keys may be split.
+        *WITH_VARIANTS,
         # Half precision cannot hold such positions.
         f"alibi_slopes+wide-decode-long|wide-long+?{HALF}+?causal+?bottom-right+?gqa",
         f"alibi_slopes+square-long+?{HALF}+?causal+?residual",
@@ -401,6 +408,7 @@ SPACE = Space(
         "?square-blocks",
         "?square-long-1152x1152|wide-decode-long+?causal+?mha-one+?batch-of-one",
     ),
+    always=WITH_VARIANTS,
     uncertain=("sharded", "dropout"),
     inputs=INPUTS,
     declined=NOT_UNDER_AUTOCAST,

@@ -26,6 +26,7 @@ from ...core.precision import FLOAT32, SAFETY, Precision
 from . import packing
 from .calls import batched, lacks_batch, plain
 from .oracle import Solution, answers, gather, grouped, solve
+from .reading import ADDED, SHIFT
 from .visibility import padded_rows
 
 NEGLIGIBLE = FLOAT32**2
@@ -138,8 +139,8 @@ def _magnitude(s: Solution, arrays: Arrays) -> np.ndarray:
     magnitude = grouped(additions * abs(s.scale) * abs(s.q), abs(s.k).swapaxes(2, 3))
     if "bias" in arrays:
         magnitude += abs(arrays["bias"].astype(np.float64))
-    if "added" in arrays:
-        magnitude += abs(arrays["added"]) + arrays.get("shift", 0.0)
+    if ADDED in arrays:
+        magnitude += abs(arrays[ADDED]) + arrays.get(SHIFT, 0.0)
     return np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from ...core.call import Arrays, Call
 from .options import BUILT_IN
+from .reading import ADDED, HEADS, SHIFT
 from .visibility import RESTRICTIONS, visible_and_added
 
 _WITHOUT_BATCH = (
     *("bias", "dbias", "mask", "sinks", "dsinks", "dropout_rng"),
-    *("alibi_slopes", "heads", "added", "shift"),
+    *("alibi_slopes", HEADS, ADDED, SHIFT),
 )
 
 
@@ -27,15 +28,15 @@ def lacks_batch(call: Call, name: str) -> bool:
 
 def with_head_numbers(call: Call) -> Call:
     """So that it can be cut along its heads, which options look up by their number."""
-    heads = call.arrays.get("heads", np.arange(call.arrays["query"].shape[-2]))
-    axes = {**call.axes, "heads": "N", "alibi_slopes": ""}
-    return replace(call.with_arrays(heads=heads), axes=axes)
+    heads = call.arrays.get(HEADS, np.arange(call.arrays["query"].shape[-2]))
+    axes = {**call.axes, HEADS: "N", "alibi_slopes": ""}
+    return replace(call.with_arrays(**{HEADS: heads}), axes=axes)
 
 
 def plain(call: Call) -> Call:
     """As the oracle takes it: only the sample, and no option that goes by head and position.
 
-    A mask takes the place of the restrictions, and the array "added" that of those options' biases.
+    A mask takes the place of the restrictions, and the array ADDED that of those options' biases.
     """
     by_position = BUILT_IN.keys() | call.reading.options.keys()
     if not (call.sample or by_position & {*call.arrays, *call.options}):
@@ -47,9 +48,9 @@ def plain(call: Call) -> Call:
     gone = {*RESTRICTIONS, *by_position}
     arrays = {name: x for name, x in part.arrays.items() if name not in gone} | {"mask": seen}
     if added is not None:
-        arrays["added"] = added
+        arrays[ADDED] = added
     if "alibi_slopes" in part.arrays:
-        arrays["shift"] = shift(part.arrays["alibi_slopes"][arrays["heads"]], seen.shape[-1])
+        arrays[SHIFT] = shift(part.arrays["alibi_slopes"][arrays[HEADS]], seen.shape[-1])
     if rows is not None and "query_seq_lengths" in arrays:
         arrays["query_seq_lengths"] = np.searchsorted(rows, arrays["query_seq_lengths"])
     options = {name: x for name, x in call.options.items() if name not in gone}

@@ -16,6 +16,7 @@ from ...core.sampling import take
 from .bounds import bounded_answers
 from .calls import batched, plain, with_only_mask
 from .oracle import solve
+from .reading import ADDED
 from .visibility import padded_rows
 
 MOST_RUNS = 64
@@ -37,7 +38,7 @@ def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision)
     judged = np.asarray(right.seen.any(-1, keepdims=True))  # What an empty row holds is open.
 
     if "output" in wrong and S <= MOST_RUNS * V:
-        least = least_weight(arrays.get("added", np.zeros(1)), S, precision)
+        least = least_weight(arrays.get(ADDED, np.zeros(1)), S, precision)
         saw = np.where(judged & (least > 0), weights(level, run)[0] > least, right.seen)
         expected = bounded_answers(with_only_mask(call, saw), precision)["output"]
         close = abs(wrong["output"].astype(np.float64) - expected.want) <= expected.bound

@@ -11,6 +11,8 @@ from ...frames import describe
 
 Rule = Callable[[Any, np.ndarray, np.ndarray, np.ndarray], Any]
 _KINDS = {"sees": ("b", "booleans"), "bias": ("iuf", "numbers")}
+HIDING = -1e6
+"""A bias this low is a mask. Beside it, float32 would keep next to nothing of a logit."""
 
 
 @dataclass(frozen=True)
@@ -82,13 +84,16 @@ def applied(own: Mapping[str, Option], arguments: Mapping[str, Any]) -> Iterator
 def effect(
     options: Sequence[Applied], seen: np.ndarray, *indices: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """What is still seen, and what is added to the logits, if anything. A bias of -inf hides."""
+    """What is still seen, and what is added to the logits, if anything."""
     for one in (one for one in options if one.option.sees):
         seen = seen & one.evaluate("sees", *indices)
     biases = {one.name: one.evaluate("bias", *indices) for one in options if one.option.bias}
     for name, bias in biases.items():
         if (seen & ~(bias < np.inf)).any():
-            raise SetupError(f"the option {name}: bias returns NaN or +inf for a key that is seen")
-        seen = seen & (bias > -np.inf)
-    finite = [np.where(np.isfinite(bias), bias, 0.0) for bias in biases.values()]
+            raise SetupError(
+                f"the option {name}: bias returns NaN or +inf for a key that is seen. If it is for "
+                "causal calls only, declare the others unsupported"
+            )
+        seen = seen & (bias > HIDING)
+    finite = [np.where((bias > HIDING) & (bias < np.inf), bias, 0.0) for bias in biases.values()]
     return seen, sum(finite, np.zeros(())) if finite else None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...core.call import Arrays
-from .reading import Reading
+from .reading import ADDED, Reading
 from .visibility import padded_rows, visible
 
 
@@ -66,7 +66,7 @@ def solve(
     q, k, v, d_out = map(_heads_first, (arrays["query"], arrays["key"], arrays["value"], cotangent))
     scale = options.get("scale", q.shape[-1] ** -0.5)
     bias = arrays["bias"].astype(np.float64) if "bias" in arrays else 0.0
-    bias = bias + arrays.get("added", 0.0)
+    bias = bias + arrays.get(ADDED, 0.0)
     sinks = arrays["sinks"].astype(np.float64)[:, None, None] if "sinks" in arrays else -np.inf
     keep = 1.0 if reading.keep is None else reading.keep / (1 - options["dropout_rate"])
     seen = visible(arrays, reading.aligned(options))

@@ -9,7 +9,13 @@ import numpy as np
 from .declaration import AttentionDeclaration
 from .options import Option
 
-OWN = "own options"  # No keyword has this name.
+# What travels among a call's options and arrays, under names that no keyword can have.
+OWN = "own options"
+HEADS = "head numbers"
+"""[N]. Once some heads are cut out, it says which are left."""
+ADDED = "added to the logits"
+"""By the options that go by head and position."""
+SHIFT = "shift of a row"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.call import Arrays
 from .options import applied, effect
-from .reading import OWN
+from .reading import HEADS, OWN
 
 RESTRICTIONS = (
     *("is_causal", "local_window_size", "causal_alignment", "query_offset"),
@@ -27,7 +27,7 @@ def visible(
 def visible_and_added(
     arrays: Arrays, options: Mapping[str, Any], rows: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """With what options add to the logits. Where heads were taken out, "heads" has the others."""
+    """With what options add to the logits. Where heads were taken out, HEADS has the others."""
     B, T, N, _ = arrays["query"].shape
     S = arrays["key"].shape[1]
     q_len = arrays.get("query_seq_lengths", np.full(B, T)).reshape(B, 1, 1, 1)
@@ -57,7 +57,7 @@ def visible_and_added(
     if "query_segment_ids" in arrays:
         of_query, of_key = arrays["query_segment_ids"], arrays["key_value_segment_ids"]
         seen = seen & (of_query[:, chosen][:, None, :, None] == of_key[:, None, None, :])
-    head = arrays.get("heads", np.arange(N))[:, None, None]
+    head = arrays.get(HEADS, np.arange(N))[:, None, None]
     passed = list(applied(options.get(OWN, {}), {**arrays, **options}))
     seen, added = effect(passed, seen, head, position, key)
     shape = B, N, len(row), S

@@ -102,6 +102,12 @@ def _read_values(arguments: Arguments, declared: PagedDeclaration) -> Mapping[st
         return axes
     for name in given.keys() & {"value_pages", "new_value"}:
         raise SetupError(f"in a latent cache the values are part of the keys, so {name} is None")
+    if "value_scale" in given:
+        key, value = (
+            arguments.read(n, given.get(n), "numbers") for n in ("key_scale", "value_scale")
+        )
+        if not np.array_equal(key, value, equal_nan=True):
+            raise SetupError("a latent cache has one scale, so value_scale is key_scale or None")
     if H not in declared.value_dims:
         raise SetupError(f"query has H={H}, and latent has no pair with that")
     arguments.sizes["V"] = declared.value_dims[H]

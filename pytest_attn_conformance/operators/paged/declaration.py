@@ -33,6 +33,7 @@ CONTRACT = Contract(
     spellings=SPELLINGS,
     forms=("gqa", "value-dim"),
     may_require=("key_scale", "value_scale", "new_key", "new_value", *VARIANTS),
+    usual={"is_causal": True},
     explicit=tuple(KEYWORDS)[2:],
     strict=("nan-padding", "huge-logits", *PROPERTIES),
     loose=("tf32", "logits", "scratch-page", "finite-padding", *RESIDUALS),
@@ -80,8 +81,8 @@ class PagedDeclaration(HeadsDeclaration):
                 raise SetupError(f"in latent, a value of {V} channels is no part of a key of {H}")
         if len(self.value_dims) < len(self.latent):
             raise SetupError("in latent, each H comes once, since a call shows no V")
-        if self.value_dim:
-            raise SetupError("latent gives the value dims, so declare no value_dim")
+        if self.value_dim or set(self.head_dims or self.value_dims) != set(self.value_dims):
+            raise SetupError("latent gives both dims, so declare no head_dims and no value_dim")
         for N, K in (pair for pair in self.heads or () if pair[1] != 1):
             raise SetupError(f"a latent cache has one key head, but heads has ({N}, {K})")
 

@@ -8,7 +8,7 @@ from ...core.precision import Precision
 from ..attention.bounds import bounded_answers
 from ..attention.bounds import quick_answers as quick_dense
 from ..attention.calls import shift
-from ..attention.reading import Reading
+from ..attention.reading import ADDED, SHIFT, Reading
 from . import layout, quantising
 from .visibility import visible_and_added
 
@@ -32,7 +32,7 @@ def answers(
         chosen[:1] = chosen[-1:] = True
         seen, added = visible_and_added(call, s, chosen)
         keys, rows = np.flatnonzero(seen.any((0, 1))) if seen.any() else [0], s.rows[chosen]
-        logits = {"mask": seen[..., keys]} | ({} if added is None else {"added": added[..., keys]})
+        logits = {"mask": seen[..., keys]} | ({} if added is None else {ADDED: added[..., keys]})
         for name, part in attend(call, read, rows, s.slots[keys], logits, precision, dense).items():
             expected[name].want[rows], expected[name].bound[rows] = part.want, part.bound
 
@@ -72,7 +72,7 @@ def attend(
     dense: Oracle = bounded_answers,
 ) -> dict[str, Expected]:
     """The results of these query rows over these slots. `logits` has the "mask" and what is
-    "added", which broadcast to [N,rows,slots]."""
+    ADDED, which broadcast to [N,rows,slots]."""
     arrays = {"query": call.arrays["query"][rows], **logits}
     for name in layout.stored(cache):
         stored = layout.by_slot(cache[f"{name}_pages"])[slots].astype(np.float64)
@@ -80,7 +80,7 @@ def attend(
     arrays.setdefault("value", arrays["key"][..., : call.results["output"][0][-1]])
     arrays |= {"sinks": call.arrays["sinks"]} if "sinks" in call.arrays else {}
     if "alibi_slopes" in call.arrays:
-        arrays["shift"] = shift(call.arrays["alibi_slopes"], call.arrays["key_lengths"].max())
+        arrays[SHIFT] = shift(call.arrays["alibi_slopes"], call.arrays["key_lengths"].max())
     options = {name: call.options[name] for name in call.options.keys() & _OF_THE_LOGITS}
     # A key times its scale may be rounded, which moves a logit as rounding that would.
     loose = (*call.reading.loose, *["logits"] * ("key_scale" in cache))

@@ -13,6 +13,7 @@ from ...core.call import Arrays, Call, Rerun
 from ...core.findings import KeysSeen
 from ...core.precision import Precision
 from ..attention.keys_seen import SHOWN, least_weight
+from ..attention.reading import ADDED
 from . import layout, oracle
 from .description import stretches
 from .visibility import visible_and_added
@@ -46,7 +47,7 @@ def read(calls: Sequence[Call], run: Rerun, wrong: Arrays, precision: Precision)
     slots, right = np.flatnonzero(saw[i]), s.slots[should[i]]
     if not len(slots) or set(slots) == set(right):
         return None
-    cache, logits = oracle.after_the_write(call), {"added": bias[i, slots]}
+    cache, logits = oracle.after_the_write(call), {ADDED: bias[i, slots]}
     theirs = oracle.attend(call, cache, s.rows[[i]], slots, logits, precision)["output"]
     if not (abs(got[row, head] - theirs.want[0, head]) <= theirs.bound[0, head]).all():
         return None
