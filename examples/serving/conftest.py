@@ -4,6 +4,7 @@ Both are installed without their dependencies, which need a GPU. The kernels' ow
 released ones. Where an engine imports, its kernels need none of this.
 """
 
+import ast
 import logging
 import sys
 from enum import IntEnum
@@ -13,6 +14,7 @@ from types import ModuleType, SimpleNamespace
 
 import torch
 import triton
+from triton.runtime import interpreter
 
 
 def stand_in(name, **members):
@@ -20,12 +22,12 @@ def stand_in(name, **members):
     vars(module).update(members)
 
 
-def without_their_init(name):
-    """The package and those above it."""
-    top, *below = name.split(".")
+def without_their_init(top, *packages):
+    """These packages of an engine, and those above them."""
     root = Path(find_spec(top).origin).parent
-    for depth in range(len(below) + 1):
-        stand_in(".".join([top, *below[:depth]]), __path__=[str(root.joinpath(*below[:depth]))])
+    for below in (package.split(".") for package in packages):
+        for depth in range(len(below) + 1):
+            stand_in(".".join([top, *below[:depth]]), __path__=[str(root.joinpath(*below[:depth]))])
 
 
 def no(*_):
@@ -33,18 +35,46 @@ def no(*_):
 
 
 if find_spec("vllm"):
-    without_their_init("vllm.v1.attention.ops")
+    without_their_init("vllm", "v1.attention.ops", "model_executor.warmup")
     platform = SimpleNamespace(fp8_dtype=lambda: torch.float8_e4m3fn, is_cuda=no, is_rocm=no)
     platform.is_xpu = platform.is_device_capability_family = no
     modes = "NONE FP8_PER_TENSOR INT8_PER_TOKEN_HEAD FP8_PER_TOKEN_HEAD INT4_PER_TOKEN_HEAD"
     stand_in("vllm.envs", VLLM_BATCH_INVARIANT=False)
     stand_in("vllm.logger", init_logger=logging.getLogger)
     stand_in("vllm.platforms", current_platform=platform)
-    stand_in("vllm.triton_utils", triton=triton, tl=triton.language)
+    descriptors = dict.fromkeys(("tensor_descriptor_compatible", "use_tensor_descriptor"), no)
+    stand_in("vllm.triton_utils", HAS_TRITON=True, triton=triton, tl=triton.language, **descriptors)
     stand_in("vllm.v1.kv_cache_interface", KVQuantMode=IntEnum("KVQuantMode", modes, start=0))
 
 if find_spec("sglang"):
-    without_their_init("sglang.kernels.ops.attention")
-    stand_in("sglang.srt", __path__=[str(Path(sys.modules["sglang"].__path__[0], "srt"))])
+    packages = "kernels.ops.attention", "kernels.ops.quantization", "srt.layers.attention.qsa"
+    without_their_init("sglang", *packages)
+    # Otherwise the sparse prefill kernel would ask for the GPU's name, to choose its tiles.
+    stand_in("sglang.srt.batch_invariant_ops", is_batch_invariant_mode_enabled=lambda: True)
     others = dict.fromkeys(("is_hip", "is_gfx95_supported", "is_gfx1250_supported"), no)
     stand_in("sglang.srt.utils", get_device_core_count=lambda *_: 132, **others)
+
+
+def both(first, second):
+    is_block = isinstance(first, triton.language.tensor) and first.type.is_block()
+    return first & second() if is_block else first and second()
+
+
+def elementwise_and(transformer, node):
+    """Triton's compiler joins two masks in `a and b`, but its interpreter takes `b` alone.
+
+    vLLM's tree mask is loaded under such an `and`.
+    """
+    *others, joined = transformer.generic_visit(node).values
+    if isinstance(node.op, ast.Or):
+        return node
+    for first in reversed(others):
+        call = ast.parse("_both(first, lambda: second)", mode="eval").body
+        for part in ast.walk(call):
+            ast.copy_location(part, node)
+        call.args[0], call.args[1].body = first, joined
+        joined = call
+    return joined
+
+
+interpreter._both, interpreter.ASTTransformer.visit_BoolOp = both, elementwise_and
