@@ -48,6 +48,8 @@ class Row:
     operator: Flag = ATTENTION
     whole: bool = False
     """Whether it is quick enough for the standard level."""
+    unplanned: tuple[str, ...] = ()
+    """The ids of cases that its plan holds only beside many other options."""
 
     @property
     def folder(self) -> str:
@@ -105,6 +107,12 @@ SDPA = "torch.nn.functional:scaled_dot_product_attention"
 TRANSFORMERS = "transformers.integrations.sdpa_attention:sdpa_attention_forward"
 VLLM = "vllm.v1.attention.ops.triton_unified_attention:unified_attention"
 CORNERS = "[window-zero] or [scale-zero] or [scale-negative]"
+TREES = f"{CORNERS} or [tree_mask-few] or [tree_mask-shared]"
+TOP_K = "not pairs and (scale-zero or scale-negative or key_indices-odd or packed-long)"
+ALIBI = ("core[sinks+alibi_slopes]", "masks[alibi_slopes+not-causal]")
+ORDINARY = "--attn-input=ordinary"
+BRIEF = ("sglang-latent", "sglang-top-k-prefill")
+"""These rows run no hard input."""
 SERVING = [
     Row("pytorch", "torch", SDPA, "", whole=True),
     Row("transformers-sdpa", "transformers", TRANSFORMERS, "", whole=True),
@@ -112,9 +120,18 @@ SERVING = [
     Row("mlx", "mlx", "mlx_attention.py:attention", "", whole=True),
     Row("openvino", "openvino", "openvino_attention.py:attention", "", whole=True),
     Row("onnxruntime", "onnxruntime", "onnxruntime", "", whole=True),
-    Row("vllm", "vllm", VLLM, "", also=CORNERS, operator=PAGED),
-    Row("sglang-decode", "sglang", "sglang_triton.py:decode", "", also=CORNERS, operator=PAGED),
-    Row("sglang-extend", "sglang", "sglang_triton.py:extend", "", also=CORNERS, operator=PAGED),
+    Row("vllm", "vllm", VLLM, "", also=CORNERS, operator=PAGED, unplanned=ALIBI),
+    *(
+        Row(name, name.partition("-")[0], spec, "", ORDINARY * (name in BRIEF), also, PAGED)
+        for name, spec, also in (
+            ("vllm-latent", "vllm_latent.py:decode", CORNERS),
+            ("sglang-decode", "sglang_triton.py:decode", CORNERS),
+            ("sglang-extend", "sglang_triton.py:extend", TREES),
+            ("sglang-latent", "sglang_triton.py:latent", CORNERS),
+            ("sglang-top-k-decode", "sglang_top_k.py:decode", TOP_K),
+            ("sglang-top-k-prefill", "sglang_top_k.py:prefill", TOP_K),
+        )
+    ),
 ]
 
 # Each column is a pattern over the values of a case, and names the case that has it alone.
@@ -139,6 +156,7 @@ FEATURES = {
 PAGED_FEATURES = (
     *("float32", "bfloat16", "float16", "decode", "ragged", "gqa|mqa", "scale", "window"),
     *("softcap", "sinks", "residual", "int8", "float8", "write"),
+    *("alibi_slopes", "attention_chunk", "not-causal", "tree_mask", "key_indices"),
 )
 
 EXAMPLE = "Smallest input:"
@@ -153,7 +171,11 @@ def selections(row: Row) -> dict[str, list[str]]:
     plain = ["-k", " or ".join(filter(None, wanted))]
     if row.operator is PAGED:
         plain = ["-k", row.also] if row.also else ["--attn-group=core,masks"]
-    return {"smoke": ["--attn-level=smoke"], "features": plain}
+    chosen = {"smoke": ["--attn-level=smoke"], "features": plain}
+    if row.unplanned:
+        suite = f"attn-conformance/{'paged' if row.operator is PAGED else 'attention'}[{row.spec}]"
+        chosen["unplanned"] = [ORDINARY, *(f"{suite}::{x}" for x in row.unplanned)]
+    return chosen
 
 
 def run(row: Row, venvs: Path, folder: Path) -> None:
