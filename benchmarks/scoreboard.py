@@ -111,8 +111,6 @@ TREES = f"{CORNERS} or [tree_mask-few] or [tree_mask-shared]"
 TOP_K = "not pairs and (scale-zero or scale-negative or key_indices-odd or packed-long)"
 ALIBI = ("core[sinks+alibi_slopes]", "masks[alibi_slopes+not-causal]")
 ORDINARY = "--attn-input=ordinary"
-BRIEF = ("sglang-latent", "sglang-top-k-prefill")
-"""These rows run no hard input."""
 SERVING = [
     Row("pytorch", "torch", SDPA, "", whole=True),
     Row("transformers-sdpa", "transformers", TRANSFORMERS, "", whole=True),
@@ -122,7 +120,7 @@ SERVING = [
     Row("onnxruntime", "onnxruntime", "onnxruntime", "", whole=True),
     Row("vllm", "vllm", VLLM, "", also=CORNERS, operator=PAGED, unplanned=ALIBI),
     *(
-        Row(name, name.partition("-")[0], spec, "", ORDINARY * (name in BRIEF), also, PAGED)
+        Row(name, name.partition("-")[0], spec, "", also=also, operator=PAGED)
         for name, spec, also in (
             ("vllm-latent", "vllm_latent.py:decode", CORNERS),
             ("sglang-decode", "sglang_triton.py:decode", CORNERS),

@@ -4,7 +4,6 @@ Both are installed without their dependencies, which need a GPU. The kernels' ow
 released ones. Where an engine imports, its kernels need none of this.
 """
 
-import ast
 import logging
 import sys
 from enum import IntEnum
@@ -14,7 +13,6 @@ from types import ModuleType, SimpleNamespace
 
 import torch
 import triton
-from triton.runtime import interpreter
 
 
 def stand_in(name, **members):
@@ -53,28 +51,3 @@ if find_spec("sglang"):
     stand_in("sglang.srt.batch_invariant_ops", is_batch_invariant_mode_enabled=lambda: True)
     others = dict.fromkeys(("is_hip", "is_gfx95_supported", "is_gfx1250_supported"), no)
     stand_in("sglang.srt.utils", get_device_core_count=lambda *_: 132, **others)
-
-
-def both(first, second):
-    is_block = isinstance(first, triton.language.tensor) and first.type.is_block()
-    return first & second() if is_block else first and second()
-
-
-def elementwise_and(transformer, node):
-    """Triton's compiler joins two masks in `a and b`, but its interpreter takes `b` alone.
-
-    vLLM's tree mask is loaded under such an `and`.
-    """
-    *others, joined = transformer.generic_visit(node).values
-    if isinstance(node.op, ast.Or):
-        return node
-    for first in reversed(others):
-        call = ast.parse("_both(first, lambda: second)", mode="eval").body
-        for part in ast.walk(call):
-            ast.copy_location(part, node)
-        call.args[0], call.args[1].body = first, joined
-        joined = call
-    return joined
-
-
-interpreter._both, interpreter.ASTTransformer.visit_BoolOp = both, elementwise_and

@@ -162,6 +162,16 @@ def test_a_mask_may_come_from_a_scalar(kernel):
     assert kernel(STORE, scalar, input="ordinary")["default"].outcome == "passed"
 
 
+def test_and_and_or_join_masks_as_the_compiler_does(kernel):
+    for mask, kinds in (
+        ("exist and (exist | True) and n >= 0", []),
+        ("(exist & False) or exist", []),
+        ("exist or (exist | True)", ["out-of-bounds"]),
+    ):
+        joined = KEYS.replace("exist", mask)
+        assert kernel(KEYS, joined, input="ordinary")["default"].kinds == kinds, mask
+
+
 def test_a_far_case_is_skipped_where_it_would_cost_gigabytes_or_cannot_be_reserved(
     kernel, monkeypatch
 ):

@@ -20,7 +20,7 @@ from unittest.mock import patch
 import numpy as np
 
 from ...errors import NotModelled, SetupError
-from . import addresses, widths
+from . import addresses, conditions, widths
 from .autotuning import own_caches
 
 NOTE = "Triton's interpreter ran its kernels, with the first of any autotuned configurations"
@@ -179,6 +179,7 @@ def _redirected(launches: Launches, allowed: bool, launch: bool) -> Iterator[Non
             (builder, "create_dot", checked_dot),
             *((builder, name, method) for name, method in accesses.items()),
             *widths.loop_patches(interpreter),
+            *conditions.patches(interpreter),
         ):
             stack.enter_context(patch.object(owner, name, replacement, create=True))
         yield

@@ -140,8 +140,9 @@ def _magnitude(s: Solution, arrays: Arrays) -> np.ndarray:
     if "bias" in arrays:
         magnitude += abs(arrays["bias"].astype(np.float64))
     if ADDED in arrays:
-        magnitude += abs(arrays[ADDED]) + arrays.get(SHIFT, 0.0)
-    return np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
+        magnitude += abs(arrays[ADDED])
+    largest = np.where(s.probs > 0, magnitude, 0.0).max(-1, keepdims=True)
+    return largest + arrays.get(SHIFT, 0.0)  # That moves the row's sink too.
 
 
 def _terms_summed(s: Solution, arrays: Arrays) -> dict[str, int]:
