@@ -1,5 +1,6 @@
 """The faults of paged and packed kernels against each level, and the margins of correct ones."""
 
+import inspect
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -18,12 +19,9 @@ from .trials import checker, reseeded, runs_of, table, with_function
 
 LEVELS = ("smoke", "standard")
 CACHES = ("float32", "bfloat16", "float16", "int8", "float8")
-# With all that this folder's paged kernels take. Those in `variants` take the rest.
-REFERENCE = paged_attention_impl(
-    paged_reference.paged_attention,
-    value_dim=False,
-    unsupported=["alibi_slopes", "attention_chunk", "not-causal", "tree_mask"],
-)
+# With the signature of this folder's paged kernels. Those in `variants` take the rest.
+REFERENCE = paged_attention_impl(paged_reference.paged_attention, value_dim=False)
+REFERENCE.__signature__ = inspect.signature(paged_model.CORRECT)
 packed = attention_impl(
     layout="packed", strict=["nan-padding"], unsupported=["paths", "sharded", "weak"]
 )

@@ -117,7 +117,7 @@ def _of_the_answers(operator: Operator, call: Call, answers: Any, tight: bool) -
             yield f"gives no Expected for {name}"
         elif {np.shape(found.want), np.shape(found.bound)} != {tuple(shape)}:
             yield f"needs want and bound of the shape {list(shape)} for {name}"
-        elif (found.bound <= 0).any():
+        elif ((found.bound <= 0) & ~np.isinf(found.want)).any():
             yield f"gives {name} a bound of 0 or less; add precision.underflow to it"
         elif (np.isnan(found.want) & np.isfinite(found.bound)).any():
             yield f"wants NaN in {name}"
