@@ -113,13 +113,12 @@ def faults():
     return True
 
 
-def margins():
-    """A case's own input meets every seed, and each other input one of them in turn."""
-    base = paged_checker()
-    kernels = {name: with_function(base, f) for name, f in correct_paged.CORRECT.items()}
-    worst, alarms, count = defaultdict(dict), [], 0
-    # Each program's inputs stay together, so that it is compiled once.
-    runs = sorted(runs_of(base.suite), key=lambda run: list({**run.values, "data": ""}.values()))
+def worst_errors(base, kernels, runs):
+    """A row of a table for each kernel's checker, and the false alarms.
+
+    A case's own input meets every seed, and each other input one of them in turn.
+    """
+    worst, alarms = defaultdict(dict), []
     for count, run in enumerate(runs):
         for seed in [SEEDS[count % len(SEEDS)]] if run.extra else SEEDS:
             workload = reseeded(base, seed).workload(run)
@@ -128,7 +127,17 @@ def margins():
                 column = run["dtype"] if run.has("plain-cache") else run["cache"]
                 worst[name][column] = max(worst[name].get(column, 0.0), verdict.ratio or 0.0)
                 alarms += [f"{name}, {run.id}, seed {seed}: {f.text}" for f in verdict.findings]
-    rows = [[name, count + 1, *(f"{x[c]:.2f}" for c in CACHES)] for name, x in worst.items()]
+    return [
+        [name, len(runs), *(f"{x[c]:.2f}" for c in CACHES)] for name, x in worst.items()
+    ], alarms
+
+
+def margins():
+    base = paged_checker()
+    kernels = {name: with_function(base, f) for name, f in correct_paged.CORRECT.items()}
+    # Each program's inputs stay together, so that it is compiled once.
+    runs = sorted(runs_of(base.suite), key=lambda run: list({**run.values, "data": ""}.values()))
+    rows, alarms = worst_errors(base, kernels, runs)
     table(["paged", "inputs", *CACHES], rows)
     print(f"false alarms: {len(alarms)}", *alarms, sep="\n  ")
     return not alarms

@@ -197,12 +197,13 @@ def build(implementation: Implementation, settings: Settings) -> Suite:
     for pattern in (*patterns, *declaration.refuses, declaration.fused_when):
         if isinstance(pattern, str):
             parse(pattern).require_known(suite.words)
+    standard = cache(lambda: plan(suite.space).cases)
     if backend and declaration.fused_when:
-        _require_promises(suite, plan(suite.space).cases)
+        _require_promises(suite, standard())
     for case in filter(suite.given_sizes, suite.plan.cases):
         _require_memory(suite.operator.sizing, case["shape"], suite.sizes(case))
     for word in filter(suite.options.__contains__, declaration.added):
-        cases = (case for case in plan(suite.space).cases if case.has(declaration.patterns[word]))
+        cases = (case for case in standard() if case.has(declaration.patterns[word]))
         sized = ((case, suite.sizes(case)) for case in sorted(cases, key=suite.run_bytes))
         effects.require_some(suite.operator, suite.parameters, word, sized)
     refused = _refused(suite)

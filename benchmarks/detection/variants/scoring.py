@@ -1,13 +1,11 @@
 """The faults against two levels without their `paths` cases, and the correct kernels' margins."""
 
-from collections import defaultdict
 from functools import partial
 
 from pytest_attn_conformance import attention_impl, paged_attention_impl
 
-from ..margins import SEEDS
-from ..paged import CACHES, first_catches, in_numpy, on_workload
-from ..trials import checker, reseeded, runs_of, table
+from ..paged import CACHES, first_catches, in_numpy, worst_errors
+from ..trials import checker, runs_of, table
 from . import correct
 from .faults import CORRECT, FAULTS
 
@@ -50,20 +48,13 @@ def faults():
 
 
 def margins():
-    """A case's own input meets every seed, and each other input one of them in turn."""
     rows, alarms = [], []
     for form in ("paged", "latent"):
         base = planned(form, next(iter(correct.CORRECT.values())), "jax")
-        worst, runs = defaultdict(lambda: defaultdict(float)), runs_of(base.suite)
-        for count, run in enumerate(runs):
-            for seed in [SEEDS[count % len(SEEDS)]] if run.extra else SEEDS:
-                workload = reseeded(base, seed).workload(run)
-                for name, kernel in correct.CORRECT.items():
-                    verdict = on_workload(in_numpy(base, kernel), workload).verdict(run)
-                    column = run["dtype"] if run.has("plain-cache") else run["cache"]
-                    worst[name][column] = max(worst[name][column], verdict.ratio or 0.0)
-                    alarms += [f"{name}, {run.id}, seed {seed}: {f.text}" for f in verdict.findings]
-        rows += [[form, n, len(runs), *(f"{x[c]:.2f}" for c in CACHES)] for n, x in worst.items()]
+        kernels = {name: in_numpy(base, kernel) for name, kernel in correct.CORRECT.items()}
+        found, raised = worst_errors(base, kernels, runs_of(base.suite))
+        rows += [[form, *row] for row in found]
+        alarms += raised
     table(["", "kernel", "inputs", *CACHES], rows)
     print(f"false alarms: {len(alarms)}", *alarms, sep="\n  ")
     return not alarms

@@ -13,8 +13,7 @@ MOST_ROWS = 256
 def fault(call: Call, results: Arrays, wrong: Arrays) -> str | None:
     """Many options can empty a row, and this makes them one cause."""
     arrays = batched(call)[0]
-    name = next((n for n in ("output", "residual") if n in wrong and wrong[n].any()), None)
-    if name is None:
+    if (name := first_wrong(wrong)) is None:
         return None
     B, T, N, _ = arrays["query"].shape
     bad = np.asarray(wrong[name].reshape(B, T, N, -1).any(-1))
@@ -28,6 +27,10 @@ def fault(call: Call, results: Arrays, wrong: Arrays) -> str | None:
     if (bad[:, rows] & ~empty).any():
         return None
     return named(name, results[name][wrong[name]])
+
+
+def first_wrong(wrong: Arrays) -> str | None:
+    return next((n for n in ("output", "residual") if n in wrong and wrong[n].any()), None)
 
 
 def named(result: str, wrong_values: np.ndarray) -> str:

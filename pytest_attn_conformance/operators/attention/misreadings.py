@@ -51,7 +51,7 @@ def of_the_options(call: Call, K: int) -> Iterator[tuple[str, Call]]:
         "has the query's position one too high": lambda n, i, j: (n, i + 1, j),
         "has the query's position one too low": lambda n, i, j: (n, i - 1, j),
     }
-    if K > 1 < G:
+    if K > 1 and G > 1:
         slips["goes by the key head (n // G)"] = lambda n, i, j: (n // G, i, j)
         slips["goes by a head's place in its group (n % G)"] = lambda n, i, j: (n % G, i, j)
 

@@ -50,27 +50,29 @@ class Applied:
     option: Option
     value: Any
 
+    def __str__(self) -> str:
+        return f"the option {self.name}={self.value!r}"
+
     def evaluate(self, rule: str, *indices: np.ndarray) -> np.ndarray:
         """`indices` are those of the heads, the queries and the keys."""
         shape, (kinds, wanted) = np.broadcast_shapes(*(x.shape for x in indices)), _KINDS[rule]
-        who = f"the option {self.name}={self.value!r}: {rule}"
         try:
             with np.errstate(all="ignore"):  # It may well be undefined where no key is seen.
                 copies = (x.astype(np.int64) for x in indices)
                 found = np.asarray(getattr(self.option, rule)(self.value, *copies))
         except Exception as error:
             raise SetupError(
-                f"{who}(value, head, query, key) raised {describe(error)}. It got arrays, with "
-                f"heads up to {indices[0].max()} and keys up to {indices[2].max(initial=0):,}"
+                f"{self}: {rule}(value, head, query, key) raised {describe(error)}. It got arrays, "
+                f"with heads up to {indices[0].max()} and keys up to {indices[2].max(initial=0):,}"
             ) from None
         sizes = zip(found.shape[::-1], shape[::-1], strict=False)
         if found.ndim > len(shape) or any(got not in (1, want) for got, want in sizes):
             raise SetupError(
-                f"{who} returns the shape {found.shape}, want one that broadcasts to {shape}, as "
-                "its arguments do"
+                f"{self}: {rule} returns the shape {found.shape}, want one that broadcasts to "
+                f"{shape}, as its arguments do"
             )
         if found.dtype.kind not in kinds:
-            raise SetupError(f"{who} returns {found.dtype.name}, want {wanted}")
+            raise SetupError(f"{self}: {rule} returns {found.dtype.name}, want {wanted}")
         return found
 
 

@@ -66,7 +66,8 @@ def solve(
     q, k, v, d_out = map(_heads_first, (arrays["query"], arrays["key"], arrays["value"], cotangent))
     scale = options.get("scale", q.shape[-1] ** -0.5)
     bias = arrays["bias"].astype(np.float64) if "bias" in arrays else 0.0
-    bias = bias + arrays.get(ADDED, 0.0)
+    if ADDED in arrays:
+        bias = bias + arrays[ADDED]
     sinks = arrays["sinks"].astype(np.float64)[:, None, None] if "sinks" in arrays else -np.inf
     keep = 1.0 if reading.keep is None else reading.keep / (1 - options["dropout_rate"])
     seen = visible(arrays, reading.aligned(options))

@@ -24,8 +24,7 @@ def describe(call: Call, results: Arrays, wrong: Arrays) -> list[str]:
 
 def fault(call: Call, results: Arrays, wrong: Arrays) -> str | None:
     """A name for it, if only rows that see no key are wrong."""
-    name = next((n for n in ("output", "residual") if n in wrong and wrong[n].any()), None)
-    if name is None:
+    if (name := empty_rows.first_wrong(wrong)) is None:
         return None
     bad = np.asarray(wrong[name].reshape(*wrong[name].shape[:2], -1).any(-1))
     for s in (s for s in layout.of_call(call.arrays) if bad[s.rows].any()):

@@ -32,19 +32,20 @@ NAMED = (
 
 
 def space() -> Space:
-    names, heads = tuple(SHAPES), tuple(HEADS)
     stand_ins = {name: shape_name(*shape) for name, shape in STAND_INS.items()}
-    stand_ins |= dict.fromkeys(axes.HEADS, heads[0]) | {"gqa-many": heads[2]}
+    long = stand_ins["ragged-long"], stand_ins["decode-long"]
+    sized = tuple(name for name in SHAPES if name not in long)
+    paired = {
+        "shape": tuple(name for name in sized if name != "ragged-1x130x300"),
+        "heads": ("mqa-16x1", "mqa-32x1", "mqa-128x1", "mqa-64x1"),
+        "page": ("page-64", "page-1"),
+    }
+    stand_ins |= dict.fromkeys(axes.HEADS, "mqa-16x1") | {"gqa-many": "mqa-32x1"}
     found = (
-        axes.SPACE.with_axis("shape", values=("ragged", "decode", *names[:2]), sized=names[2:])
-        .with_axis("heads", values=heads[:2], sized=heads[2:])
+        axes.SPACE.with_axis("shape", values=("ragged", "decode", *long), sized=sized)
+        .with_axis("heads", values=tuple(HEADS)[:2], sized=tuple(HEADS)[2:])
         .with_axis("page", values=PAGES, sized=("page-32", "page-128"))
         .adding(edges=NAMED)
     )
-    paired = {
-        "shape": (*names[2:6], names[-1]),
-        "heads": heads[::2] + heads[3:4],
-        "page": PAGES[:2],
-    }
     grid = replace(found.grid, values={**found.grid.values, **paired})
-    return replace(found, grid=grid, stand_ins=stand_ins, leading=(*NAMED[1:2], *found.leading))
+    return replace(found, grid=grid, stand_ins=stand_ins, leading=(NAMED[1], *found.leading))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core.call import Call
 from ..attention.misreadings import of_the_options, of_the_residual, of_the_scale
+from ..attention.visibility import in_sequences
 
 
 def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
@@ -77,17 +78,18 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
 def _of_the_selections(call: Call) -> Iterator[tuple[str, Call]]:
     arrays, starts = call.arrays, call.arrays["query_starts"]
     rows = np.arange(len(arrays["query"]))
-    first = starts[np.searchsorted(starts, rows, side="right") - 1]
+    sequence, place_in_it, _ = in_sequences(starts, rows)
     if "tree_mask" in arrays:
-        same = arrays["tree_mask"][rows - first]
+        same = arrays["tree_mask"][place_in_it]
         yield "every sequence gets the first one's tree", call.with_arrays(tree_mask=same)
     if "key_indices" in arrays:
         indices = arrays["key_indices"]
+        first = starts[sequence]
         place, count = np.arange(indices.shape[1]), (indices >= 0).sum(1, keepdims=True)
         for text, wrong in (
             ("end at the first -1", np.where(np.minimum.accumulate(indices, 1) < 0, -1, indices)),
             ("are taken to have all -1 at the end", np.where(place < count, indices, -1)),
-            ("are those of the sequence's first query", indices[first.clip(max=len(rows) - 1)]),
+            ("are those of the sequence's first query", indices[first]),
             ("take 0 for no key", np.where(indices > 0, indices, -1)),
         ):
             yield f"key_indices {text}", call.with_arrays(key_indices=wrong)

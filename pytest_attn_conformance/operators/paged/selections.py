@@ -3,10 +3,10 @@
 import numpy as np
 
 from ...planning.axes import Case
+from ..attention.inputs import BLOCK
 from .axes import INDICES, TREES
 from .scheduler import Batch
 
-TILE = 128
 SHARES = (0.6, 1.0, 0.3)
 """Of the keys that a row could see, in turn. A short context is taken whole."""
 
@@ -61,7 +61,7 @@ def key_indices(case: Case, batch: Batch, Q: int, stream: np.random.RandomState)
 
 def _with_holes(turn: int, count: int, width: int, stream: np.random.RandomState) -> np.ndarray:
     """The places that hold a key: after whole tiles of -1, anywhere, around them, or first."""
-    fewer = min(count, width - min(TILE, width // 2))
+    fewer = min(count, width - min(BLOCK, width // 2))
     return [
         np.arange(width - fewer, width),
         stream.permutation(width)[:fewer],
