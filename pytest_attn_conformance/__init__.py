@@ -1,4 +1,4 @@
-"""Conformance checks for attention, paged attention and LSTM kernels.
+"""Conformance checks for attention, paged attention, linear attention and LSTM kernels.
 
 pytest imports this package on every start, so the public names load on first use.
 PYTEST_DONT_REWRITE
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from .operators.attention.assertion import assert_attention_close as assert_attention_close
     from .operators.attention.contract import attention_impl as attention_impl
     from .operators.attention.options import Option as Option
+    from .operators.linear.assertion import (
+        assert_linear_attention_close as assert_linear_attention_close,
+    )
+    from .operators.linear.contract import linear_attention_impl as linear_attention_impl
     from .operators.lstm.assertion import assert_lstm_close as assert_lstm_close
     from .operators.lstm.contract import lstm_impl as lstm_impl
     from .operators.paged.assertion import (
@@ -35,6 +39,7 @@ _HOMES = {
     "Unsupported": "errors",
     "assert_attention_close": "operators.attention.assertion",
     "assert_fused": "library.kernel_check",
+    "assert_linear_attention_close": "operators.linear.assertion",
     "assert_lstm_close": "operators.lstm.assertion",
     "assert_paged_attention_close": "operators.paged.assertion",
     "attention_impl": "operators.attention.contract",
@@ -42,6 +47,7 @@ _HOMES = {
     "conformance_test_case": "library.absl_suite",
     "fused_calls": "library.kernel_check",
     "grouped": "testcount.grouping.decorator",
+    "linear_attention_impl": "operators.linear.contract",
     "lstm_impl": "operators.lstm.contract",
     "paged_attention_impl": "operators.paged.contract",
     "target": "frameworks.jax.target_block",

@@ -1,4 +1,4 @@
-"""python -m benchmarks.detection MEASUREMENT [--operator=attention|lstm|paged|variants]"""
+"""python -m benchmarks.detection MEASUREMENT [--operator=attention|lstm|paged|variants|linear]"""
 
 import argparse
 import importlib
@@ -13,13 +13,13 @@ MODULES = {
     "margins": "margins",
     "torch": "torch_margins",
 }
-OPERATORS = ("attention", "lstm", "paged", "variants")
+OPERATORS = ("attention", "lstm", "paged", "variants", "linear")
 
 
 def measure(measurement, operator):
-    if operator == "variants":
-        variants = importlib.import_module(f"{__package__}.variants.scoring")
-        return measurement not in ("faults", "margins") or getattr(variants, measurement)()
+    if operator in ("variants", "linear"):
+        scoring = importlib.import_module(f"{__package__}.{operator}.scoring")
+        return measurement not in ("faults", "margins") or getattr(scoring, measurement)()
     if operator != "paged" or measurement in ("torch", "held-out"):
         return importlib.import_module(f"{__package__}.{MODULES[measurement]}").measure(operator)
     paged = importlib.import_module(f"{__package__}.paged")

@@ -1,4 +1,4 @@
-"""The contracts' own signatures: dense, packed or paged, and maybe with a result in `out`."""
+"""The contracts' own signatures: dense, packed, paged or linear. A result may be in `out`."""
 
 import re
 from typing import Any
@@ -21,6 +21,8 @@ def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
 def form(callee: Callee) -> Form:
     """It is `certain` if its leading parameters are named as those of a packed or a paged call."""
     out = callee.out
+    if callee.operator == "linear" or callee.find("log_decay normalize_qk"):
+        return Form("linear", "[B,T,N,K]", None)
     names = [name for name in callee.defaults if name != out]
     layout = callee.declared.get("layout")
     is_paged = len(names) > 5 and "table" in names[3] and all(map(callee.requires, names[3:6]))

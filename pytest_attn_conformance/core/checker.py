@@ -287,10 +287,9 @@ class Checker:
                 found = replace(found, misreading=diagnosis.like_tf32(workload, observation))
             verdict = replace(verdict, diagnosis=found)
         # A next call is given this one's results, so those that it takes have to be right.
-        taken = workload.calls[0].arrays
-        sound = not any(finding.about in taken for finding in findings)
         following = workload.operator.next_call(workload.calls[0], observation.results)
-        if following is None or not sound:
+        wrong = [observation.results[f.about] for f in findings if f.about in observation.results]
+        if following is None or any(x is y for x in wrong for y in following.arrays.values()):
             return verdict
         step = partial(self._values, case, replace(workload, calls=[following]), promised, keep)
         return verdict.joined(self._caught(partial(step, explain and not findings)))

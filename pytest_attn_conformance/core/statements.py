@@ -7,7 +7,7 @@ import numpy as np
 
 from .call import Arrays, Expected
 from .judge import ratios
-from .workload import MAPPED_LETTERS, Workload
+from .workload import Workload
 
 DECISIVE = 4.0
 """Nothing is said unless the right answer is this many bounds away: results that are merely a
@@ -90,7 +90,7 @@ def _places(workload: Workload, name: str, ratio: np.ndarray, wanted: Expected) 
     """Along each axis, the one stretch that is wrong, where some other index is shown right."""
     telling = np.isfinite(wanted.bound) & (abs(wanted.want) > wanted.bound)
     nouns = {**workload.operator.explaining.nouns}
-    nouns |= {MAPPED_LETTERS[-1]: "mapped call"} if workload.mapped_shape else {}
+    nouns |= dict.fromkeys(workload.mapped_letters[-1:], "mapped call")
     for axis, letter in enumerate(workload.letters(name)):
         noun = nouns.get(letter)
         if noun is None or letter in workload.calls[0].sample:

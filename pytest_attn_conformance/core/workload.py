@@ -15,8 +15,8 @@ from .draws import Draws
 from .operator import Operator
 from .sequences import NAN_NEIGHBOUR, REPEATED
 
-MAPPED_LETTERS = "UM"
-"""Of the axes that vmap adds."""
+MAPPED_LETTERS = "ZYXWUM"
+"""The axes that vmap adds get the last of these that no result or gradient has."""
 STATEFUL = ("refilled", "interleaved")
 """The transforms that also call the function with other values, to show state that it keeps."""
 DECOYED = (*STATEFUL, "cuda-graph")
@@ -161,10 +161,16 @@ class Workload:
             return replace(self, transform="jit")
         return replace(self, differentiable=())
 
+    @property
+    def mapped_letters(self) -> str:
+        call = self.calls[0]
+        taken = "".join(call.axes[name] for name in (*call.results, *self.differentiable))
+        free = "".join(letter for letter in MAPPED_LETTERS if letter not in taken)
+        return free[len(free) - len(self.mapped_shape) :]
+
     def letters(self, name: str) -> str:
         """A letter for each axis of a result or gradient, as it comes out of the program."""
-        axes = self.calls[0].axes
-        mapped = MAPPED_LETTERS[len(MAPPED_LETTERS) - len(self.mapped_shape) :]
+        axes, mapped = self.calls[0].axes, self.mapped_letters
         if name in self.calls[0].results:
             return mapped + axes[name]
         if name == "jvp":

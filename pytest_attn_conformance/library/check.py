@@ -32,8 +32,8 @@ def check(
 
     Args:
         function: The function, or the name of a built-in, `module:attr` or `file.py:attr`.
-        operator: "attention", "paged", "lstm" or an installed one. By default, the one that the
-            function's declaration or signature shows.
+        operator: "attention", "paged", "linear", "lstm" or an installed one. By default, the one
+            that the function's declaration or signature shows.
         cases: Only the cases of these ids, whether or not the plan holds them.
         **settings: The plugin's flags: `level`, `seed`, `groups`, `input`, `framework`,
             `convention`, `forward_only`, `backend`, `target`, `require`, `devices`, `memory_limit`,

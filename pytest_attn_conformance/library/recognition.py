@@ -15,7 +15,12 @@ from ..errors import SetupError
 from ..operators.attention.declaration import KEYWORDS, SPELLINGS
 from . import reach
 
-_HAVE_CONVENTIONS = ("attention", "paged")
+_RECOGNISABLE = {
+    "attention": ("attention", "paged", "linear"),
+    "paged": ("attention", "paged"),
+    "linear": ("linear",),
+}
+"""For an operator that is asked for, those whose conventions a function is compared with."""
 _OF_CONVENTIONS = "torch"
 """The framework of a function that follows one and shows no other."""
 
@@ -47,7 +52,7 @@ def recognise(
     callee = replace(callee, framework=framework or _OF_CONVENTIONS)
     if convention := declared.get("convention"):
         found = Recognised(callee, _named(convention, callee), convention)
-    elif built_in or operator not in _HAVE_CONVENTIONS:
+    elif built_in or operator not in _RECOGNISABLE:
         return Recognised(plain, Form(operator, "", None))
     else:
         found = _by_its_names(callee, Recognised(plain, _contract.form(plain)))
@@ -91,9 +96,8 @@ def _by_its_names(callee: Callee, contract: Recognised) -> Recognised:
     # The operands of a packed or paged contract may well be named as a family names its own.
     options = {*names[contract.form.leading * contract.form.certain :]} - KEYWORDS.keys()
     for name in registry.installed("convention"):
-        if registry.is_ours("convention", name) and (
-            form := registry.load("convention", name)(callee)
-        ):
+        form = registry.is_ours("convention", name) and registry.load("convention", name)(callee)
+        if form and form.operator in _RECOGNISABLE[callee.operator]:
             own = set(form.found(callee).values())
             is_described = not own.isdisjoint(declared.get("keywords", {}).values())
             if not is_described and (own & options or (form.certain and not contract.form.certain)):

@@ -170,8 +170,17 @@ def nearest(space: Space, fixed: Mapping[str, str]) -> Row | None:
         for axis in space.axes
         if axis.name not in fixed and any(p.mentions(v) for p in patterns for v in axis.values)
     ]
-    for count in (1, 2):
-        for axes in combinations(free, count):
+    # Any number of axes may have to leave their default, as when several keywords are required.
+    forced = [
+        axis
+        for axis in free
+        for p in patterns
+        if p.matches(row.values())
+        and all(not any(map(p.mentions, a.every)) for a in space.axes if a is not axis)
+    ]
+    for count in (0, 1, 2):
+        for more in combinations([axis for axis in free if axis not in forced], count):
+            axes = [axis for axis in free if axis in (*forced, *more)]
             for values in product(*(axis.values[1:] for axis in axes)):
                 changed = {**row, **{a.name: v for a, v in zip(axes, values, strict=True)}}
                 if space.allows(changed):

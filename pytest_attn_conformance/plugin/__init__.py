@@ -28,7 +28,7 @@ _OPTIONS: set[str] = set()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("attn-conformance", "conformance of attention and LSTM kernels")
+    group = parser.getgroup("attn-conformance", "conformance of attention and recurrent kernels")
 
     def add(name: str, metavar: str | None, text: str, repeatable: bool = False) -> None:
         """A flag, and the ini option of the same name."""

@@ -262,7 +262,8 @@ class Calls:
 
     def _narrowed(self, x: torch.Tensor, name: str) -> torch.Tensor:
         """Under autocast, float32 stands for the case's dtype."""
-        dtypes = self.transform.results[name][1] if name in self.transform.results else ()
+        results = self.transform.results
+        dtypes = results[name][1] if name in results else [self.arrays[name].dtype.name]
         if self.transform.name.startswith("autocast") and "float32" not in dtypes:
             return x.to(getattr(torch, self.manner.dtype)) if x.dtype == torch.float32 else x
         return x

@@ -1,0 +1,52 @@
+"""The signature of flash-linear-attention's `chunk_gated_delta_rule` and its siblings."""
+
+import re
+from typing import Any
+
+from ._form import Callee, Form, Send
+
+_NAMES = {
+    "log_decay": "g gk",
+    "beta": "beta",
+    "scale": "scale",
+    "initial_state": "initial_state",
+    "final_state": "output_final_state",
+    "normalize_qk": "use_qk_l2norm_in_kernel",
+    "starts": "cu_seqlens",
+    "channels": "gk",
+}
+_OFF = {"final_state": False, "normalize_qk": False}
+
+
+def _fla(send: Send, query: Any, key: Any, value: Any, **options: Any) -> Any:
+    decay = options.get("log_decay")
+    if decay is not None and decay.ndim == key.ndim and send.names["channels"]:
+        options["channels"] = options.pop("log_decay")
+    return send(query, key, value, **options, final_state=True)
+
+
+def form(callee: Callee) -> Form:
+    # Both kinds of decay are called g, and only the function's name tells them apart.
+    by_channel = re.search("kda|kimi|(?<!simple_)gla", callee.name.lower())
+    decays = [("channel" if by_channel else "head")] * bool(callee.find("g"))
+    decays = list(dict.fromkeys(decays + ["channel"] * bool(callee.find("gk"))))
+    # In this family, a beta of None is 1. Only its delta rules take more value heads.
+    limits = ["!beta"] if callee.find("beta") else []
+    limits += ["gqa|mqa"] * (not callee.find("beta") or callee.package == "transformers")
+    limits += ["!decay"] * callee.requires(callee.find("g gk"))
+    is_opaque = callee.is_open and not callee.find(" ".join(_NAMES.values()))
+    return Form(
+        "linear",
+        "[B,T,N,K]",
+        _fla,
+        _NAMES,
+        _OFF,
+        declared={
+            "decays": decays or ["head"],
+            "unsupported": ["!beta", "!decay"] if is_opaque else limits,
+        },
+        certain=bool(
+            callee.find("output_final_state use_qk_l2norm_in_kernel") and callee.find("g gk beta")
+        ),
+        unnamed=tuple(names.split()[0] for names in list(_NAMES.values())[:-1]) * is_opaque,
+    )

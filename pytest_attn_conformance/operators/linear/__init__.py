@@ -1,0 +1,8 @@
+"""Linear attention and state-space models: their contract, axes, inputs, oracle and bounds."""
+
+from ...registry import Flag
+
+FLAG = Flag(
+    "linear_impl",
+    {"reference": "linear_reference:recurrent", "chunked": "linear_reference:chunked"},
+)
