@@ -4,5 +4,8 @@ from ...registry import Flag
 
 FLAG = Flag(
     "linear_impl",
-    {"reference": "linear_reference:recurrent", "chunked": "linear_reference:chunked"},
+    {
+        "reference": "linear_reference:linear_attention",
+        "chunked": "linear_chunked:linear_attention",
+    },
 )
