@@ -34,6 +34,7 @@ RUNS = {
     "paged reference": (["--paged-impl=reference", CLEARED], "jax", ""),
     "paged, latent": (["--paged-impl=reference-latent", CLEARED], "jax", "1.5 x the above"),
     "paged, top-k": (["--paged-impl=reference-top-k", CLEARED], "jax", ""),
+    "linear reference": (["--linear-impl=reference", CLEARED], "jax", "that of xla, cold"),
 }
 
 

@@ -35,7 +35,7 @@ def test_every_value_keyword_declaration_and_built_in_is_named(name):
     declarations = [f.name for f in fields(operator.declaration) if f.name != "contract"]
     names = [*operator.space.axis_of, *operator.contract.keywords, *declarations]
     names += registry.flags()[name].built_ins
-    spelt_by_rule = re.compile(r"-\d+x\d+")
+    spelt_by_rule = re.compile(r"-\d+x\d+|^tokens-")
     assert [n for n in names if f"`{n}`" not in MANUAL and not spelt_by_rule.search(n)] == []
 
 
@@ -47,7 +47,8 @@ def test_every_public_name_is_named():
 def test_every_flag_is_named(pytester):
     flags = set(
         re.findall(
-            r"--(?:attn|lstm|paged)-[a-z-]*[a-z]\b(?!-)", pytester.runpytest("--help").stdout.str()
+            r"--(?:attn|lstm|paged|linear)-[a-z-]*[a-z]\b(?!-)",
+            pytester.runpytest("--help").stdout.str(),
         )
     )
     assert len(flags) > 15

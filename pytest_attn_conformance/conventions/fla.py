@@ -30,9 +30,10 @@ def form(callee: Callee) -> Form:
     by_channel = re.search("kda|kimi|(?<!simple_)gla", callee.name.lower())
     decays = [("channel" if by_channel else "head")] * bool(callee.find("g"))
     decays = list(dict.fromkeys(decays + ["channel"] * bool(callee.find("gk"))))
-    # In this family, a beta of None is 1. Only its delta rules take more value heads.
+    # In this family, a beta of None is 1. Its delta rules take head groups, but for Kimi's.
     limits = ["!beta"] if callee.find("beta") else []
-    limits += ["gqa|mqa"] * (not callee.find("beta") or callee.package == "transformers")
+    is_kimis = by_channel and callee.package == "transformers"
+    limits += ["gqa|mqa"] * bool(is_kimis or not callee.find("beta"))
     limits += ["!decay"] * callee.requires(callee.find("g gk"))
     is_opaque = callee.is_open and not callee.find(" ".join(_NAMES.values()))
     return Form(

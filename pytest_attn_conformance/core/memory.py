@@ -8,7 +8,7 @@ from .findings import Finding
 from .workload import Workload
 
 LENGTHS = (2048, 8192)
-STEEPEST = 1.5  # The exponent halfway between linear and quadratic.
+STEEPEST = 1.5  # Halfway between the exponents 1 and 2.
 
 
 def check(workload: Workload, executor: Executor, promised: bool) -> list[Finding]:

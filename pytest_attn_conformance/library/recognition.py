@@ -40,10 +40,14 @@ class Recognised:
 
 
 def recognise(
-    function: Callable[..., Any], operator: str, declared: Mapping[str, Any], built_in: bool
+    function: Callable[..., Any],
+    spec: str,
+    operator: str,
+    declared: Mapping[str, Any],
+    built_in: bool,
 ) -> Recognised:
     """What is `declared` is not looked for."""
-    callee, framework = _callee(function, operator, declared), declared.get("framework")
+    callee, framework = _callee(function, spec, operator, declared), declared.get("framework")
     shown = (
         {framework} if framework or built_in else reach.frameworks_of(function, callee.annotations)
     )
@@ -151,7 +155,9 @@ def require_one_layout(found: Recognised) -> None:
         )
 
 
-def _callee(function: Callable[..., Any], operator: str, declared: Mapping[str, Any]) -> Callee:
+def _callee(
+    function: Callable[..., Any], spec: str, operator: str, declared: Mapping[str, Any]
+) -> Callee:
     signature, innermost = signature_of(function), list(layers(function))[-2]
     every = list(signature.parameters.values()) if signature else []
     named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -159,7 +165,7 @@ def _callee(function: Callable[..., Any], operator: str, declared: Mapping[str, 
     with suppress(Exception):  # A name in one may be imported for type checking alone.
         annotations |= inspect.get_annotations(innermost, eval_str=True)
     return Callee(
-        name=getattr(innermost, "__name__", type(innermost).__name__),
+        name=getattr(innermost, "__name__", spec.rpartition(":")[2]),
         package=reach.package_of(innermost),
         defaults={p.name: p.default for p in named},
         annotations={name: str(annotation) for name, annotation in annotations.items()},

@@ -47,7 +47,7 @@ def suite_for(
     if not registry.is_ours("operator", operator.name):  # Ours are vetted by their tests.
         vet(operator)
     fields = _declared(operator, function, Settings() if built_in else settings)
-    found = recognition.recognise(function, operator.name, fields, built_in)
+    found = recognition.recognise(function, name, operator.name, fields, built_in)
     if found.form.operator != operator.name:
         if operator.name != DEFAULT_OPERATOR:
             raise SetupError(

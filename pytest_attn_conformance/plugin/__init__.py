@@ -22,7 +22,7 @@ MARKERS = {
     "attn_pairs": "the cases that complete the coverage of every pair of values",
     audit_options.KEEP: "--attn-thin runs this case, or every case of this function",
 }
-_SUITE_FLAGS = " or ".join(map(str, flags().values()))
+_SUITE_FLAGS = "one of " + ", ".join(map(str, flags().values()))
 _OPTIONS: set[str] = set()
 """Those that are both a flag and an ini option."""
 
@@ -65,7 +65,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "attn_convention",
         "NAME",
-        "sdpa, flash-attn, transformers, vllm or flashinfer, if its parameters do not show it.",
+        "Such as sdpa, flash-attn or fla, if its parameters do not show it.",
     )
     add("attn_forward_only", None, "Check no gradient, as if gradients=False were declared.")
     add("attn_devices", "N", "Start JAX with N CPU devices, for a mesh that is built on import.")

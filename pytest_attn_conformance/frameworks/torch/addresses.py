@@ -1,6 +1,7 @@
 """Checks each access of a kernel in Triton's interpreter against the tensor that it belongs to.
 
 A pointer carries the number of its tensor in its top bits, and keeps it through any arithmetic.
+Triton-Sanitizer does a like job, but needs a solver and a web server, and exits at a fault.
 """
 
 import linecache

@@ -48,10 +48,11 @@ def assert_linear_attention_close(
 
 def _call(arguments: Arguments) -> Call:
     size, x = arguments.sizes, arguments.arrays
-    for name in ("query", "key", "value", "beta"):
+    for name in ("query", "key", "value"):
         arguments.array(name, AXES[name])
     arguments.same_dtype("key", "value")
     sizes.shape_values(size)
+    arguments.array("beta", "BTM")
     arguments.array(
         "log_decay", "BTMK" if getattr(arguments.given.get("log_decay"), "ndim", 3) > 3 else "BTM"
     )

@@ -6,8 +6,8 @@ from ...planning.axes import Axis, Grid, Space
 from . import sizes
 from .declaration import LinearDeclaration
 
-# Lengths just below, on and just above each size that chunks have.
-AROUND = {
+# Lengths just below, on and just above each size that chunks have. One token has other code.
+AROUND = {"tokens-1": ("decode", "side 0")} | {
     f"tokens-{chunk + side}": (f"chunk {chunk}", f"side {side}")
     for chunk in (16, 32, 64, 128, 256)
     for side in (-1, 0, 1)
@@ -18,6 +18,7 @@ DIMS = {
     **dict.fromkeys(("dims-64x64", "dims-128x128"), ("equal",)),
     **dict.fromkeys(("dims-128x64", "dims-64x256"), ("unequal",)),
     **dict.fromkeys(("dims-100x36", "dims-96x192"), ("no power of two",)),
+    **dict.fromkeys(("dims-256x256", "dims-192x160"), ("large",)),
 }
 # Each hard input, with the cases that it applies to.
 INPUTS = {
@@ -26,7 +27,7 @@ INPUTS = {
     "large-state": "initial-state",
     "extreme-norms": "normalized",
     "empty-sequences": "packed",
-    "nan-neighbour": "batched",
+    "nan-neighbour": "batched|packed",
 }
 SWEPT = tuple(f"paths-{letter}" for letter in sizes.LARGEST)
 HALF, DECAY = "?bfloat16|float16", "?decay-head|decay-channel"
@@ -47,11 +48,11 @@ AXES = (
     Axis("norm", "core", ("plain-keys", "normalized")),
     Axis("scale", "core", ("no-scale", "scale-custom")),
     Axis("batch", "masks", tuple(sizes.BATCHES)[:3], sized=tuple(sizes.BATCHES)[3:]),
-    Axis("data", "edges", ("ordinary",), (*INPUTS, "pieces", "repeated", *SWEPT)),
+    Axis("data", "edges", ("ordinary",), (*INPUTS, "generation", "repeated", *SWEPT)),
 )
 LEADING = (
     f"{ALL}+?gqa+?packed+?dims-24x40+?scale-custom",
-    f"initial-state+pieces+{ALL}",
+    f"initial-state+generation+{ALL}",
     f"?decay-channel|decay-head+?beta+?initial-state+{HALF}",
     f"tokens-1+{ALL}+?gqa+{HALF}",
 )
@@ -59,7 +60,7 @@ NAMED = {
     "core": (*LEADING[::2], LEADING[3]),
     "edges": (
         LEADING[1],
-        f"initial-state+pieces+?decay-channel|decay-head+?gqa+{HALF}",
+        f"initial-state+generation+?decay-channel|decay-head+?gqa+{HALF}",
         f"tokens-4200+?batch-of-one+{ALL}",
         "tokens-4200+?packed+?decay-channel|decay-head+?initial-state+?float16|bfloat16",
         f"tokens-1100+?decay-channel|decay-head+?beta+{HALF}",
@@ -75,7 +76,7 @@ VARIANTS = ("", HALF, "?tokens-1", "?beta", "?decay-channel", ALL, f"{ALL}+?pack
 SPACE = Space(
     AXES,
     NAMED,
-    forbidden=("pieces+no-state|packed|vmap|tokens-1|tokens-7", "repeated+vmap"),
+    forbidden=("generation+no-state|packed|vmap|tokens-1|tokens-7", "repeated+vmap"),
     leading=LEADING,
     large=(f"tokens-257+{ALL}",),
     inputs=INPUTS,
@@ -83,6 +84,8 @@ SPACE = Space(
         {"shape": tuple(AROUND), "dims": tuple(DIMS), "dtype": ("float32", "bfloat16", "float16")}
         | {axis.name: axis.values for axis in AXES[3:-1]},
         classes=AROUND | DIMS,
+        costly=("shape", "dims"),
+        affordable=lambda row: DIMS.get(row["dims"]) != ("large",) or int(row["shape"][7:]) < 40,
     ),
 )
 

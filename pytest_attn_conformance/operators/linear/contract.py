@@ -1,9 +1,9 @@
 """The linear attention operator, put together from this folder's parts."""
 
 from ...core.operator import Explaining, Operator, Sizing
-from ...core.sequences import Sequences
 from . import answers, axes, explanations, inputs, sizes
 from .declaration import CONTRACT, LinearDeclaration
+from .sequences import SEQUENCES
 
 OPERATOR: Operator = Operator(
     CONTRACT,
@@ -33,7 +33,7 @@ OPERATOR: Operator = Operator(
     declaration=LinearDeclaration,
     narrow=lambda declared: axes.narrow(OPERATOR.space, declared),
     next_call=inputs.next_call,
-    sequences=Sequences.along("B"),
+    sequences=SEQUENCES,
     repeats=True,
 )
 linear_attention_impl = OPERATOR.declare

@@ -75,7 +75,7 @@ def call(case: Case, declared: object, draws: Draws) -> Call:
         drawn = spread(take(drawn, axes[name], sample), axes[name], sample, whole, 0.0)
         cotangents[name] = rounded(drawn, dtypes[0])
     made = Call(arrays, options, cotangents, results, axes, Reading(), sample=sample)
-    return _piece(made, 0) if case.has("pieces") else made
+    return _piece(made, 0) if case.has("generation") else made
 
 
 def _log_decay(case: Case, shape: tuple[int, ...], draws: Draws) -> np.ndarray:
@@ -93,7 +93,7 @@ def _starts(case: Case, T: int, S: int, draws: Draws) -> np.ndarray:
     if len(NEIGHBOURS) + 1 == S and sum(NEIGHBOURS) < T:
         lengths = np.insert(NEIGHBOURS, 1, T - sum(NEIGHBOURS))
     starts = np.cumsum([0, *draws.lengths("starts", list(lengths), S)], dtype=np.int32)
-    if case.has("empty-sequences"):  # The first, one in the middle, and the last.
+    if case.has("empty-sequences") and S > 1:  # The first, one in the middle, and the last.
         starts[[1, S // 2, -2]] = 0, starts[S // 2 + 1], T
     return starts
 

@@ -13,7 +13,7 @@ HEADS = {"mha": (3, 3), "gqa": (2, 6), "mqa": (1, 3), "gqa-many": (18, 72)}
 BATCHES = {"batched": 2, "batch-of-one": 1, "packed": 5, "batched-many": 70, "packed-many": 70}
 NEIGHBOURS = (67, 1, 5, 16)
 """The lengths around the packed sequence that has the case's own, which comes second."""
-LARGEST = {"T": 2**16 + 2**10, "B": 2**12, "K": 512, "V": 512}
+LARGEST = {"T": 2**16 + 2**10, "B": 2**12, "K": 256, "V": 256}
 TOKEN_BYTES = 20_000  # A token takes the oracle as long as filling so much memory.
 
 
@@ -42,10 +42,11 @@ def size_values(size: Sizes, declared: LinearDeclaration) -> dict[str, str]:
 
 def sweeps(letter: str, declared: LinearDeclaration) -> list[Sweep]:
     def at(usual: Sizes, n: int) -> Sizes:
-        return {
-            **usual,
-            **({"S": n, "E": n + 1} if letter == "B" and "S" in usual else {letter: n}),
-        }
+        size = {**usual, letter: n}
+        if "S" in size:  # B then stands for the sequences, of which none may become empty.
+            S = n if letter == "B" else min(size["S"], size["T"])
+            size |= {"B": 1, "T": max(size["T"], S), "S": S, "E": S + 1}
+        return size
 
     least = 16 if letter in "KV" else 1
     sizes = range(least, LARGEST[letter] + 1, 8 if least > 1 else 1)
