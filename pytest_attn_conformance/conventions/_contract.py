@@ -6,6 +6,9 @@ from typing import Any
 from ._form import Callee, Form, Send
 from ._rows import EAGER, residual_beside, unwritten, values_in
 
+_OF_LINEAR = {"log_decay", "beta", "initial_state"}
+"""Attention may have any one of these."""
+
 
 def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
     out, place = unwritten(arrays[0], values_in(send, *arrays[1:3])), send.traits["place"]
@@ -21,7 +24,7 @@ def _filling_out(send: Send, *arrays: Any, **options: Any) -> Any:
 def form(callee: Callee) -> Form:
     """It is `certain` if its leading parameters are named as those of a packed or a paged call."""
     out = callee.out
-    if callee.operator == "linear" or callee.find("log_decay normalize_qk"):
+    if callee.operator == "linear" or len(callee.defaults.keys() & _OF_LINEAR) > 1:
         return Form("linear", "[B,T,N,K]", None)
     names = [name for name in callee.defaults if name != out]
     layout = callee.declared.get("layout")

@@ -14,20 +14,27 @@ _NAMES = {
     "normalize_qk": "use_qk_l2norm_in_kernel",
     "starts": "cu_seqlens",
     "channels": "gk",
+    "divided": "normalize",
 }
-_OFF = {"final_state": False, "normalize_qk": False}
+_OFF = {"final_state": False, "normalize_qk": False, "divided": False}
 
 
 def _fla(send: Send, query: Any, key: Any, value: Any, **options: Any) -> Any:
     decay = options.get("log_decay")
     if decay is not None and decay.ndim == key.ndim and send.names["channels"]:
         options["channels"] = options.pop("log_decay")
-    return send(query, key, value, **options, final_state=True)
+    both = send(query, key, value, **options, final_state=True)
+    is_training = getattr(query, "requires_grad", False) and "initial_state" not in options
+    if not (is_training and send.names["final_state"] and isinstance(both, tuple)):
+        return both
+    # Training asks for no state, and kernels have other code for that.
+    alone = send(query, key, value, **options, final_state=False)
+    return alone[0] if isinstance(alone, tuple) else alone, *both[1:]
 
 
 def form(callee: Callee) -> Form:
     # Both kinds of decay are called g, and only the function's name tells them apart.
-    by_channel = re.search("kda|kimi|(?<!simple_)gla", callee.name.lower())
+    by_channel = re.search("kda|kimi|(?<!simple_)(?<![a-z])gla", callee.name.lower())
     decays = [("channel" if by_channel else "head")] * bool(callee.find("g"))
     decays = list(dict.fromkeys(decays + ["channel"] * bool(callee.find("gk"))))
     # In this family, a beta of None is 1. Its delta rules take head groups, but for Kimi's.
@@ -46,8 +53,6 @@ def form(callee: Callee) -> Form:
             "decays": decays or ["head"],
             "unsupported": ["!beta", "!decay"] if is_opaque else limits,
         },
-        certain=bool(
-            callee.find("output_final_state use_qk_l2norm_in_kernel") and callee.find("g gk beta")
-        ),
-        unnamed=tuple(names.split()[0] for names in list(_NAMES.values())[:-1]) * is_opaque,
+        certain=bool(callee.find("output_final_state use_qk_l2norm_in_kernel")),
+        unnamed=tuple(names.split()[0] for names in list(_NAMES.values())[:-2]) * is_opaque,
     )

@@ -56,7 +56,8 @@ class Verdict:
     def message(self) -> str:
         """What is wrong with both calls alike is said once."""
         said = {(f.kind, f.about + DIFFERENTIATED) for f in self.findings}
-        return "\n".join(f.text for f in self.findings if (f.kind, f.about) not in said)
+        texts = (f.text for f in self.findings if (f.kind, f.about) not in said)
+        return "\n".join(dict.fromkeys(texts))
 
     @property
     def passed(self) -> bool:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from pytest_attn_conformance import check, linear_attention_impl
+from pytest_attn_conformance import assert_linear_attention_close, check, linear_attention_impl
 
-pytest.importorskip("torch")
-from benchmarks.detection.linear.correct import KERNELS
-from benchmarks.detection.linear.faults import FAULTS
+torch = pytest.importorskip("torch")
+from benchmarks.detection.linear.correct import KERNELS  # noqa: E402
+from benchmarks.detection.linear.faults import FAULTS  # noqa: E402
 
 DECAYS = ["head", "channel"]
 kernel = KERNELS["chunked-128"]
@@ -88,3 +88,36 @@ def test_decoding_meets_the_largest_heads(checked):
     run = checked(faulty, "linear", framework="torch", input="ordinary")
     (case,) = run.named("tokens-1+dims-256x256|dims-192x160")
     assert run[case].outcome == "failed"
+
+
+def test_training_without_a_final_state_is_checked(checked):
+    def faulty(q, k, v, g, beta, output_final_state=False):
+        output, state = kernel(q, k, v, log_decay=g, beta=beta)
+        return (output, state) if output_final_state else (2 * output, None)
+
+    result = checked(faulty, "linear", framework="torch", input="ordinary")["decay-head+beta"]
+    assert "gradient" in result.kinds
+
+
+def test_a_wrong_shape_is_said_once(checked):
+    def stateless(query, key, value):
+        return kernel(query, key, value)[0]
+
+    result = checked(stateless, "linear", framework="torch")["default"]
+    assert result.message.count("final_state is missing") == 1
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("half", "bfloat16"), ("128", "float32")])
+def test_positive_arrays_and_the_gradient_of_a_sum_raise_no_alarm(name, dtype):
+    torch.manual_seed(0)
+    shapes = dict.fromkeys(("query", "key", "value"), (1, 200, 2, 64)) | {"beta": (1, 200, 2)}
+    x = {
+        n: torch.rand(s, dtype=getattr(torch, dtype), requires_grad=True) for n, s in shapes.items()
+    }
+    options = {"log_decay": -0.05 * torch.rand(1, 200, 2), "normalize_qk": True}
+    results = KERNELS[f"chunked-{name}"](**x, **options)
+    results[0].sum().backward()
+    given = {**x, **options, "cotangent": torch.ones_like(results[0])}
+    assert_linear_attention_close(results, **given, gradients={n: x[n].grad for n in x})
+    with pytest.raises(AssertionError, match="dkey differs"):
+        assert_linear_attention_close(results, **given, gradients={"key": 2 * x["key"].grad})

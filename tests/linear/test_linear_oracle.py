@@ -2,6 +2,7 @@
 
 import re
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from pytest_attn_conformance.core import pieces
 from pytest_attn_conformance.core.call import Call
 from pytest_attn_conformance.core.precision import Precision
 from pytest_attn_conformance.operators.linear.answers import Reading, answers
+from pytest_attn_conformance.operators.linear.sizes import sample
 
 FLOAT32 = Precision.of("float32", 0)
 EVERYTHING = (
@@ -102,3 +104,21 @@ def test_arrays_that_break_the_contract_are_refused(checked, name, change, said)
     call = call_of(checked, EVERYTHING)
     with pytest.raises(ValueError, match=re.escape(said)):
         assert_close(call, **{name: change({**call.arrays, **call.options}[name])})
+
+
+def test_an_outlier_channel_does_not_hide_the_others(checked):
+    call = call_of(checked, "bfloat16+decay-head+beta")
+    outlier = np.where(np.arange(16) == 3, 300, 1).astype("bfloat16")
+    call = call.with_arrays(value=call.arrays["value"] * outlier)
+    output, state = planted()(**call.arrays)
+    assert_close(call, (output, state))
+    output[..., 5] = 0
+    with pytest.raises(AssertionError, match=r"output differs: [4-9]\d\d of"):
+        assert_close(call, (output, state))
+
+
+def test_the_least_sample_has_a_head_that_shows_the_wrong_grouping():
+    for N, G in product(range(2, 9), repeat=2):
+        heads = sample({"B": 1, "T": 9, "N": N, "M": N * G, "K": 8, "V": 8}, 0)["M"]
+        assert len(heads) == 2
+        assert (heads % N != heads // G).any()

@@ -31,7 +31,7 @@ def test_the_plan_is_small_and_has_every_length_and_hard_input(framework):
 def test_a_correct_kernel_passes_and_is_recognised_by_its_keywords():
     kernel = planted()
     result = check(
-        lambda q, k, v, log_decay=None: kernel(q, k, v, log_decay=log_decay),
+        lambda q, k, v, log_decay, beta: kernel(q, k, v, log_decay=log_decay, beta=beta),
         framework="numpy",
         level="smoke",
     )
@@ -121,7 +121,7 @@ def test_a_generation_carries_the_kernels_own_state_and_is_held_to_the_whole(che
     result = checked(drifting, "linear", framework="numpy", diagnose=True)[
         "bfloat16+initial-state+generation"
     ]
-    assert re.search(r"this call goes on from token 14[3-9]", failure.text(result, "CPU"))
+    assert re.search(r"a later call .* T=1 from token 14[3-9]", failure.text(result, "CPU"))
 
 
 def test_keywords_with_no_default_are_in_every_case():
@@ -159,3 +159,52 @@ def test_a_bad_declaration_names_its_cause(declared, said):
 def test_the_mapped_axis_does_not_take_the_value_heads_letter(checked):
     run = checked(linear_attention_impl(planted(), framework="jax"), "linear")
     assert run.checker.workload(run.cases["vmap-all"]).letters("output") == "UBTMV"
+
+
+def test_a_generation_can_be_checked_on_a_sample(checked):
+    run = checked(planted(), "linear", memory_limit=0.001)
+    assert run.checker.workload(run.cases["gqa+initial-state+generation"]).calls[0].sample
+    assert run["gqa+initial-state+generation"].outcome == "passed"
+
+
+def test_attention_with_one_of_these_keywords_is_still_attention():
+    def attention(query, key, value, *, is_causal=False, normalize_qk=False, log_decay=None): ...
+
+    suite = suite_for(operator_named("attention"), "mine", attention, Settings())
+    assert suite.operator.name == "attention"
+
+
+def by_channel(query, key, value, *, log_decay=None):
+    return planted()(query, key, value, log_decay=log_decay.reshape(key.shape))
+
+
+def long_ones_raise(query, key, value, *, log_decay=None):
+    assert query.shape[1] < 64
+    return planted()(query, key, value, log_decay=log_decay)
+
+
+def turned(query, key, value):
+    output, state = planted()(query, key, value)
+    return output, state.swapaxes(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("function", "case", "hint"),
+    [
+        (
+            by_channel,
+            "decay-head",
+            'if its decay is one for each channel, declare decays=["channel"]',
+        ),
+        (long_ones_raise, "decay-head", None),
+        (
+            turned,
+            "dims-32x16",
+            "the state is transposed. The contract's is [K,V], so swap it in a wrapper",
+        ),
+    ],
+    ids=["channel", "none", "transposed"],
+)
+def test_a_failure_says_what_to_declare(checked, function, case, hint):
+    run = checked(function, "linear", framework="numpy", input="ordinary", diagnose=True)
+    assert (run[case].outcome, run.results[-1].hint) == ("failed", hint)

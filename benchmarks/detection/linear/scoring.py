@@ -1,4 +1,4 @@
-"""The faults of linear attention against two levels, and the margins of the correct kernels."""
+"""The faults of linear attention against the plans, and the margins of the correct kernels."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from pytest_attn_conformance.core.examination import examine
 from pytest_attn_conformance.frameworks.torch.tensors import to_array, to_tensor
 
 from ..margins import SEEDS
-from ..trials import Staged, Trial, checker, runs_of, table, with_function
+from ..trials import Staged, Trial, checker, first_catches, runs_of, table, with_function
 from .correct import KERNELS
 from .faults import CORRECT, FAULTS
 
@@ -24,6 +24,9 @@ class InTorch:
 
     function: object
     two_forwards = False
+
+    def applies(self, given):
+        return True
 
     def run(self, given, cotangents=None):
         keywords = {n: to_tensor(x) if hasattr(x, "shape") else x for n, x in given.items()}
@@ -64,7 +67,12 @@ def faults():
             caught[name] = found[0]
         print(f"{name}: {f'{found[1].id}: {found[2]}' if found else 'SURVIVES'}", flush=True)
     early = sum(case.name in base.suite.plan.smoke for case in caught.values())
-    table(["faults", "smoke", "standard"], [[len(FAULTS), early, len(caught)]])
+    subjects = {name: InTorch(fault.function) for name, fault in FAULTS.items()}
+    trials = [Trial(run) for run in runs_of((compiled := planned("jax")).suite)]
+    in_jax = first_catches(compiled, trials, subjects, InTorch(CORRECT))
+    print("survive JAX's plan:", survivors := [name for name in FAULTS if not in_jax[name]])
+    counts = [len(FAULTS), early, len(caught), len(FAULTS) - len(survivors)]
+    table(["faults", "PyTorch, smoke", "PyTorch, standard", "JAX's plan, standard"], [counts])
     return True
 
 

@@ -1,9 +1,7 @@
 """From a call to the oracle's sequences, and from their answers and variances back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -12,17 +10,15 @@ from ...core.precision import FLOAT32, Precision
 from ..rounding import FUNCTION_ERROR
 from . import bounds, oracle
 
-EPSILON = 1e-6
 SAFETY = 4.0
 """A variance counts each rounding as its largest error, so this is ten standard deviations."""
-_ROWS = ("value", "output")
 
 
 @dataclass(frozen=True)
 class Reading:
     whole: Call | None = None
     """For a piece of a sequence, the call of all of it."""
-    piece: slice = field(default_factory=lambda: slice(0))
+    piece: range = range(0)
     rule: oracle.Step = oracle.step
     transposed: bool = False
 
@@ -35,60 +31,34 @@ def answers(call: Call, precision: Precision) -> dict[str, Expected]:
     if call.sample:
         found = answers(call.sampled(), precision)
         return {name: call.whole(name, part, np.inf) for name, part in found.items()}
-    reading, found = call.reading, {}
-    for name, (want, variance) in _solved(call, precision).items():
+    reading, whole, found = call.reading, call.reading.whole, {}
+    solved = _solved(call, precision)
+    if whole:  # The results are those of one call, so errors may not pile up in the state.
+        so_far = {**whole.sample, "T": np.arange(reading.piece.stop)}
+        solved |= _solved(replace(whole, sample=so_far, cotangents={}).sampled(), precision)
+        solved["output"] = [x[:, reading.piece] for x in solved["output"]]
+    if reading.transposed:
+        solved["final_state"] = [x.swapaxes(2, 3) for x in solved["final_state"]]
+    for name, (want, variance) in solved.items():
         floor = FLOAT32 * FUNCTION_ERROR * abs(want) + precision.underflow
         found[name] = Expected(want, SAFETY * (np.sqrt(variance) + floor))
-    if reading.whole:  # The results are those of one call, so errors may not pile up in the state.
-        so_far = replace(reading.whole, sample={"T": np.arange(reading.piece.stop)}, cotangents={})
-        found |= answers(so_far.sampled(), precision)
-        output = found["output"]
-        found["output"] = Expected(output.want[:, reading.piece], output.bound[:, reading.piece])
-    if reading.transposed:
-        found["final_state"] = Expected(
-            *(x.swapaxes(2, 3) for x in vars(found["final_state"]).values())
-        )
     return found
 
 
-def _solved(call: Call, precision: Precision) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _solved(call: Call, precision: Precision) -> dict[str, list[np.ndarray]]:
     """Each answer with its variance."""
     given = {name: x.astype(np.float64) for name, x in {**call.arrays, **call.cotangents}.items()}
-    (B, T, N, K), (M, V) = given["key"].shape, given["value"].shape[2:]
-    starts, lengths = call.arrays.get("starts", [0, T]), {}
-    first = given.get("initial_state", np.zeros((B * (len(starts) - 1), M, K, V)))
-    for name in ("query", "key") if call.options.get("normalize_qk") else ():
-        lengths[name] = np.sqrt((given[name] ** 2).sum(-1, keepdims=True) + EPSILON)
-        given[name] /= lengths[name]
-    tokens = {"log_decay": np.zeros((B, T, M))} | given
-    tokens |= {name: given[name].repeat(M // N, 2) for name in ("query", "key")}
-    tokens["query"] *= scale_of(call)
-    tokens = {
-        name: np.expand_dims(x.reshape(B, T, M, -1).swapaxes(0, 1), -2 if name in _ROWS else -1)
-        for name, x in tokens.items()
-        if name in ("query", "key", "log_decay", "beta", *_ROWS)
-    }
-    tokens["slip"] = bounds.slips(tokens["log_decay"])  # A chunk may span sequences.
-    roundoff = max(precision.storage, FUNCTION_ERROR * FLOAT32)
-
-    sequences = []
-    for n, (start, end) in enumerate(pairwise(starts)):
-        x, states = {k: a[start:end] for k, a in tokens.items()}, slice(n * B, n * B + B)
-        last = given["final_state"][states] if call.cotangents else None
-        exact: Mapping[str, Any] = {"final_state": first[states], "dinitial_state": last}
-        variances: Arrays = dict.fromkeys(exact, np.zeros((B, M, K, 1)))
-        if end > start:
-            exact = oracle.recur(x, first[states], last, call.reading.rule)
-            variances = bounds.variances(x, first[states], exact, roundoff)
-        sequences.append((exact, variances))
-
-    solved = {}
+    (B, T, N, K), M, lengths = given["key"].shape, given["value"].shape[2], {}
+    for name in ("query", "key"):
+        given[name] = given[name].repeat(M // N, 2)
+        if call.options.get("normalize_qk"):
+            lengths[name] = np.sqrt((given[name] ** 2).sum(-1, keepdims=True) + 1e-6)
+            given[name] /= lengths[name]
+    roundoff, solved = max(precision.storage, FUNCTION_ERROR * FLOAT32), {}
+    sequences = _sequences(call, given | {"query": given["query"] * scale_of(call)}, roundoff)
     for name in (*call.results, *(call.differentiable if call.cotangents else ())):
         label = name if name in call.results else f"d{name}"
-        want, variance = (
-            np.concatenate([part[label] for part in parts if label in part])
-            for parts in zip(*sequences, strict=True)
-        )
+        want, variance = (np.concatenate([x[label] for x in of if label in x]) for of in sequences)
         # The state that is carried on is float32, unless the matmul that carries it is coarser.
         own = roundoff * (name != "final_state" or precision.coarse_matmul)
         variance = variance + (own * want) ** 2
@@ -97,15 +67,39 @@ def _solved(call: Call, precision: Precision) -> dict[str, tuple[np.ndarray, np.
         if name == "query":
             want, variance = want * scale_of(call), variance * scale_of(call) ** 2
         if name in lengths:
-            unit, length = (x[name].repeat(M // N, 2) for x in (given, lengths))
-            along = (unit * want).sum(-1, keepdims=True)
-            variance += unit**2 * (unit**2 * variance + (roundoff * along) ** 2).sum(
-                -1, keepdims=True
-            )
+            unit, length = given[name], lengths[name]
+            along, of_along = (x.sum(-1)[..., None] for x in (unit * want, unit**2 * variance))
+            variance += unit**2 * (of_along + (roundoff * along) ** 2)
             want, variance = (want - unit * along) / length, variance / length**2
         if name in ("query", "key"):
             want, variance = (x.reshape(B, T, N, -1, K).sum(3) for x in (want, variance))
         if name in ("beta", "log_decay") and given[name].ndim == 3:
             want, variance = want.sum(-1), variance.sum(-1)
-        solved[label] = want, variance
+        solved[label] = [want, variance]
     return solved
+
+
+def _sequences(call: Call, given: Arrays, roundoff: float) -> tuple[list[Arrays], list[Arrays]]:
+    """The answers of each packed sequence, or of all examples at once, and their variances."""
+    (B, T, M, K), V, tokens = given["key"].shape, given["value"].shape[-1], {}
+    starts = call.arrays.get("starts", [0, T])
+    zeros = np.zeros((B * (len(starts) - 1), M, K, V))
+    given = {"log_decay": np.zeros((B, T, M)), "initial_state": zeros, **given}
+    for name in given.keys() & {"query", "key", "log_decay", "beta", "value", "output"}:
+        tokens[name] = given[name].reshape(B, T, M, -1, 1).swapaxes(0, 1)
+        if name in ("value", "output"):
+            tokens[name] = tokens[name].swapaxes(-1, -2)
+            tokens[f"{name} unit"] = bounds.units(tokens[name])
+    tokens["slip"] = bounds.slips(tokens["log_decay"])  # A chunk may span sequences.
+    exact, variances = list[Arrays](), list[Arrays]()
+    for n, (start, end) in enumerate(pairwise(starts)):
+        x = {name: array[start:end] for name, array in tokens.items()}
+        ends = {name: given[name][n * B : n * B + B] for name in given if "state" in name}
+        first, last = ends["initial_state"], ends.get("final_state")
+        if end > start:
+            exact.append(oracle.recur(x, first, last, call.reading.rule))
+            variances.append(bounds.variances(x, ends, exact[-1], roundoff))
+        else:
+            exact.append({"final_state": first, "dinitial_state": first if last is None else last})
+            variances.append(dict.fromkeys(exact[-1], 0 * first))
+    return exact, variances

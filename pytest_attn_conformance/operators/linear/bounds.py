@@ -3,7 +3,7 @@
 A chunked kernel rounds what each token writes, and the state whenever a matmul reads it. Those
 errors stay in the state, so their covariance over K goes through the recurrence as the state does.
 A bound therefore grows with the number of tokens that the state remembers, not with the length.
-The backward pass is the same recurrence in reverse. Along V, a row counts as its largest element.
+The backward pass is the same recurrence in reverse. Along V, one size stands for a whole row.
 """
 
 import numpy as np
@@ -11,61 +11,78 @@ import numpy as np
 from ...core.call import Arrays
 from ...core.precision import FLOAT32
 from ..rounding import FUNCTION_ERROR
-from .oracle import dot
+from .oracle import dot, size
 
 CHUNK = 128
 """Within a chunk, the delta rule corrects no error, so one lingers for about so many tokens."""
-LONGEST_CHUNK = 256
-UNDERFLOWS = 104.0
-"""In float32 any stronger decay is the same as this one, so it earns no wider bound."""
+STRONGEST = 2e4
+"""A running sum with a stronger decay keeps too few digits, so a correct kernel leaves that out."""
 
 
 def slips(log_decay: np.ndarray) -> np.ndarray:
     """The squared relative error of each token's decay. It is a difference of float32 running
     sums, or else an exponential that may be rounded the same way for all the tokens remembered."""
-    g = np.minimum(-log_decay, UNDERFLOWS)
-    running = _over_the_last(LONGEST_CHUNK, g).max(-2, keepdims=True)
-    remembered = 1 / np.maximum(g.min(-2, keepdims=True), 1 / len(g))
-    return FLOAT32**2 * (FUNCTION_ERROR**2 + running**2 + remembered / 8)
+    running = _over_the_last(2 * CHUNK, np.where(log_decay < -STRONGEST, 0, log_decay))
+    remembered = 1 / np.maximum(-log_decay, 1 / len(log_decay))
+    return FLOAT32**2 * (FUNCTION_ERROR**2 + running**2 + remembered / 8).max(-2, keepdims=True)
 
 
-def variances(x: Arrays, first: np.ndarray, exact: Arrays, roundoff: float) -> Arrays:
-    """`of_y` is the variance of y, and `rows` that of each row of the state."""
-    q, k, v, a2 = x["query"], x["key"], x["value"], np.exp(2 * x["log_decay"])
+def units(rows: np.ndarray) -> np.ndarray:
+    """One for each channel. An outlier's is large, so that it does not widen the others' bounds."""
+    spread = rows.std(0) + abs(rows.mean(0)) + 1e-100
+    unit = np.clip(spread / np.median(spread, -1, keepdims=True) / 3, 1, 1e4)
+    return np.broadcast_to(unit, rows.shape)
+
+
+def variances(x: Arrays, ends: Arrays, exact: Arrays, roundoff: float) -> Arrays:
+    """`ends` has the first state and the last one's cotangent. `of_y` is the variance of y, `rows`
+    that of each row of the state, and a capital is the size of what its small letter names."""
+    q, k, a2, unit = x["query"], x["key"], np.exp(2 * x["log_decay"]), x["value unit"][0]
     beta, erases, e2 = x.get("beta", 1), "beta" in x, roundoff**2 + x["slip"]
-    u, held = beta * exact["r"], _held(_most(first), exact["S most"], a2)
-    of_r = e2 * (_most(v) + erases * dot(k**2, held))
+    V, R = size(x["value"], unit), size(exact["r"], unit)
+    held = _held(size(ends["initial_state"], unit), exact["S"], a2)
+    of_r = e2 * (V + erases * dot(k**2, held))
     # Where keys repeat, so do the roundings of a chunk's triangular inverse, and their errors add.
     fed_back = erases * beta**2 * (1 + dot(k, _over_the_last(32, beta * k)) ** 2 / 64)
-    written = [k * np.sqrt(e2 * _most(u) + fed_back * of_r)]
+    written = [k * np.sqrt(e2 * beta**2 * R + fed_back * of_r)]
     by_q, by_k, rows = _errors(x, a2, written, x["slip"] * held)
-    found = {"output": by_q + e2 * dot(q**2, held), "final_state": rows[-1]}
+    found = {"output": (by_q + e2 * dot(q**2, held)) * unit**2, "final_state": rows[-1] * unit**2}
     if "du" not in exact:
         return found
 
-    rows, of_r, do, du = rows + e2 * held, of_r + erases * by_k, x["output"], exact["du"]
+    rows, of_r, d_unit = rows + e2 * held, of_r + erases * by_k, x["output unit"][0]
+    DO, DU = size(x["output"], d_unit), size(exact["du"], d_unit)
     a2_next = np.concatenate([a2[1:], np.ones_like(a2[:1])])
-    d_held = _held(0, exact["dS most"][::-1], a2_next[::-1])[::-1]
-    of_du = e2 * (_most(du) + dot(k**2, d_held))
-    written = [q * np.sqrt(e2 * _most(do)), k * np.sqrt(fed_back * of_du)]
+    d_held = _held(0, exact["dS"][::-1], a2_next[::-1])[::-1]
+    # Before that inverse, du is a plain sum over its chunk, which is large if the terms are alike.
+    mean_q, mean_do = (_over_the_last(64, y[::-1])[::-1] / 64 for y in (q, x["output"]))
+    plain = dot(k, mean_q / np.maximum(-x["log_decay"], 1 / 64)) ** 2 * size(mean_do, d_unit)
+    of_du = e2 * (DU + dot(k**2, d_held) + erases * plain / 16)
+    written = [q * np.sqrt(e2 * DO), k * np.sqrt(fed_back * of_du)]
     _, by_k, d_rows = _errors(x, a2_next, written, x["slip"] * d_held, order=-1)
     d_rows, of_du = d_rows + e2 * d_held, of_du + by_k
 
-    dq = rows * _sum(do) + e2 * exact["dquery"] ** 2
-    dk = d_rows * _sum(u) + e2 * exact["dkey"] ** 2
-    dk += erases * beta**2 * (of_r * exact["dS sum"] + of_du * exact["S sum"] + rows * _sum(du))
+    # The other gradients are sums over V, in which errors cancel, unless values and cotangents
+    # point the same way. A size is at least three times its row's mean.
+    values = _directions(x["value"] / unit, ends["initial_state"] / unit)
+    cotangents = _directions(x["output"] / d_unit, ends["final_state"] / d_unit)
+    aligned = unit.shape[-1] * (values * cotangents).sum((-1, -2), keepdims=True)
+    terms = np.maximum(aligned, 1) * ((unit * d_unit) ** 2).sum(-1, keepdims=True) / 3
+    dq = terms * rows * DO + e2 * exact["dquery"] ** 2
+    erased = erases * (of_r * exact["dS"] + of_du * exact["S"] + rows * DU)
+    dk = terms * beta**2 * (d_rows * R + erased) + e2 * exact["dkey"] ** 2
     # Kernels get the decay's gradient as a sum of q dq - k dk from the end of the chunk, or, in
     # float32, from the end of the sequence. Its terms cancel, and their errors do not.
-    terms = (q**2 * dq + k**2 * dk)[::-1]
-    whole = np.cumsum(terms * ((FUNCTION_ERROR * FLOAT32) ** 2 / e2[::-1]), 0)
-    dg = (_over_the_last(CHUNK, terms) + whole)[::-1]
+    each = (q**2 * dq + k**2 * dk)[::-1]
+    whole = np.cumsum(each * ((FUNCTION_ERROR * FLOAT32) ** 2 / e2[::-1]), 0)
+    dg = (_over_the_last(CHUNK, each) + whole)[::-1]
     return found | {
         "dquery": dq,
         "dkey": dk,
-        "dvalue": beta**2 * of_du,
-        "dbeta": of_du * (_sum(exact["r"]) + _sum(v)) + of_r * _sum(du),
-        "dlog_decay": dg + a2 * (rows * exact["dS sum"] + d_rows * exact["S sum"]),
-        "dinitial_state": a2[0] * d_rows[0] + FLOAT32**2 * d_held[0],
+        "dvalue": beta**2 * of_du * d_unit**2,
+        "dbeta": terms * (of_du * (R + V) + of_r * DU),
+        "dlog_decay": dg + terms * a2 * (rows * exact["dS"] + d_rows * exact["S"]),
+        "dinitial_state": (a2[0] * d_rows[0] + FLOAT32**2 * d_held[0]) * d_unit**2,
     }
 
 
@@ -86,7 +103,7 @@ def _errors(
     """
     k, a, readers = x["key"], np.sqrt(a2), np.concatenate([x["query"], x["key"]], -1)
     along = np.concatenate(written, -1)
-    apart = (anywhere + _sum(along))[..., 0]
+    apart = anywhere[..., 0] + (along**2).sum(-1)
     read, rows = np.empty_like(readers), np.empty_like(apart)
     recent, settled = both = np.zeros((2, *k.shape[1:-1], k.shape[-2]))
     diagonal = np.einsum("...kk->...k", recent)
@@ -105,14 +122,12 @@ def _errors(
     return by_q, by_k, abs(rows)[..., None]
 
 
+def _directions(tokens: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """The covariance over V of all these rows, with a trace of 1."""
+    rows = np.concatenate([*tokens, state], -2)
+    return dot(rows, rows) / ((rows**2).sum((-1, -2), keepdims=True) + 1e-300)
+
+
 def _over_the_last(count: int, x: np.ndarray) -> np.ndarray:
     total = np.cumsum(x, 0)
     return total - np.concatenate([0 * total[:count], total[:-count]])
-
-
-def _most(rows: np.ndarray) -> np.ndarray:
-    return (rows**2).max(-1, keepdims=True)
-
-
-def _sum(rows: np.ndarray) -> np.ndarray:
-    return (rows**2).sum(-1, keepdims=True)

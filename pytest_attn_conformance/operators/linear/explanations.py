@@ -1,7 +1,9 @@
 """Known ways to misread the contract, and where in its chunks a call first goes wrong."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
@@ -55,10 +57,12 @@ def misreadings(call: Call) -> Iterator[tuple[str, Call]]:
 
 
 def describe(call: Call, results: Arrays, wrong: Arrays) -> list[str]:
-    start, rows = call.reading.piece.start, np.flatnonzero(wrong["output"].any((0, 2, 3)))
-    said = [f"this call goes on from token {start}, with the last call's final_state"] * bool(start)
+    piece, rows = call.reading.piece, np.flatnonzero(wrong["output"].any((0, 2, 3)))
+    if piece.start:
+        later = f"T={len(piece)} from token {piece.start} on, and the last call's final_state"
+        return [f"it fails in a later call than the one shown, which has {later}"]
     if not len(rows):
-        return said + ["every output is right"] * bool(wrong["final_state"].any())
+        return ["every output is right"] * bool(wrong["final_state"].any())
     starts = call.arrays.get("starts", np.array([0, wrong["output"].shape[1]]))
     n = np.searchsorted(starts, rows[0], "right") - 1
     t, length = rows[0] - starts[n], starts[n + 1] - starts[n]
@@ -66,12 +70,16 @@ def describe(call: Call, results: Arrays, wrong: Arrays) -> list[str]:
     size = next((size for size in (64, 32, 16) if t and t % size == 0), 64)
     chunk = f"{'in' if t % size else 'the first of'} chunk {t // size}"
     chunk += ", the last and partial one" * int(0 < length // size == t // size)
-    return [*said, f"the first wrong output is {token}: {chunk}, if chunks have {size} tokens"]
+    return [f"the first wrong output is {token}: {chunk}, if chunks have {size} tokens"]
 
 
 def hint(seen: Symptoms) -> str | None:
+    if re.search(r"state is \w+\[(\d+, \d+), (\d+), (\d+)\], want \w+\[\1, \3, \2", seen.message):
+        return "the state is transposed. The contract's is [K,V], so swap it in a wrapper"
     if seen.case.has("gqa|mqa") and seen.misreading is None:
         return 'if it takes as many key heads as value heads only, declare unsupported=["gqa|mqa"]'
-    if seen.case.has("decay-head") and "raised" in seen.kinds and seen.kinds_of("decay-head"):
-        return 'if its decay is one for each channel, declare decays=["channel"]'
+    for given, other in permutations({"head", "channel"}):
+        unfit = other not in seen.declared.decays and seen.case.has(f"decay-{given}")
+        if unfit and all("raised" in seen.kinds_of(f"tokens-{n}+decay-{given}") for n in (7, 150)):
+            return f'if its decay is one for each {other}, declare decays=["{other}"]'
     return None

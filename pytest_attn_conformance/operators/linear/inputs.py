@@ -104,7 +104,7 @@ def _piece(whole: Call, start: int) -> Call:
     end = next((n for n in (T // 2 + 2, T - DECODED) if n > start), start + 1)
     part = replace(whole, sample={"T": np.arange(start, end)}).sampled()
     part = replace(with_sizes(part, {"T": end - start}), sample=whole.sample)
-    return part.with_reading(whole=whole, piece=slice(start, end))
+    return part.with_reading(whole=whole, piece=range(start, end))
 
 
 def next_call(call: Call, results: Arrays) -> Call | None:

@@ -4,7 +4,6 @@ Tokens come first, then examples and value heads. What lies along K is a column 
 what lies along V is a row [T,B,M,1,V], so that products read as they do in the contract.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from math import isqrt
 
@@ -19,6 +18,12 @@ def dot(k: np.ndarray, S: np.ndarray) -> np.ndarray:
     return k.swapaxes(-1, -2) @ S
 
 
+def size(rows: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """The square that stands for all of a row in the bounds. An even row counts as a random one."""
+    squares = (rows / unit) ** 2
+    return np.maximum(squares.max(-1), squares.sum(-1) * (3 / rows.shape[-1]))[..., None]
+
+
 def step(S: np.ndarray, x: Arrays) -> tuple[np.ndarray, ...]:
     """The state after one token, the decayed one before it, and the value that it has to learn."""
     D = np.exp(x["log_decay"]) * S
@@ -29,33 +34,26 @@ def step(S: np.ndarray, x: Arrays) -> tuple[np.ndarray, ...]:
 def recur(tokens: Arrays, S: np.ndarray, dS: np.ndarray | None, rule: Step = step) -> Arrays:
     """Of sequences of one length, with the scale in the query. `dS` is the last state's cotangent.
 
-    Beside the answers, it gives the sizes of the states, which the bounds need. Only every few
-    tokens' state is kept, and the backward pass computes those between them again.
+    Beside the answers it gives what the bounds need, such as the sizes of the states. Only every
+    few tokens' state is kept, and the backward pass computes those between them again.
     """
     each = [dict(zip(tokens, x, strict=True)) for x in zip(*tokens.values(), strict=True)]
-    stride, kept, forward = isqrt(len(each)) + 1, [], defaultdict(list)
+    stride, kept, found = isqrt(len(each)) + 1, [], []
     for t, x in enumerate(each):
         kept += [S] * (t % stride == 0)
         S, _, r = rule(S, x)
-        for name, found in {"output": dot(x["query"], S), "r": r, **_sizes("S", S)}.items():
-            forward[name].append(found)
-    results = {name: np.array(x) for name, x in forward.items()} | {"final_state": S}
-    if dS is None:
-        return results
-
-    backward = defaultdict(list)
-    for first in reversed(range(0, len(each), stride)):
-        S, steps = kept.pop(), []
-        for x in each[first : first + stride]:
+        found.append({"output": dot(x["query"], S), "r": r, "S": size(S, x["value unit"])})
+    states = {"final_state": S}
+    while dS is not None and kept:
+        first, S, steps = (len(kept) - 1) * stride, kept.pop(), []
+        for t, x in enumerate(each[first : first + stride], first):
             S, D, r = step(S, x)
-            steps.append((x, S, D, r))
-        for x, S, D, r in reversed(steps):
-            dS, gradients = _back(dS, x, S, D, r)
-            for name, found in gradients.items():
-                backward[name].append(found)
-    return (
-        results | {name: np.array(x[::-1]) for name, x in backward.items()} | {"dinitial_state": dS}
-    )
+            steps.append((t, S, D, r))
+        for t, S, D, r in reversed(steps):
+            dS, gradients = _back(dS, each[t], S, D, r)
+            found[t] |= gradients
+        states["dinitial_state"] = dS
+    return states | {name: np.array([x[name] for x in found]) for name in found[0]}
 
 
 def _back(
@@ -68,13 +66,12 @@ def _back(
     if "beta" in x:
         dD = dS - k * (beta * du)
         dk -= D @ (beta * du).swapaxes(-1, -2)
-    gradients = {"dquery": S @ do.swapaxes(-1, -2), "dkey": dk, "dvalue": beta * du, "du": du}
-    gradients["dbeta"] = du @ r.swapaxes(-1, -2)
-    gradients["dlog_decay"] = np.einsum("...v,...v", dD, D)[..., None]
-    return np.exp(x["log_decay"]) * dD, gradients | _sizes("dS", dS)
-
-
-def _sizes(name: str, S: np.ndarray) -> dict[str, np.ndarray]:
-    """Of each row, in squares."""
-    squares = S * S
-    return {f"{name} most": squares.max(-1)[..., None], f"{name} sum": squares.sum(-1)[..., None]}
+    return np.exp(x["log_decay"]) * dD, {
+        "dquery": S @ do.swapaxes(-1, -2),
+        "dkey": dk,
+        "dvalue": beta * du,
+        "dbeta": du @ r.swapaxes(-1, -2),
+        "dlog_decay": np.einsum("...v,...v", dD, D)[..., None],
+        "du": du,
+        "dS": size(dS, x["output unit"]),
+    }

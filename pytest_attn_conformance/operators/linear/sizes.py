@@ -69,12 +69,13 @@ def run_bytes(size: Sizes) -> int:
 def sample(size: Sizes, limit: float, whole_groups: bool = False) -> Sample:
     """Some examples and key heads, and the same value heads of each of those."""
     every = {"B": size["B"], "N": size["N"], "G": size["M"] // size["N"]}
-    least, count = {"B": 2, "N": 1, "G": every["G"] if whole_groups else 1}, dict(every)
+    least, count = {"B": 2, "N": 1, "G": every["G"] if whole_groups else 2}, dict(every)
     for a in "BNG":
         while count[a] > least[a] and limit < oracle_bytes(
             {**size, "B": count["B"], "M": count["N"] * count["G"]}
         ):
             count[a] = max(count[a] // 2, least[a])
-    B, N, G = (some(every[a], count[a]) for a in "BNG")
+    # Of two neighbours in a group, at most one can get the right key head by a wrong rule.
+    B, N, G = *(some(every[a], count[a]) for a in "BN"), np.arange(count["G"])
     found = {"B": B, "N": N, "M": np.add.outer(N * every["G"], G).ravel()}
     return {a: indices for a, indices in found.items() if len(indices) < size[a]}
