@@ -68,7 +68,8 @@ def faults():
         print(f"{name}: {f'{found[1].id}: {found[2]}' if found else 'SURVIVES'}", flush=True)
     early = sum(case.name in base.suite.plan.smoke for case in caught.values())
     subjects = {name: InTorch(fault.function) for name, fault in FAULTS.items()}
-    trials = [Trial(run) for run in runs_of((compiled := planned("jax")).suite)]
+    compiled = planned("jax")
+    trials = [Trial(run) for run in runs_of(compiled.suite)]
     in_jax = first_catches(compiled, trials, subjects, InTorch(CORRECT))
     print("survive JAX's plan:", survivors := [name for name in FAULTS if not in_jax[name]])
     counts = [len(FAULTS), early, len(caught), len(FAULTS) - len(survivors)]
