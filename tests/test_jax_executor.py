@@ -12,6 +12,7 @@ from pytest_attn_conformance import Unsupported, attention_impl
 from pytest_attn_conformance.core.settings import Settings
 from pytest_attn_conformance.frameworks.jax import executor
 from pytest_attn_conformance.frameworks.jax.inspection import hlo, inspected, probes
+from pytest_attn_conformance.frameworks.jax.isolation import isolated
 from pytest_attn_conformance.frameworks.jax.private import moved
 from pytest_attn_conformance.frameworks.jax.simulation import attention_model
 from pytest_attn_conformance.library.start import checker_for, operator_named, suite_for
@@ -166,3 +167,14 @@ def test_programs_leave_memory_once_their_size_passes_the_limits(monkeypatch):
         return len(jax.devices()[0].client.live_executables()) - before
 
     assert alive(0, 0) <= 2 < 6 <= alive(10**9, 10**9)
+
+
+def test_a_case_keeps_clear_of_the_lapack_solve_that_deadlocks_before_jax_0_11():
+    def lowered():
+        solve = jax.jit(lambda a: jax.scipy.linalg.solve_triangular(a, a))
+        return solve.lower(np.eye(3, dtype="f4")).as_text()
+
+    with isolated():
+        assert ("lapack" in lowered()) == (jax.__version_info__ >= (0, 11))
+    jax.clear_caches()
+    assert "lapack" in lowered()

@@ -1,13 +1,15 @@
 """The settings that cases run under, whatever the host or the implementation sets."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import jax.experimental
 
 from . import debugging
+from .private import private
 
 # Before jax 0.8 it is in jax.experimental.
 _enable_x64: Any = getattr(jax, "enable_x64", vars(jax.experimental).get("enable_x64"))
@@ -21,8 +23,18 @@ def isolated() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
         debugging.switched_off(),
+        _solves_without_lapack(),
     ):
         yield
+
+
+def _solves_without_lapack() -> AbstractContextManager[object]:
+    """Before jax 0.11, two triangular solves at once can deadlock LAPACK's threads on a small CPU,
+    and a case makes two calls at once. XLA's own solve, which a TPU gets, has no such fault."""
+    if jax.__version_info__ >= (0, 11):
+        return nullcontext()
+    private(linalg := "jax._src.lax.linalg", name := "_cpu_lapack_types")
+    return patch(f"{linalg}.{name}", set())
 
 
 @contextmanager
