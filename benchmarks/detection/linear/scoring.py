@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from pytest_attn_conformance import linear_attention_impl
@@ -16,6 +17,7 @@ from .correct import KERNELS
 from .faults import CORRECT, FAULTS
 
 DECAYS = ["head", "channel"]
+SHOWN = ("output", "final_state", "dkey", "dbeta", "dlog_decay")
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,13 @@ def faults():
 def margins():
     """A case's own input meets every seed, and each other input one of them in turn."""
     base, worst, alarms = planned("jax"), defaultdict(float), []
-    runs = runs_of(base.suite)
+    runs, widths = runs_of(base.suite), defaultdict(list)
     for count, run in enumerate(runs):
+        if run["data"] == "ordinary":
+            call = base.workload(run).calls[0].sampled()
+            for name, x in base.suite.operator.oracle(call, base.precision(run)).items():
+                if size := np.sqrt((x.want**2).mean()):
+                    widths[name, run["dtype"]].append(np.median(x.bound) / size)
         for seed in [SEEDS[count % len(SEEDS)]] if run.extra else SEEDS:
             staged = Staged(base, Trial(run, seed=seed))
             for name, kernel in KERNELS.items():
@@ -90,5 +97,7 @@ def margins():
                 alarms += [f"{name}, {run.id}, seed {seed}: {ratio:.2f}"] * (ratio > 1)
     rows = [[name, len(runs), *(f"{worst[name, x]:.2f}" for x in DTYPES)] for name in KERNELS]
     table(["kernel", "inputs", *DTYPES], rows)
+    rows = [[name, *(f"{np.median(widths[name, x]):.1g}" for x in DTYPES)] for name in SHOWN]
+    table(["bound", *DTYPES], rows)
     print(f"false alarms: {len(alarms)}", *alarms, sep="\n  ")
     return not alarms

@@ -54,7 +54,7 @@ LEADING = (
     f"{ALL}+?gqa+?packed+?dims-24x40+?scale-custom",
     f"initial-state+generation+{ALL}",
     f"?decay-channel|decay-head+?beta+?initial-state+{HALF}",
-    f"tokens-1+{ALL}+?gqa+{HALF}",
+    f"tokens-1+{ALL}+?gqa+?dims-24x40+?scale-custom+{HALF}",
 )
 NAMED = {
     "core": (*LEADING[::2], LEADING[3]),
@@ -85,7 +85,7 @@ SPACE = Space(
         | {axis.name: axis.values for axis in AXES[3:-1]},
         classes=AROUND | DIMS,
         costly=("shape", "dims"),
-        affordable=lambda row: DIMS.get(row["dims"]) != ("large",) or int(row["shape"][7:]) < 40,
+        affordable=sizes.affordable,
     ),
 )
 
@@ -94,5 +94,5 @@ def narrow(space: Space, declared: LinearDeclaration) -> Space:
     space = space.without(f"decay-{x}" for x in ("head", "channel") if x not in declared.decays)
     if not (dims := tuple(f"dims-{K}x{V}" for K, V in declared.dims)):
         return space
-    grid = replace(space.grid, values={**space.grid.values, "dims": dims}, classes=AROUND)
+    grid = Grid({**space.grid.values, "dims": dims}, classes=AROUND)
     return replace(space.with_axis("dims", values=dims, sized=()), grid=grid)

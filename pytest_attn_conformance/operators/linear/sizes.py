@@ -1,5 +1,7 @@
 """The sizes of a case, and what they cost. S counts packed sequences, and E their starts."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ...core.call import Sizes
@@ -17,7 +19,7 @@ LARGEST = {"T": 2**16 + 2**10, "B": 2**12, "K": 256, "V": 256}
 TOKEN_BYTES = 20_000  # A token takes the oracle as long as filling so much memory.
 
 
-def of_case(case: Case, declared: LinearDeclaration, given: Sizes) -> dict[str, int]:
+def of_case(case: Case, declared: object, given: Sizes) -> dict[str, int]:
     (K, V), (N, M) = map(int, case["dims"][5:].split("x")), HEADS[case["heads"]]
     N, M = (2, 2) if case["heads"] == "mha" and K * V > 2048 else (N, M)
     T = given.get("T") or int(case["shape"].split("-")[1])
@@ -27,6 +29,12 @@ def of_case(case: Case, declared: LinearDeclaration, given: Sizes) -> dict[str, 
     S = max(size["B"], BATCHES["packed"])
     T = T * S if T < 8 else T if given else T + sum(NEIGHBOURS)
     return size | {"B": 1, "T": T, "S": S, "E": S + 1}
+
+
+def affordable(row: Mapping[str, str]) -> bool:
+    """For the grid of sizes, in which the largest heads get the shorter lengths."""
+    size = of_case(Case("", "", {**row, "batch": "batched"}), None, {})
+    return size["T"] * size["K"] * size["V"] < 2.2e6
 
 
 def shape_values(size: Sizes) -> list[str]:
