@@ -32,7 +32,7 @@ from report_tables import (
 from pytest_attn_conformance.registry import Flag, flags
 
 ROOT = Path(__file__).resolve().parent.parent
-ATTENTION, PAGED = flags()["attention"], flags()["paged"]
+ATTENTION, PAGED, LINEAR = (flags()[name] for name in ("attention", "paged", "linear"))
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Row:
     package: str
     spec: str
     jax: str = "0.12.1"
-    """It names the venv, and the list of its packages. It is empty for what people serve with."""
+    """It names the venv, and the list of its packages. It is empty for the venv without JAX."""
     flags: str = ""
     also: str = ""
     """More cases to run, as an expression for `-k`."""
@@ -50,14 +50,24 @@ class Row:
     """Whether it is quick enough for the standard level."""
     unplanned: tuple[str, ...] = ()
     """The ids of cases that its plan holds only beside many other options."""
+    without: str = ""
+    """The cases of the standard level that take too long, as an expression for `-k`."""
+    hard: str = ""
+    """If it is slow, the only cases that get their hard inputs, as an expression for `-k`."""
 
     @property
     def folder(self) -> str:
-        return "examples/kernels" if self.jax else "examples/serving"
+        return "examples/serving" if self in SERVING else "examples/kernels"
 
     @property
     def venv(self) -> str:
         return f"jax-{self.jax}" if self.jax else "serving"
+
+    @property
+    def pins(self) -> str:
+        if self.jax:
+            return f"examples/kernels/requirements/{self.venv}.txt"
+        return "examples/serving/requirements.txt"
 
     @property
     def adapter(self) -> str | None:
@@ -111,6 +121,10 @@ TREES = f"{CORNERS} or [tree_mask-few] or [tree_mask-shared]"
 TOP_K = "not pairs and (scale-zero or scale-negative or key_indices-odd or packed-long)"
 ALIBI = ("core[sinks+alibi_slopes]", "masks[alibi_slopes+not-causal]")
 ORDINARY = "--attn-input=ordinary"
+QWEN = "transformers.models.qwen3_next.modeling_qwen3_next:torch_chunk_gated_delta_rule"
+KIMI = "transformers.models.kimi_linear.modeling_kimi_linear:chunk_kimi_delta_attention"
+FORWARD = "--attn-forward-only"
+HARD = "tokens-65 or generation"
 SERVING = [
     Row("pytorch", "torch", SDPA, "", whole=True),
     Row("transformers-sdpa", "transformers", TRANSFORMERS, "", whole=True),
@@ -130,6 +144,25 @@ SERVING = [
             ("sglang-top-k-prefill", "sglang_top_k.py:prefill", TOP_K),
         )
     ),
+    *(
+        Row(f"fla-{name}", "fla-core", f"fla.ops.{spec}", "", flags, operator=LINEAR, hard=HARD)
+        for name, spec, flags in (
+            ("gated-delta", "gated_delta_rule:chunk_gated_delta_rule", ""),
+            ("recurrent", "gated_delta_rule:fused_recurrent_gated_delta_rule", FORWARD),
+            ("gla", "gla:chunk_gla", ""),
+        )
+    ),
+    *(
+        Row(name, name.partition("-")[0], spec, "", operator=LINEAR, whole=True, without=without)
+        for name, spec, without in (
+            ("transformers-gated-delta", QWEN, "compile"),
+            ("transformers-kda", KIMI, "compile or paths"),
+            ("transformers-mamba2", "transformers_mamba2.py:scan", "compile"),
+            ("onnxruntime-linear", "onnxruntime_linear.py:attention", ""),
+        )
+    ),
+    Row("tokamax-kda-xla", "tokamax", "tokamax_kda.py:xla", operator=LINEAR),
+    Row("tokamax-kda-tpu", "tokamax", "tokamax_kda.py:mosaic_tpu", operator=LINEAR),
 ]
 
 # Each column is a pattern over the values of a case, and names the case that has it alone.
@@ -156,6 +189,11 @@ PAGED_FEATURES = (
     *("softcap", "sinks", "residual", "int8", "float8", "write"),
     *("alibi_slopes", "attention_chunk", "not-causal", "tree_mask", "key_indices"),
 )
+LINEAR_FEATURES = (
+    *("float32", "bfloat16", "float16", "decay-head", "decay-channel", "beta", "gqa|mqa", "scale"),
+    *("initial-state", "normalized", "packed", "generation"),
+)
+COLUMNS = ((ATTENTION, FEATURES), (PAGED, PAGED_FEATURES), (LINEAR, LINEAR_FEATURES))
 
 EXAMPLE = "Smallest input:"
 """In the reason of a known failure, this comes before the direct call that shows it."""
@@ -164,12 +202,17 @@ EXAMPLE = "Smallest input:"
 def selections(row: Row) -> dict[str, list[str]]:
     """The smoke level combines options, so alone it could not say which of them fails."""
     if row.whole:
-        return {"standard": []}
+        return {"standard": ["-k", f"not ({row.without})"] if row.without else []}
+    smoke = ["--attn-level=smoke"]
+    if row.hard:
+        return {"smoke": [*smoke, ORDINARY], "hard": [*smoke, "-k", row.hard]}
+    if row.operator is LINEAR:
+        return {"smoke": smoke}
     wanted = [*(f"[{name}]" for name in FEATURES.values()), row.also]
     plain = ["-k", " or ".join(filter(None, wanted))]
     if row.operator is PAGED:
         plain = ["-k", row.also] if row.also else ["--attn-group=core,masks"]
-    chosen = {"smoke": ["--attn-level=smoke"], "features": plain}
+    chosen = {"smoke": smoke, "features": plain}
     if row.unplanned:
         suite = f"attn-conformance/{'paged' if row.operator is PAGED else 'attention'}[{row.spec}]"
         chosen["unplanned"] = [ORDINARY, *(f"{suite}::{x}" for x in row.unplanned)]
@@ -234,7 +277,10 @@ def read(row: Row, folder: Path) -> Result:
             levels.append(report["level"])
     if len(versions) > 1:
         raise SystemExit(f"the reports of {row.name} are of different versions of {row.package}")
-    cases = {case["case"]: case for suite in suites for case in suite["cases"]}
+    cases: dict[str, Case] = {}
+    for case in (case for suite in suites for case in suite["cases"]):
+        # Of a case's runs, one with only the ordinary input must not hide a hard input's failure.
+        cases[case["case"]] = max(case, cases.get(case["case"], case), key=inputs_checked)
     weakest = min(suites, key=lambda suite: suite["evidence"] != "lowered")
     library = f"{row.package} {versions.pop()}".strip()
     return Result(row, weakest, library, levels, list(cases.values()))
@@ -331,7 +377,7 @@ def sections(results: list[Result]) -> Iterator[str]:
     ):
         tables = [
             by_feature(chosen, features, good)
-            for operator, features in ((ATTENTION, FEATURES), (PAGED, PAGED_FEATURES))
+            for operator, features in COLUMNS
             if (
                 chosen := [r for r in results if (r.row.operator, r.lowered) == (operator, lowered)]
             )
@@ -362,6 +408,9 @@ def main(argv: list[str] | None = None) -> int:
     folder = arguments.reports.resolve()
     for row in rows:
         if arguments.run and row.name in (arguments.only or [row.name]):
+            if not (arguments.run / row.venv).is_dir():
+                print(f"{row.name} did not run, for want of the venv {arguments.run / row.venv}")
+                continue
             folder.mkdir(parents=True, exist_ok=True)
             run(row, arguments.run.resolve(), folder)
     results = [read(row, folder) for row in rows if reports_of(row, folder)]

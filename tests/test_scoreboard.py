@@ -70,8 +70,7 @@ def test_the_scoreboards_adapters_have_at_most_40_lines():
 def test_each_row_has_pinned_packages_and_is_on_the_page(rows):
     page = (ROOT / "benchmarks" / ("scoreboard.md" if rows[0].jax else "serving.md")).read_text()
     for row in rows:
-        name = f"requirements/{row.venv}.txt" if row.jax else "requirements.txt"
-        pins = (ROOT / row.folder / name).read_text().replace("_", "-")
+        pins = (ROOT / row.pins).read_text().replace("_", "-")
         (version,) = re.findall(rf"^{row.package}==(.*)", pins, re.MULTILINE)
         assert re.search(rf"`{row.name}`\S* \| {row.package} {version}(\+cpu)? \|", page), row.name
     assert "Unexplained" not in page
@@ -96,6 +95,13 @@ def test_a_fault_is_shown_with_its_input_its_case_and_its_versions(board):
     assert "| `tokamax-cudnn` | yes 1/2 | **no** 0/1 |" in page
     assert "| It looks ahead. | T = 2. | `masks[causal]` | tokamax 1.2; simulated H100 |" in page
     assert "| It overflows. |  | `core[default]` on `overflow` |" in page
+
+
+@pytest.mark.parametrize("hard", ["a", "z"])
+def test_a_run_with_fewer_inputs_hides_no_fault_of_the_same_case(board, hard):
+    board.report("tokamax-xla.m", case("core[default]"))
+    board.report(f"tokamax-xla.{hard}", case("core[default]", excused_inputs={"overflow": "NaN."}))
+    assert "`core[default]` on `overflow`" in board.write()[1]
 
 
 def test_a_kernel_that_only_lowers_never_reads_as_passed(board):

@@ -11,9 +11,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
-import torch
-import triton
-
 
 def stand_in(name, **members):
     sys.modules[name] = module = ModuleType(name)
@@ -33,6 +30,9 @@ def no(*_):
 
 
 if find_spec("vllm"):
+    import torch
+    import triton
+
     without_their_init("vllm", "v1.attention.ops", "model_executor.warmup")
     platform = SimpleNamespace(fp8_dtype=lambda: torch.float8_e4m3fn, is_cuda=no, is_rocm=no)
     platform.is_xpu = platform.is_device_capability_family = no
