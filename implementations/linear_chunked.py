@@ -51,10 +51,8 @@ def linear_attention(
     starts = jnp.array([0, T]) if starts is None else starts
     count = len(starts) - 1
     # Each sequence begins a new chunk. Padding is zero, so it neither decays nor writes.
-    chunks, first = (
-        T // C + count,
-        jnp.cumulative_sum(-(-jnp.diff(starts) // C), include_initial=True),
-    )
+    chunks = T // C + count
+    first = jnp.cumulative_sum(-(-jnp.diff(starts) // C), include_initial=True)
     owner = (jnp.arange(T)[:, None] >= starts[1:]).sum(1)
     places = first[owner] * C + jnp.arange(T) - starts[owner]
     sequences = jnp.zeros(chunks, owner.dtype).at[places // C].set(owner)

@@ -13,9 +13,8 @@ _NAMES = {
     "final_state": "output_final_state",
     "normalize_qk": "use_qk_l2norm_in_kernel",
     "starts": "cu_seqlens",
-    "channels": "gk",
-    "divided": "normalize",
 }
+_NEVER_UNNAMED = {"channels": "gk", "divided": "normalize"}
 _OFF = {"final_state": False, "normalize_qk": False, "divided": False}
 
 
@@ -42,17 +41,18 @@ def form(callee: Callee) -> Form:
     is_kimis = by_channel and callee.package == "transformers"
     limits += ["gqa|mqa"] * bool(is_kimis or not callee.find("beta"))
     limits += ["!decay"] * callee.requires(callee.find("g gk"))
-    is_opaque = callee.is_open and not callee.find(" ".join(_NAMES.values()))
+    roles = _NAMES | _NEVER_UNNAMED
+    is_opaque = callee.is_open and not callee.find(" ".join(roles.values()))
     return Form(
         "linear",
         "[B,T,N,K]",
         _fla,
-        _NAMES,
+        roles,
         _OFF,
         declared={
             "decays": decays or ["head"],
             "unsupported": ["!beta", "!decay"] if is_opaque else limits,
         },
         certain=bool(callee.find("output_final_state use_qk_l2norm_in_kernel")),
-        unnamed=tuple(names.split()[0] for names in list(_NAMES.values())[:-2]) * is_opaque,
+        unnamed=tuple(names.split()[0] for names in _NAMES.values()) * is_opaque,
     )

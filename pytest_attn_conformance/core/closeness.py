@@ -17,7 +17,7 @@ from .expected import expected_of
 from .findings import Finding
 from .operator import Operator
 from .precision import Precision
-from .sampling import Sample, spread, take
+from .sampling import Sample, take, zero_outside
 from .workload import Workload
 
 EXPLAINING_BYTES = 128e6
@@ -111,8 +111,8 @@ def compare(answered: Answered) -> Comparison:
     expected = expected_of(workload, answered.precision)
     for name, x in answered.gradients.items() if call.sample else ():
         # The user's cotangent is not zero outside the sample, so neither is a gradient.
-        letters, part = call.axes[name], take(np.ones(x.shape, bool), call.axes[name], call.sample)
-        expected[f"d{name}"].bound[~spread(part, letters, call.sample, x.shape, False)] = np.inf
+        inside = zero_outside(np.ones(x.shape, bool), call.axes[name], call.sample)
+        expected[f"d{name}"].bound[~inside] = np.inf
     for name, wanted in expected.items():
         if name not in call.arrays and np.isnan(wanted.want).any():
             raise SetupError(f"the right {name} holds NaN, since an argument is not finite")

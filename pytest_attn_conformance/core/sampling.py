@@ -38,3 +38,7 @@ def spread(
     indices: Any = (sample.get(a, np.arange(n)) for a, n in zip(letters, shape, strict=True))
     whole[np.ix_(*indices)] = part
     return whole
+
+
+def zero_outside(array: np.ndarray, letters: str, sample: Sample) -> np.ndarray:
+    return spread(take(array, letters, sample), letters, sample, array.shape, 0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .call import Arrays, Call, Expected
-from .sampling import take
+from .sampling import Sample, take
 
 NAN_NEIGHBOUR = "nan-neighbour"
 """The hard input in which half of the sequences are NaN."""
@@ -37,8 +37,7 @@ class Sequences:
 
         def alone(call: Call) -> tuple[int, Call]:
             last = max(int(x.max()) for x in owners(call).values())
-            one = replace(call, sample={letter: np.array([last])}).sampled()
-            return last, with_sizes(one, {letter: 1})
+            return last, cut(call, {letter: np.array([last])})
 
         return cls(owners, alone)
 
@@ -73,10 +72,11 @@ def as_nan(x: np.ndarray, where: np.ndarray | bool = True) -> np.ndarray:
     return np.where(where, np.array(np.nan, x.dtype), x)
 
 
-def with_sizes(call: Call, sizes: Mapping[str, int]) -> Call:
-    """For a call whose arrays have been cut to these sizes, it gives the results theirs."""
+def cut(call: Call, part: Sample) -> Call:
+    """A call of its own, of only these indices. Unlike a sample's, its results are smaller too."""
+    sizes = {letter: len(indices) for letter, indices in part.items()}
     results = {
         name: (tuple(sizes.get(a, n) for a, n in zip(call.axes[name], shape, strict=True)), dtypes)
         for name, (shape, dtypes) in call.results.items()
     }
-    return replace(call, results=results, sample={})
+    return replace(call, results=results, sample=part).sampled()

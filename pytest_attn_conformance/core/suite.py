@@ -287,7 +287,7 @@ def _refused(suite: Suite) -> list[Case]:
 
 
 def _require_memory(sizing: Sizing, shape: str, sizes: Sizes) -> None:
-    """The oracle can take a sample, and a kernel need hold no square. The arrays must fit."""
+    """The oracle can take a sample, and a kernel need not keep all logits. The arrays must fit."""
     short = dict.fromkeys(sizing.sequences, 1)
     each = [sizing.run_bytes({**sizes, **short, a: sizes[a]}) for a in short]
     needed = max(each, default=sizing.run_bytes(sizes)) / 1e9

@@ -64,6 +64,11 @@ class Rounding:
 EXACT = Rounding()
 
 
+def roundoff_of(precision: Precision) -> float:
+    """Of one step of a recurrence, which stores its values and takes functions of them."""
+    return max(precision.storage, FUNCTION_ERROR * FLOAT32)
+
+
 def bounded_by_trials(
     solve: Callable[[Rounding], Arrays], precision: Precision
 ) -> dict[str, Expected]:
@@ -71,7 +76,7 @@ def bounded_by_trials(
 
     Those values are matrices. The trials run at once, along a first axis that `r` adds to them.
     """
-    roundoff = max(precision.storage, FUNCTION_ERROR * FLOAT32)
+    roundoff = roundoff_of(precision)
     stream = np.random.RandomState(0)
 
     def disturb(x: np.ndarray, size: Any) -> np.ndarray:

@@ -171,13 +171,9 @@ def nearest(space: Space, fixed: Mapping[str, str]) -> Row | None:
         if axis.name not in fixed and any(p.mentions(v) for p in patterns for v in axis.values)
     ]
     # Any number of axes may have to leave their default, as when several keywords are required.
-    forced = [
-        axis
-        for axis in free
-        for p in patterns
-        if p.matches(row.values())
-        and all(not any(map(p.mentions, a.every)) for a in space.axes if a is not axis)
-    ]
+    broken = (p for p in patterns if p.matches(row.values()))
+    named = [[axis for axis in space.axes if any(map(p.mentions, axis.every))] for p in broken]
+    forced = [axis for axis in free if [axis] in named]
     for count in (0, 1, 2):
         for more in combinations([axis for axis in free if axis not in forced], count):
             axes = [axis for axis in free if axis in (*forced, *more)]

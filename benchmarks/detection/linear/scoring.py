@@ -42,13 +42,13 @@ class InTorch:
         return {name: to_array(x) for name, x in results.items()}, gradients
 
 
-def planned(framework, **settings):
+def planned(framework):
     # Compiling would take most of the time, and no fault here depends on it.
     unsupported = ["compile"] * (framework == "torch")
     declared = linear_attention_impl(
         CORRECT, decays=DECAYS, framework=framework, unsupported=unsupported
     )
-    return checker("linear", declared, diagnose=False, **settings)
+    return checker("linear", declared, diagnose=False)
 
 
 def first_catch(base, function):

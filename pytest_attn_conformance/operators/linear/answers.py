@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.call import Arrays, Call, Expected
 from ...core.precision import FLOAT32, Precision
-from ..rounding import FUNCTION_ERROR
+from ..rounding import FUNCTION_ERROR, roundoff_of
 from . import bounds, oracle
 
 SAFETY = 4.0
@@ -54,7 +54,7 @@ def _solved(call: Call, precision: Precision) -> dict[str, list[np.ndarray]]:
         if call.options.get("normalize_qk"):
             lengths[name] = np.sqrt((given[name] ** 2).sum(-1, keepdims=True) + 1e-6)
             given[name] /= lengths[name]
-    roundoff, solved = max(precision.storage, FUNCTION_ERROR * FLOAT32), {}
+    roundoff, solved = roundoff_of(precision), {}
     sequences = _sequences(call, given | {"query": given["query"] * scale_of(call)}, roundoff)
     for name in (*call.results, *(call.differentiable if call.cotangents else ())):
         label = name if name in call.results else f"d{name}"

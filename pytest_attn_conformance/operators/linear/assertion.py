@@ -68,10 +68,14 @@ def _call(arguments: Arguments) -> Call:
     arguments.array("initial_state", state)
     arguments.option("scale", "a finite number", is_number)
     arguments.flag("normalize_qk")
-    longest = np.linalg.norm(x["key"].astype(np.float32), axis=-1).max()
-    if "beta" in x and not arguments.options.get("normalize_qk") and longest > _LONGEST_KEY:
+    if "beta" in x and not arguments.options.get("normalize_qk"):
+        _require_unit_keys(x["key"])
+    return arguments.call({"output": "BTMV", "final_state": state}, Reading())
+
+
+def _require_unit_keys(key: np.ndarray) -> None:
+    if (longest := np.linalg.norm(key.astype(np.float32), axis=-1).max()) > _LONGEST_KEY:
         raise SetupError(
             f"a key has the length {longest:.3g}, and with beta the state may then grow without "
             "limit. Give keys of length 1, or normalize_qk=True"
         )
-    return arguments.call({"output": "BTMV", "final_state": state}, Reading())

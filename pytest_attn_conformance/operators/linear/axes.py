@@ -50,16 +50,14 @@ AXES = (
     Axis("batch", "masks", tuple(sizes.BATCHES)[:3], sized=tuple(sizes.BATCHES)[3:]),
     Axis("data", "edges", ("ordinary",), (*INPUTS, "generation", "repeated", *SWEPT)),
 )
-LEADING = (
-    f"{ALL}+?gqa+?packed+?dims-24x40+?scale-custom",
-    f"initial-state+generation+{ALL}",
-    f"?decay-channel|decay-head+?beta+?initial-state+{HALF}",
-    f"tokens-1+{ALL}+?gqa+?dims-24x40+?scale-custom+{HALF}",
-)
+PREFILL = f"{ALL}+?gqa+?packed+?dims-24x40+?scale-custom"
+GENERATION = f"initial-state+generation+{ALL}"
+BY_CHANNEL = f"?decay-channel|decay-head+?beta+?initial-state+{HALF}"
+DECODE = f"tokens-1+{ALL}+?gqa+?dims-24x40+?scale-custom+{HALF}"
 NAMED = {
-    "core": (*LEADING[::2], LEADING[3]),
+    "core": (PREFILL, BY_CHANNEL, DECODE),
     "edges": (
-        LEADING[1],
+        GENERATION,
         f"initial-state+generation+?decay-channel|decay-head+?gqa+{HALF}",
         f"tokens-4200+?batch-of-one+{ALL}",
         "tokens-4200+?packed+?decay-channel|decay-head+?initial-state+?float16|bfloat16",
@@ -72,17 +70,18 @@ NAMED = {
 }
 # The programs in which a `paths` case looks.
 VARIANTS = ("", HALF, "?tokens-1", "?beta", "?decay-channel", ALL, f"{ALL}+?packed+?gqa+{HALF}")
+WITH_SIZES = ("decay", "beta", "state", "norm", "scale", "batch")
 
 SPACE = Space(
     AXES,
     NAMED,
     forbidden=("generation+no-state|packed|vmap|tokens-1|tokens-7", "repeated+vmap"),
-    leading=LEADING,
+    leading=(PREFILL, GENERATION, BY_CHANNEL, DECODE),
     large=(f"tokens-257+{ALL}",),
     inputs=INPUTS,
     grid=Grid(
         {"shape": tuple(AROUND), "dims": tuple(DIMS), "dtype": ("float32", "bfloat16", "float16")}
-        | {axis.name: axis.values for axis in AXES[3:-1]},
+        | {axis.name: axis.values for axis in AXES if axis.name in WITH_SIZES},
         classes=AROUND | DIMS,
         costly=("shape", "dims"),
         affordable=sizes.affordable,

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...core.call import Arrays, Call
 from ...core.draws import Draws, rounded
-from ...core.sampling import spread, take
-from ...core.sequences import with_sizes
+from ...core.sampling import zero_outside
+from ...core.sequences import cut
 from ...planning.axes import Case
 from .answers import Reading
 from .sizes import NEIGHBOURS
@@ -72,8 +72,7 @@ def call(case: Case, declared: object, draws: Draws) -> Call:
     for name, (whole, dtypes) in results.items():
         # A zero key's gradient is 1,000 times its direction's, and has to fit in float16.
         drawn = draws.cotangent(name, whole) / (64 if case.has("extreme-norms") else 1)
-        drawn = spread(take(drawn, axes[name], sample), axes[name], sample, whole, 0.0)
-        cotangents[name] = rounded(drawn, dtypes[0])
+        cotangents[name] = rounded(zero_outside(drawn, axes[name], sample), dtypes[0])
     made = Call(arrays, options, cotangents, results, axes, Reading(), sample=sample)
     return _piece(made, 0) if case.has("generation") else made
 
@@ -102,8 +101,7 @@ def _piece(whole: Call, start: int) -> Call:
     """Two parts of a prefill, which meet off the grid, and then one token at a time."""
     T = whole.arrays["query"].shape[1]
     end = next((n for n in (T // 2 + 2, T - DECODED) if n > start), start + 1)
-    part = replace(whole, sample={"T": np.arange(start, end)}).sampled()
-    part = replace(with_sizes(part, {"T": end - start}), sample=whole.sample)
+    part = replace(cut(whole, {"T": np.arange(start, end)}), sample=whole.sample)
     return part.with_reading(whole=whole, piece=range(start, end))
 
 

@@ -1,11 +1,9 @@
 """Which tokens and states of a call belong to which sequence."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ...core.call import Arrays, Call
-from ...core.sequences import Sequences, with_sizes
+from ...core.sequences import Sequences, cut
 
 _EXAMPLES = Sequences.along("B")
 
@@ -22,9 +20,8 @@ def _alone(call: Call) -> tuple[int, Call]:
     if "starts" not in call.arrays:
         return _EXAMPLES.alone(call)
     rows = np.arange(*call.arrays["starts"][1:3])
-    one = replace(call, sample={"T": rows, "S": np.array([1])}).sampled()
-    one = one.with_arrays(starts=np.array([0, len(rows)], np.int32))
-    return 1, with_sizes(one, {"T": len(rows), "S": 1})
+    one = cut(call, {"T": rows, "S": np.array([1])})
+    return 1, one.with_arrays(starts=np.array([0, len(rows)], np.int32))
 
 
 SEQUENCES = Sequences(_owners, _alone)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core.call import Call
 from ...core.draws import Draws, rounded
-from ...core.sampling import spread, take
+from ...core.sampling import zero_outside
 from ...planning.axes import Case
 from .axes import LAYERS
 from .declaration import LstmDeclaration
@@ -50,7 +50,7 @@ def call(case: Case, declaration: LstmDeclaration, draws: Draws) -> Call:
     cotangents = {name: draws.cotangent(name, shape) for name, shape in shapes.items()}
     cotangents["y"] *= valid
     for name, x in cotangents.items():
-        cotangents[name] = spread(take(x, axes[name], sample), axes[name], sample, x.shape, 0.0)
+        cotangents[name] = zero_outside(x, axes[name], sample)
     options = {"reverse": case.has("reverse")} if case.has("reverse|explicit-forward") else {}
     if directions == 2:
         options["bidirectional"] = True

@@ -1,11 +1,9 @@
 """Which rows and slots of a paged call belong to which sequence."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ...core.call import Arrays, Call
-from ...core.sequences import Sequences, with_sizes
+from ...core.sequences import Sequences, cut
 from . import layout
 
 
@@ -26,9 +24,8 @@ def _alone(call: Call) -> tuple[int, Call]:
     """Not the longest, since a kernel may split the keys by the longest of a batch."""
     running = (s for s in layout.of_call(call.arrays) if len(s.rows))
     s = sorted(running, key=lambda s: s.length)[-2:][0]
-    one = replace(call, sample={"Q": s.rows, "B": np.array([s.index])}).sampled()
-    one = one.with_arrays(query_starts=np.array([0, len(s.rows)], np.int32))
-    return s.index, with_sizes(one, {"Q": len(s.rows)})
+    one = cut(call, {"Q": s.rows, "B": np.array([s.index])})
+    return s.index, one.with_arrays(query_starts=np.array([0, len(s.rows)], np.int32))
 
 
 SEQUENCES = Sequences(_owners, _alone)
